@@ -1,0 +1,52 @@
+"""What every benchmark needs: the data, a resumable result file and a table printer."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import optuna
+
+RESULTS = Path(__file__).parent / "results"
+IMAGES = Path(__file__).parent.parent / "docs" / "images"
+
+optuna.logging.set_verbosity(optuna.logging.ERROR)
+
+
+def load(name: str) -> dict[str, np.ndarray]:
+    """Return the arrays of a set such as ``"uci/wine"``."""
+    folder = os.environ.get("OPTUNA_SWARM_DATA")
+    if not folder:
+        raise SystemExit("Set OPTUNA_SWARM_DATA to the folder of benchmark data.")
+    with np.load(Path(folder) / f"{name}.npz", allow_pickle=False) as arrays:
+        return dict(arrays)
+
+
+class Results:
+    """Finished runs, one JSON line each, in ``results/NAME.jsonl``. Delete it to start again."""
+
+    def __init__(self, name: str) -> None:
+        RESULTS.mkdir(exist_ok=True)
+        self._path = RESULTS / f"{name}.jsonl"
+        lines = self._path.read_text().splitlines() if self._path.exists() else []
+        self._done = {tuple(key): result for key, result in map(json.loads, lines)}
+
+    def get(self, run: Callable[..., Any], *key: str | int | float) -> Any:
+        """Return ``run(*key)``, computing it only if it is not on file."""
+        if key not in self._done:
+            line = json.dumps([key, run(*key)])
+            with self._path.open("a") as file:
+                file.write(line + "\n")
+            self._done[key] = json.loads(line)[1]
+        return self._done[key]
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print a Markdown table."""
+    for row in (header, ["---"] * len(header), *rows):
+        print("| " + " | ".join(map(str, row)) + " |")
+    print(flush=True)

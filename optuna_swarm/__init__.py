@@ -1,0 +1,1 @@
+"""CLPSO-BFGS, PSO and APS samplers for Optuna."""

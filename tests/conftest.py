@@ -1,0 +1,26 @@
+import os
+from pathlib import Path
+
+import optuna
+import pytest
+from hypothesis import settings
+from threadpoolctl import threadpool_limits
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _quiet_and_single_threaded():
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    with threadpool_limits(1):
+        yield
+
+
+@pytest.fixture(scope="session")
+def data_dir():
+    """The folder of benchmark data, which is not part of the project."""
+    folder = os.environ.get("OPTUNA_SWARM_DATA")
+    if not folder:
+        pytest.skip("OPTUNA_SWARM_DATA is not set")
+    return Path(folder)
