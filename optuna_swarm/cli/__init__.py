@@ -1,0 +1,98 @@
+"""The ``optuna-swarm`` command. Its flags and its files are public; these modules are not."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import importlib.metadata
+import io
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import NoReturn
+
+from optuna_swarm.cli.errors import UserError, first_line, hide_passwords, say
+
+__all__ = ["main"]
+
+_COMMANDS = {
+    "tune": "Tune an SVM on a data file, with every trial in an Optuna study.",
+    "predict": "Print one label for each row of a data file, from a model that tune saved.",
+    "compare": "Run several samplers on a data file with equal budgets, and compare them.",
+}
+_IN_EXTRAS = {"cmaes", "openpyxl", "pandas", "plotly", "tqdm"}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run ``optuna-swarm`` and return its exit status.
+
+    Examples
+    --------
+    >>> main(["tune", "iris", "--trials", "30"])  # doctest: +SKIP
+    0
+    """
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        with warnings.catch_warnings():
+            _show_warnings_as_lines()
+            args = _parse(list(sys.argv[1:] if argv is None else argv))
+            args.run(args)
+    except UserError as error:
+        return _fail(str(error))
+    except ImportError as error:
+        missing = getattr(error.__cause__, "name", None) or error.name
+        if missing not in _IN_EXTRAS:
+            raise
+        return _fail(f'{missing} is missing: run pip install ".[all]" in the optuna-swarm clone')
+    except MemoryError as error:
+        return _fail(f"out of memory: {first_line(error)}")
+    except KeyboardInterrupt as interrupt:
+        say(str(interrupt) or "Stopped.")
+        return 130
+    except BrokenPipeError:  # as under `| head`; Python would complain again when it exits
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    return 0
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        say(f"{self.prog}: error: {hide_passwords(message)} (see {self.prog} --help)")
+        raise SystemExit(2)
+
+
+def _parse(argv: list[str]) -> argparse.Namespace:
+    parser = _Parser(
+        prog="optuna-swarm", description="Tune support vector machines with swarms and Optuna."
+    )
+    version = importlib.metadata.version("optuna-swarm")
+    parser.add_argument("--version", action="version", version=f"%(prog)s {version}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, summary in _COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        if argv[:1] == [name]:  # the other commands are not even imported
+            module = importlib.import_module(f"{__name__}.{name}")
+            module.add_arguments(command)
+            command.set_defaults(run=module.run)
+    return parser.parse_args(argv or ["--help"])
+
+
+def _show_warnings_as_lines() -> None:
+    """Show each warning once, without the source line that raised it."""
+    shown: set[str] = set()
+
+    def show(message: Warning | str, *_: object, **__: object) -> None:
+        line = " ".join(str(message).split())
+        if line not in shown:
+            shown.add(line)
+            say(f"Warning: {hide_passwords(line)}")
+
+    warnings.showwarning = show
+
+
+def _fail(message: str) -> int:
+    say(f"optuna-swarm: error: {hide_passwords(message)}")
+    return 1

@@ -1,0 +1,47 @@
+"""Ctrl-C that takes effect even while a compiled solver is running."""
+
+from __future__ import annotations
+
+import os
+import signal
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from optuna_swarm.cli.errors import say
+
+_GRACE_SECONDS = 3.0
+
+
+@contextmanager
+def prompt_stop(message: str) -> Iterator[None]:
+    """On Ctrl-C, raise ``KeyboardInterrupt(message)``, or failing that print it and exit.
+
+    Python handles a signal only between bytecodes, and one call of LIBSVM can take minutes. So a
+    thread hears of the signal too, and ends the process if the block does not end by itself.
+    """
+    if threading.current_thread() is not threading.main_thread():
+        yield  # signals go to the main thread's owner
+        return
+    listener, announcer = socket.socketpair()
+    announcer.setblocking(False)
+    ended = threading.Event()
+
+    def watch() -> None:
+        with listener:
+            while received := listener.recv(1):
+                if received[0] == signal.SIGINT and not ended.wait(_GRACE_SECONDS):
+                    say("", message)
+                    os._exit(130)
+
+    threading.Thread(target=watch, daemon=True).start()
+    previous = signal.set_wakeup_fd(announcer.fileno())
+    try:
+        yield
+    except KeyboardInterrupt:
+        raise KeyboardInterrupt(message) from None
+    finally:
+        ended.set()
+        signal.set_wakeup_fd(previous)
+        announcer.close()

@@ -1,0 +1,142 @@
+"""The flags that several commands share. Nothing heavy is imported, so ``--help`` is quick."""
+
+from __future__ import annotations
+
+import argparse
+import math
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
+
+BUNDLED = ("breast_cancer", "digits", "iris", "wine")
+DEFAULT_STORAGE = "sqlite:///optuna-swarm.db"
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How to read a file; ``None`` leaves the matter to its content."""
+
+    encoding: str = "utf-8"
+    separator: str | None = None
+    decimal: str | None = None
+    header: bool | None = None
+    skip_lines: tuple[range, ...] = ()
+    sheet: str | None = None
+    missing: Sequence[str] = ()
+
+    @classmethod
+    def from_arguments(cls, args: argparse.Namespace) -> Reading:
+        return cls(**{field.name: getattr(args, field.name) for field in fields(cls)})
+
+
+def add_data_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add DATA and the flags that ``problem.load_problem`` needs."""
+    parser.add_argument(
+        "data",
+        metavar="DATA",
+        help=f"a CSV, TSV, LIBSVM, ARFF, xlsx or npz file, or one of {', '.join(BUNDLED)}",
+    )
+    group = parser.add_argument_group("rows and columns (a COLUMN is a name or a number from 1)")
+    group.add_argument("--target", metavar="COLUMN", help="the labels (default: the last column)")
+    unseen = group.add_mutually_exclusive_group()
+    unseen.add_argument("--test", metavar="FILE", help="labelled rows for the error estimate")
+    unseen.add_argument(
+        "--holdout",
+        metavar="SHARE",
+        type=between(0, 1),
+        default=0.2,
+        help="without --test, the share of each class kept for the error estimate (default: 0.2)",
+    )
+    for flag, summary in (
+        ("--drop", "leave these columns out"),
+        ("--categorical", "use these columns, as categories"),
+        ("--numeric", "use these columns, as numbers"),
+    ):
+        group.add_argument(flag, metavar="COLUMN,...", action="append", default=[], help=summary)
+    group.add_argument(
+        "--keep-case",
+        action="store_true",
+        help="tell apart labels and categories that differ only in letter case",
+    )
+    add_reading_arguments(parser)
+
+
+def add_reading_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the flags of ``Reading``."""
+    group = parser.add_argument_group("reading the file (needed only when a message asks)")
+    group.add_argument(
+        "--encoding", metavar="NAME", default="utf-8", help="cp1252, utf-16 ... (default: utf-8)"
+    )
+    group.add_argument(
+        "--separator", metavar="CHAR", type=_separator, help="one character, 'tab' or 'space'"
+    )
+    group.add_argument("--decimal", metavar="MARK", choices=(".", ","), help="'.' or ','")
+    group.add_argument(
+        "--header",
+        action=argparse.BooleanOptionalAction,
+        help="whether the table's first row holds column names",
+    )
+    group.add_argument(
+        "--skip-lines",
+        metavar="LINES",
+        type=_lines,
+        default=(),
+        help="lines or spreadsheet rows to ignore, such as 1-3,120",
+    )
+    group.add_argument("--sheet", metavar="NAME", help="default: the first that holds a table")
+    group.add_argument(
+        "--missing",
+        metavar="TEXT",
+        action="append",
+        default=[],
+        help="another way in which the file marks a missing value; may be repeated",
+    )
+
+
+def add_storage_argument(parser: argparse._ActionsContainer) -> None:
+    """Add ``--storage``, for ``storage.open_storage``."""
+    parser.add_argument(
+        "--storage",
+        metavar="URL",
+        default=DEFAULT_STORAGE,
+        help="a database URL, a SQLite file (.db) or a journal file (.log) (default: %(default)s)",
+    )
+
+
+def whole_number(least: int, most: int = 2**31 - 1) -> Callable[[str], int]:
+    """Return an argparse type for the integers from ``least`` to ``most``."""
+
+    def parse(text: str) -> int:
+        if not (text.isdecimal() and least <= int(text) <= most):
+            raise argparse.ArgumentTypeError(
+                f"{text!r} is not a whole number from {least} to {most}"
+            )
+        return int(text)
+
+    return parse
+
+
+def between(low: float, high: float = math.inf) -> Callable[[str], float]:
+    """Return an argparse type for the numbers strictly between ``low`` and ``high``."""
+
+    def number(text: str) -> float:
+        if not low < float(text) < high:
+            limit = f" and below {high}" if high < math.inf else ""
+            raise argparse.ArgumentTypeError(f"{text!r} is not above {low}{limit}")
+        return float(text)
+
+    return number
+
+
+def _separator(text: str) -> str:
+    separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(text, text)
+    if len(separator) != 1 or separator in '"\r\n':
+        raise argparse.ArgumentTypeError(f"{text!r} is not one character, 'tab' or 'space'")
+    return separator
+
+
+def _lines(text: str) -> tuple[range, ...]:
+    if not re.fullmatch(r"\d+(-\d+)?(,\d+(-\d+)?)*", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a list of lines such as 1-3,120")
+    spans = [part.split("-") for part in text.split(",")]
+    return tuple(range(int(span[0]), int(span[-1]) + 1) for span in spans)
