@@ -1,0 +1,1 @@
+"""The search algorithms: NumPy and SciPy only, on the unit cube, minimising."""

@@ -1,0 +1,129 @@
+"""The vocabulary that every algorithm shares."""
+
+from __future__ import annotations
+
+import bisect
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+Note = dict[str, Any]
+"""What an algorithm stores with a trial in order to continue from it. JSON types only."""
+
+Running = Mapping[int, Note]
+"""The notes of unfinished trials, by trial number."""
+
+
+@dataclass(frozen=True)
+class Cube:
+    """The kind of each coordinate of the unit cube."""
+
+    continuous: Mask
+    choices: NDArray[np.int64]
+    """How many choices a categorical coordinate has, each owning an equal part of it; else 0."""
+
+    @cached_property
+    def size(self) -> int:
+        return len(self.continuous)
+
+    @cached_property
+    def ordered(self) -> Mask:
+        """The coordinates on which distance has a meaning."""
+        return np.asarray(self.choices == 0)
+
+
+@dataclass(slots=True, eq=False)
+class Observation:
+    """A finished trial."""
+
+    number: int
+    x: Array
+    active: Mask
+    """The coordinates that the trial used. The others hold arbitrary positions."""
+    value: float = math.inf
+    """Infinite if the trial gave no usable value."""
+    violation: float = math.inf
+    """0 if feasible; infinite if the trial gave no usable value."""
+    merit: float = math.inf
+    """The quantity that ``gradient`` belongs to, which is usually ``value``."""
+    gradient: Array | None = None
+    """NaN where none was reported."""
+    progress: tuple[float, float] = (math.inf, math.inf)
+    """Orders pruned trials among themselves, the most promising first."""
+    note: Note = field(default_factory=dict)
+    """Empty if none of our samplers placed the trial."""
+    rank: tuple[float, float, tuple[float, float], int] = field(init=False)
+    """Lower is better: feasible trials by value, infeasible by violation, pruned, failed."""
+
+    def __post_init__(self) -> None:
+        self.rank = (self.violation, self.value, self.progress, self.number)
+
+    @property
+    def usable(self) -> bool:
+        return self.value < math.inf
+
+
+@dataclass(slots=True)
+class Proposal:
+    """Where the next trial goes."""
+
+    x: Array
+    note: Note
+    origin: Array | None = None
+    """For a step of a local search, the point that it steps from. Such a step is taken as is."""
+
+
+class Algorithm(Protocol):
+    """A fold over finished trials, whose result must not depend on the order of ``tell``."""
+
+    def tell(self, observation: Observation) -> None: ...
+
+    def ask(
+        self, number: int, rng: np.random.Generator, running: Running, movable: Mask | None
+    ) -> Proposal:
+        """Propose trial ``number``.
+
+        ``movable`` marks the coordinates that the user has not fixed. It is None if this trial
+        must not take a step of a local search.
+        """
+
+
+class Elite:
+    """The best few observations, best first."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self.members: list[Observation] = []
+
+    def add(self, observation: Observation) -> None:
+        bisect.insort(self.members, observation, key=rank_of)
+        del self.members[self._size :]
+
+
+def rank_of(observation: Observation) -> tuple[float, float, tuple[float, float], int]:
+    return observation.rank
+
+
+def positions(observations: Sequence[Observation]) -> Array:
+    return np.array([observation.x for observation in observations])
+
+
+def keep_inside(x: Array, origin: Array, rng: np.random.Generator) -> Array:
+    """Land each coordinate that left the cube between ``origin`` and the wall that it crossed.
+
+    Unlike clipping, this never sends two trials to the same corner.
+    """
+    wall = x.clip(0.0, 1.0)
+    return np.where(wall == x, x, wall + rng.random(len(x)) ** 2 * (origin - wall))
+
+
+def rounded(values: Array) -> list[float]:
+    """Return ``values`` in a form that is short as JSON."""
+    return list(values.round(9).tolist())

@@ -1,0 +1,110 @@
+"""Comprehensive learning PSO (Liang, Qin, Suganthan and Baskar, IEEE TEC 10(3), 2006)."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from optuna_swarm.algorithms.base import (
+    Cube,
+    Mask,
+    Note,
+    Observation,
+    Proposal,
+    Running,
+    keep_inside,
+    rounded,
+)
+from optuna_swarm.algorithms.swarm import Particle, Swarm
+
+_LONGEST_FLIGHT = 50  # moves outside the box; in many dimensions a particle may never be back
+_SLOWEST = 1e-9  # the resolution of a stored velocity
+
+
+@dataclass(frozen=True)
+class CLPSOSettings:
+    population_size: int | None
+    budget: int | None
+    inertia: tuple[float, float]
+    acceleration: float
+    refresh_gap: int
+    max_velocity: float
+    fly_outside: bool
+
+
+class CLPSO:
+    def __init__(self, settings: CLPSOSettings, cube: Cube) -> None:
+        self._settings = settings
+        self._size = cube.size
+        self.swarm = Swarm(settings.population_size or 5 + round(cube.size**0.5))
+
+    def tell(self, observation: Observation) -> None:
+        self.swarm.tell(observation)
+
+    def ask(
+        self, number: int, rng: np.random.Generator, running: Running, movable: Mask | None
+    ) -> Proposal:
+        return self.move(*self.swarm.next_move(running), number, rng)
+
+    def move(
+        self, particle: Particle, note: Note, number: int, rng: np.random.Generator
+    ) -> Proposal:
+        settings, size = self._settings, self._size
+        own = particle.best
+        bests = [other.best or own for other in self.swarm.particles]
+        if own is None or not any(best and best.usable for best in bests):
+            return Proposal(rng.random(size), note)
+        known = [best or own for best in bests]
+
+        last = particle.last or own
+        stalled = 0 if last is own else last.note.get("stalled", 0) + 1
+        exemplars = np.array(last.note.get("exemplars", ()), dtype=int) % len(known)
+        if len(exemplars) != size or stalled >= settings.refresh_gap:
+            exemplars, stalled = self._choose_exemplars(note["particle"], known, rng), 0
+        p = np.array([best.x for best in known])[exemplars, np.arange(size)]
+
+        w = self._inertia(number)
+        x, v = last.x, particle.velocity(settings.max_velocity, rng, size)
+        for _ in range(_LONGEST_FLIGHT if settings.fly_outside else 1):
+            v = w * v + settings.acceleration * rng.random(size) * (p - x)
+            v = v.clip(-settings.max_velocity, settings.max_velocity)
+            x = x + v
+            if x.min(initial=0.0) >= 0.0 and x.max(initial=1.0) <= 1.0:
+                break
+        else:
+            x = keep_inside(x, last.x, rng)
+            v = x - last.x
+        if np.abs(v).max(initial=0.0) < _SLOWEST:
+            return Proposal(rng.random(size), note)
+        if np.array_equal(p, last.x):  # nothing random went in, so a sibling would coincide
+            x = last.x + rng.uniform(0.5, 1.0) * (x - last.x)
+        state = {"velocity": rounded(v), "exemplars": exemplars.tolist(), "stalled": stalled}
+        return Proposal(x, note | state)
+
+    def _inertia(self, number: int) -> float:
+        first, final = self._settings.inertia
+        if self._settings.budget is None:  # halfway down after ten iterations
+            progress = number / (number + 10 * len(self.swarm.particles))
+        else:
+            progress = min(number / self._settings.budget, 1.0)
+        return first + (final - first) * progress
+
+    def _choose_exemplars(
+        self, index: int, bests: list[Observation], rng: np.random.Generator
+    ) -> NDArray[np.int64]:
+        """Return, for each coordinate, the particle whose personal best is followed."""
+        n, size = len(bests), self._size
+        learning_probability = 0.05 + 0.45 * math.expm1(10 * index / (n - 1)) / math.expm1(10)
+        learns = rng.random(size) < learning_probability
+        if not bests[index].usable:
+            learns[:] = True
+        elif size and not learns.any():
+            learns[rng.integers(size)] = True
+        others = sorted((i for i in range(n) if i != index), key=lambda i: bests[i].rank)
+        # A tournament between two different particles: the one earlier in ``others`` wins.
+        first = rng.integers(n - 1, size=size)
+        second = (first + 1 + rng.integers(max(n - 2, 1), size=size)) % (n - 1)
+        return np.where(learns, np.array(others)[np.minimum(first, second)], index)

@@ -1,0 +1,56 @@
+"""The BFGS approximation of the Hessian, and the steps that it suggests inside the box."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy.linalg import lapack
+
+from optuna_swarm.algorithms.base import Array, Mask
+
+_DAMPING = 0.1  # Powell's: a step may lower the curvature along it to this share, at the least
+
+
+class Hessian:
+    def __init__(self, diagonal: Array) -> None:
+        self.matrix = np.diag(diagonal)
+
+    def update(self, s: Array, y: Array) -> None:
+        """Take in a step ``s`` and the change ``y`` of the gradient over it."""
+        bs = self.matrix @ s
+        sbs, sy = s @ bs, s @ y
+        if not sbs > 0:
+            return
+        if sy <= 1e-8 * sbs:
+            theta = (1 - _DAMPING) * sbs / (sbs - sy)
+            y, sy = theta * y + (1 - theta) * bs, _DAMPING * sbs
+        self.matrix += np.outer(y, y / sy) - np.outer(bs, bs / sbs)
+
+    def step(self, x: Array, g: Array) -> Array:
+        """Return the quasi-Newton step, with the coordinates that meet a wall stopping at it."""
+        free = ~(((x <= 0) & (g > 0)) | ((x >= 1) & (g < 0)))
+        p = np.zeros_like(x)
+        while free.any():
+            pull = g + self.matrix @ np.where(free, 0.0, p)
+            p[free] = -lapack.dpotrs(self._factor(free), pull[free])[0]
+            inside = (x + p).clip(0.0, 1.0)
+            crossed = free & (inside != x + p)
+            if not crossed.any():
+                break
+            p = inside - x
+            free &= ~crossed
+        if g @ p + 0.5 * p @ self.matrix @ p < 0:
+            return p
+        return np.asarray((x - g / self.matrix.diagonal()).clip(0.0, 1.0) - x)
+
+    def conjugate_directions(self, among: Mask) -> Array:
+        """Return mutually conjugate rows of unit curvature that span the given coordinates."""
+        return np.asarray(lapack.dtrtri(self._factor(among))[0].T)
+
+    def _factor(self, among: Mask) -> Array:
+        block = self.matrix[among][:, among]
+        factor, failed = lapack.dpotrf(block)
+        if failed:  # rounding has cost the matrix its definiteness
+            diagonal = np.abs(self.matrix.diagonal())
+            self.matrix = np.diag(np.maximum(diagonal, 1e-12 * diagonal.max()))
+            return np.diag(np.sqrt(self.matrix.diagonal()[among]))
+        return np.asarray(factor)

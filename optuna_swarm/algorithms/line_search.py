@@ -1,0 +1,107 @@
+"""Chooses step lengths along a direction, by interpolation, one evaluation at a time."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+_SUFFICIENT_DECREASE = 1e-4  # Armijo's constant
+_CURVATURE = 0.7  # Wolfe's constant
+
+
+class Sample(NamedTuple):
+    step: float
+    value: float
+    """Infinite where the trial failed or was infeasible."""
+    slope: float = math.nan
+
+
+def next_step(samples: list[Sample], longest: float, patience: float) -> float | None:
+    """Return the next step length to try, or None if the best sample is good enough.
+
+    ``samples`` include step 0, with its slope. Where the others have no slope, the search goes
+    on while it expects to add more than the share ``patience`` to what it has gained.
+    """
+    samples = sorted(samples)
+    origin = samples[0]
+    index = min(range(len(samples)), key=lambda i: samples[i].value)
+    best = samples[index]
+    gain = origin.value - best.value
+    if index == 0:
+        return _backtrack(origin, samples[1])
+
+    before = samples[index - 1]
+    after = samples[index + 1] if index + 1 < len(samples) else None
+    if not math.isnan(best.slope):
+        enough = gain >= -_SUFFICIENT_DECREASE * best.step * origin.slope
+        if enough and abs(best.slope) <= -_CURVATURE * origin.slope:
+            return None
+        other = after if after and best.slope < 0 else before
+        step, expected = _cubic_minimum(best, other), math.inf
+    elif after and after.value < math.inf:
+        step, expected = _parabola_minimum(before, best, after)
+    elif index > 1 and max(before.value, samples[index - 2].value) < math.inf:
+        step, expected = _parabola_minimum(samples[index - 2], before, best)
+    else:
+        step, expected = _tangent_minimum(origin, best)
+    if expected <= patience * gain:
+        return None
+
+    if step < best.step:
+        return _within(step, before.step, best.step)
+    if after:
+        return _within(
+            step if step < after.step else (best.step + after.step) / 2, best.step, after.step
+        )
+    if best.step >= longest:
+        return None
+    return min(max(step, 1.1 * best.step), (4 if step == math.inf else 10) * best.step, longest)
+
+
+def _backtrack(origin: Sample, nearest: Sample) -> float:
+    if nearest.value == math.inf:
+        return 0.4 * nearest.step
+    step = _cubic_minimum(origin, nearest)
+    if step == math.inf:
+        step, _ = _tangent_minimum(origin, nearest)
+    return min(max(step, 0.02 * nearest.step), 0.5 * nearest.step)
+
+
+def _within(step: float, low: float, high: float) -> float:
+    margin = 0.05 * (high - low)
+    return min(max(step, low + margin), high - margin)
+
+
+def _tangent_minimum(origin: Sample, other: Sample) -> tuple[float, float]:
+    """Return the vertex of the parabola that touches ``origin``, and its gain over ``other``."""
+    curvature = ((other.value - origin.value) / other.step - origin.slope) / other.step
+    if not curvature > 0:
+        return math.inf, math.inf
+    step = -origin.slope / (2 * curvature)
+    return step, curvature * (step - other.step) * (step - other.step)
+
+
+def _parabola_minimum(a: Sample, b: Sample, c: Sample) -> tuple[float, float]:
+    """Return the vertex of the parabola through three samples, and its gain over the best."""
+    left = (b.value - a.value) / (b.step - a.step)
+    right = (c.value - b.value) / (c.step - b.step)
+    curvature = (right - left) / (c.step - a.step)
+    if not curvature > 0:
+        return math.inf, math.inf
+    step = (a.step + b.step) / 2 - left / (2 * curvature)
+    distance = step - (b.step if b.value <= c.value else c.step)
+    return step, curvature * distance * distance
+
+
+def _cubic_minimum(a: Sample, b: Sample) -> float:
+    """Return the minimum of the cubic with both samples' slopes; infinite if there is none."""
+    d1 = a.slope + b.slope - 3 * (a.value - b.value) / (a.step - b.step)
+    radicand = d1 * d1 - a.slope * b.slope
+    if not 0 <= radicand < math.inf:
+        return math.inf
+    d2 = math.copysign(math.sqrt(radicand), b.step - a.step)
+    denominator = b.slope - a.slope + 2 * d2
+    if denominator == 0:
+        return math.inf
+    step = b.step - (b.step - a.step) * (b.slope + d2 - d1) / denominator
+    return step if (step - a.step) * a.slope < 0 else math.inf

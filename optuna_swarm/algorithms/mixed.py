@@ -1,0 +1,123 @@
+"""Gives any algorithm categorical and conditional coordinates, and keeps it off visited points."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from optuna_swarm.algorithms.base import (
+    Algorithm,
+    Array,
+    Cube,
+    Elite,
+    Mask,
+    Observation,
+    Proposal,
+    Running,
+    keep_inside,
+)
+
+_ELITE = 8
+_ATTEMPTS = 40
+_MOST_SHAPES = 32  # different sets of active coordinates that are checked for repeats
+
+
+class Mixed:
+    """Wraps an algorithm that treats every coordinate as continuous.
+
+    ``snap`` returns the point at which a trial proposed at its argument would be observed.
+    """
+
+    def __init__(self, inner: Algorithm, cube: Cube, snap: Callable[[Array], Array]) -> None:
+        self._inner = inner
+        self._cube = cube
+        self._snap = snap
+        self._elite = Elite(_ELITE)
+        self._tried = {int(i): np.zeros(cube.choices[i]) for i in np.flatnonzero(cube.choices)}
+        self._shapes: dict[bytes, Observation] = {}  # the best trial of each set of coordinates
+        self._visited: set[int] = set()
+
+    def tell(self, observation: Observation) -> None:
+        self._inner.tell(observation)
+        self._visited.add(_key(observation.x, observation.active))
+        shape = observation.active.tobytes()
+        if shape not in self._shapes or observation.rank < self._shapes[shape].rank:
+            self._shapes[shape] = observation
+            if len(self._shapes) > _MOST_SHAPES:
+                del self._shapes[max(self._shapes, key=lambda key: self._shapes[key].rank)]
+        if "slot" in observation.note:  # a local search repeats its start's choices
+            return
+        if observation.usable:
+            self._elite.add(observation)
+        for i, tried in self._tried.items():
+            tried[int(observation.x[i] * len(tried))] += observation.active[i]
+
+    def ask(
+        self,
+        number: int,
+        rng: np.random.Generator,
+        running: Running,
+        movable: Mask | None,
+        pending: Callable[[], Sequence[Observation]] = tuple,
+    ) -> Proposal:
+        """Propose a trial. ``pending`` returns where the unfinished trials are."""
+        proposal = self._inner.ask(number, rng, running, movable)
+        shapes = sorted(self._shapes.values(), key=lambda best: best.rank)
+        if proposal.origin is not None:
+            if self._is_visited(proposal.x, shapes, set()):
+                proposal.x += rng.uniform(0.001, 0.01) * (proposal.origin - proposal.x)
+            return proposal
+
+        x = proposal.x
+        self._choose(x, rng)
+        self._fill_dormant(x, shapes, rng)
+        # Only where a trial can be all discrete can it meet another one.
+        discrete = [s for s in shapes if not (s.active & self._cube.continuous).any()]
+        if discrete:
+            taken = {_key(other.x, other.active) for other in pending()}
+            for attempt in range(_ATTEMPTS):
+                if not self._is_visited(proposal.x, discrete, taken):
+                    break
+                reach = 0.01 * 1.15**attempt
+                proposal.x = keep_inside(x + reach * rng.standard_normal(len(x)), x, rng)
+        return proposal
+
+    def _is_visited(self, x: Array, shapes: Sequence[Observation], taken: set[int]) -> bool:
+        x = self._snap(x)
+        keys = {_key(x, shape.active) for shape in shapes}
+        return not (keys.isdisjoint(self._visited) and keys.isdisjoint(taken))
+
+    def _choose(self, x: Array, rng: np.random.Generator) -> None:
+        """Take each choice from one of the best trials or, at times, try a neglected one."""
+        for i, tried in self._tried.items():
+            donors = [member for member in self._elite.members if member.active[i]]
+            floor = 0.2 / math.sqrt(len(self._tried))
+            exploration = max(floor, 1.5 * len(tried) / (1 + tried.sum()))
+            if donors and rng.random() > exploration:
+                x[i] = donors[int(len(donors) * rng.random() ** 2)].x[i]
+            else:
+                x[i] = (np.argmin(tried + 1.5 * rng.random(len(tried))) + 0.5) / len(tried)
+
+    def _fill_dormant(
+        self, x: Array, shapes: Sequence[Observation], rng: np.random.Generator
+    ) -> None:
+        """Sample the coordinates that the best trial lacks around the best trial that has them.
+
+        The inner algorithm follows the best trials, which say nothing about those.
+        """
+        if len(shapes) < 2:
+            return
+        dormant = ~shapes[0].active & self._cube.ordered
+        for donor in shapes[1:]:
+            given = dormant & donor.active
+            if donor.usable and given.any():
+                reach = 10 ** rng.uniform(-1.5, -0.3)
+                near = donor.x[given] + reach * rng.standard_normal(given.sum())
+                x[given] = keep_inside(near, donor.x[given], rng)
+                dormant &= ~given
+
+
+def _key(x: Array, active: Mask) -> int:
+    return hash(np.where(active, x, -1.0).tobytes())

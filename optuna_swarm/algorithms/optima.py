@@ -1,0 +1,47 @@
+"""Tells which ends of local searches are distinct optima."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from optuna_swarm.algorithms.base import Cube, Observation, rank_of
+from optuna_swarm.algorithms.bfgs import Outcome
+
+_SAME_PLACE = 0.01  # on the unit cube
+
+
+def distinct_optima(
+    observations: Sequence[Observation], cube: Cube
+) -> list[tuple[Observation, bool]]:
+    """Return the optima, best first, each with whether a local search converged there."""
+    usable = {seen.number: seen for seen in observations if seen.usable}
+    if not usable:
+        return []
+    endings = [seen.note["ended"] for seen in observations if "ended" in seen.note]
+    ends = {usable[end] for _, _, why, end in endings if why == Outcome.CONVERGED and end in usable}
+    flat = {usable[end] for _, _, why, end in endings if why == Outcome.FLAT and end in usable}
+
+    # The best trial always counts. In a valley that is listed already, it speaks for the valley.
+    best = min(usable.values(), key=rank_of)
+    if best.merit != best.value:  # descents aim at another quantity: only their ends are optima
+        best = min(ends, key=rank_of, default=best)
+    on_flat = any(_searched_together(best, end) or _same(best, end, cube) for end in flat)
+    optima = [(best, on_flat or any(_same(best, end, cube) for end in ends))]
+    if on_flat and ends:
+        ends.remove(min(ends, key=rank_of))
+    for end in sorted(ends, key=rank_of):
+        if end.violation <= best.violation and not any(_same(end, o, cube) for o, _ in optima):
+            optima.append((end, True))
+    return optima
+
+
+def _searched_together(a: Observation, b: Observation) -> bool:
+    return "search" in a.note and a.note["search"] == b.note.get("search")
+
+
+def _same(a: Observation, b: Observation, cube: Cube) -> bool:
+    """Integers are left out: a descent holds them, so it shows nothing about their neighbours."""
+    if (a.active != b.active).any() or (a.x != b.x)[a.active & ~cube.ordered].any():
+        return False
+    return math.hypot(*(a.x - b.x)[a.active & cube.continuous]) < _SAME_PLACE

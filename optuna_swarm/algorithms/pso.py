@@ -1,0 +1,72 @@
+"""Particle swarm optimisation with a global best (Kennedy and Eberhart's gbest model)."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from optuna_swarm.algorithms.base import (
+    Cube,
+    Mask,
+    Observation,
+    Proposal,
+    Running,
+    keep_inside,
+    rank_of,
+    rounded,
+)
+from optuna_swarm.algorithms.swarm import Swarm
+
+_COLLAPSED = 1e-8  # a particle this slow and this near to the global best finds nothing new
+
+
+@dataclass(frozen=True)
+class PSOSettings:
+    population_size: int | None
+    inertia: float
+    cognitive: float
+    social: float
+    max_velocity: float
+    turbulence: float
+
+
+class PSO:
+    def __init__(self, settings: PSOSettings, cube: Cube) -> None:
+        self._settings = settings
+        self._cube = cube
+        self._swarm = Swarm(settings.population_size or 6 + round(cube.size**0.5))
+
+    def tell(self, observation: Observation) -> None:
+        self._swarm.tell(observation)
+
+    def ask(
+        self, number: int, rng: np.random.Generator, running: Running, movable: Mask | None
+    ) -> Proposal:
+        settings, size = self._settings, self._cube.size
+        particle, note = self._swarm.next_move(running)
+        bests = [best for other in self._swarm.particles if (best := other.best) is not None]
+        own = particle.best
+        if own is None:
+            return Proposal(rng.random(size), note)
+        leader = min(bests, key=rank_of)
+        if not leader.usable:
+            return Proposal(rng.random(size), note)
+
+        x = (particle.last or own).x
+        attractor = own if own.usable else leader
+        v = (
+            settings.inertia * particle.velocity(settings.max_velocity, rng, size)
+            + settings.cognitive * rng.random(size) * (attractor.x - x)
+            + settings.social * rng.random(size) * (leader.x - x)
+        )
+        if settings.turbulence:
+            # Keeps a small swarm from freezing, coordinate by coordinate, short of the optimum.
+            gap = bests[rng.integers(len(bests))].x - (leader if own is not leader else own).x
+            gap = np.append(gap[self._cube.ordered], 0.0)
+            v += settings.turbulence * np.sqrt(np.mean(gap**2)) * rng.standard_normal(size)
+        v = v.clip(-settings.max_velocity, settings.max_velocity)
+        if (np.abs(v) + np.abs(leader.x - x))[self._cube.ordered].max(initial=0.0) < _COLLAPSED:
+            return Proposal(rng.random(size), note)
+        moved = keep_inside(x + v, x, rng)
+        return Proposal(moved, note | {"velocity": rounded(moved - x)})

@@ -1,0 +1,80 @@
+"""The memory of a particle swarm, shared by gbest PSO and CLPSO."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from optuna_swarm.algorithms.base import Array, Note, Observation, Running, rank_of
+
+
+@dataclass(slots=True)
+class Particle:
+    last: Observation | None = None
+    """Its latest finished move."""
+    moves: int = 0
+    born: int = 0
+    """The trial at which it was last thrown to a new place, forgetting all earlier ones."""
+    found: Observation | None = None
+    """The best of its moves since then."""
+    given: Observation | None = None
+    """The best of the other trials that were offered to it."""
+
+    @property
+    def best(self) -> Observation | None:
+        """The personal best."""
+        if self.given is None or self.given.number < self.born:
+            return self.found
+        return self.given if self.found is None else min(self.given, self.found, key=rank_of)
+
+    def velocity(self, limit: float, rng: np.random.Generator, size: int) -> Array:
+        """Return the velocity of the last move, or a random one if there is none to continue."""
+        stored = self.last.note.get("velocity", ()) if self.last else ()
+        return np.array(stored) if len(stored) == size else rng.uniform(-limit, limit, size)
+
+
+class Swarm:
+    """Each particle's last finished move and personal best.
+
+    Several moves of one particle may be in flight. They are siblings: each starts from the last
+    move that has finished.
+    """
+
+    def __init__(self, size: int) -> None:
+        self.particles = [Particle() for _ in range(size)]
+
+    def index_of(self, observation: Observation) -> int:
+        """Return the particle that made a trial. Trials that none made are dealt out in turn."""
+        return int(observation.note.get("particle", observation.number)) % len(self.particles)
+
+    def tell(self, observation: Observation) -> None:
+        note = observation.note
+        particle = self.particles[self.index_of(observation)]
+        if note.get("role") != "particle":
+            if particle.given is None or observation.rank < particle.given.rank:
+                particle.given = observation
+            return
+        particle.moves = max(particle.moves, note["iteration"] + 1)
+        if particle.last is None or observation.number > particle.last.number:
+            particle.last = observation
+        born = note.get("born", 0)
+        if born > particle.born:
+            particle.born, particle.found = born, None
+        if born == particle.born and (
+            particle.found is None or observation.rank < particle.found.rank
+        ):
+            particle.found = observation
+
+    def next_move(self, running: Running) -> tuple[Particle, Note]:
+        """Return the particle that has moved least, and the start of its move's note."""
+        moves = [particle.moves for particle in self.particles]
+        for note in running.values():
+            if note["role"] == "particle":
+                index = note["particle"] % len(moves)
+                moves[index] = max(moves[index], note["iteration"] + 1)
+        iteration = min(moves)
+        index = moves.index(iteration)
+        particle = self.particles[index]
+        note = {"role": "particle", "particle": index, "iteration": iteration}
+        return particle, note | ({"born": particle.born} if particle.born else {})

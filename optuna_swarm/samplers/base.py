@@ -1,0 +1,154 @@
+"""The one sampler that connects every algorithm to Optuna."""
+
+from __future__ import annotations
+
+import abc
+import secrets
+import threading
+import weakref
+import zlib
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from optuna import Study
+from optuna.distributions import BaseDistribution
+from optuna.samplers import BaseSampler
+from optuna.storages import BaseStorage
+from optuna.trial import FrozenTrial
+
+from optuna_swarm.algorithms.base import Algorithm, Cube, Mask, Note, Proposal
+from optuna_swarm.algorithms.mixed import Mixed
+from optuna_swarm.algorithms.searches import conflicts
+from optuna_swarm.samplers import records
+from optuna_swarm.samplers.checks import check_integer, check_search_space
+from optuna_swarm.samplers.history import History
+from optuna_swarm.samplers.space import Axis, Space
+
+
+class _Fold:
+    """An algorithm that has been told a study's finished trials. It can be thrown away."""
+
+    def __init__(self, history: History, start: Callable[[Cube], Algorithm]) -> None:
+        self.history = history
+        self.proposed: dict[int, dict[str, Any]] = {}
+        self._start = start
+        self._restart()
+
+    def _restart(self) -> None:
+        self.space: Space = self.history.space
+        self._algorithm = Mixed(self._start(self.space.cube), self.space.cube, self.space.snap)
+        self._told = 0
+
+    def ask(self, number: int, rng: np.random.Generator, movable: Mask | None) -> Proposal:
+        history = self.history
+        if history.space is not self.space:
+            self._restart()
+        for trial in history.finished[self._told :]:
+            self._algorithm.tell(history.observe(trial))
+            self.proposed.pop(trial.number, None)
+            self._told += 1
+        return self._algorithm.ask(number, rng, history.running(), movable, history.pending)
+
+
+class SwarmSampler(BaseSampler, abc.ABC):
+    """Runs an algorithm of the unit cube on a study, which holds all of its state."""
+
+    def __init__(
+        self, seed: int | None, search_space: Mapping[str, BaseDistribution] | None
+    ) -> None:
+        self._seed = secrets.randbits(64) if seed is None else check_integer("seed", seed, 0)
+        self._declared = check_search_space(search_space)
+        self._clear_cache()
+
+    @abc.abstractmethod
+    def _start(self, cube: Cube) -> Algorithm:
+        """Return the algorithm, before it has seen any trial."""
+
+    def _clear_cache(self) -> None:
+        self._lock = threading.Lock()
+        self._folds: weakref.WeakKeyDictionary[BaseStorage, dict[int, _Fold]]
+        self._folds = weakref.WeakKeyDictionary()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key not in ("_lock", "_folds")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._clear_cache()
+
+    def infer_relative_search_space(
+        self, study: Study, trial: FrozenTrial
+    ) -> dict[str, BaseDistribution]:
+        self._raise_error_if_multi_objective(study)
+        with self._lock:
+            space = self._refreshed(study, trial).history.space
+        return {name: axis.distribution for name, axis in space.axes.items()}
+
+    def sample_relative(
+        self, study: Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
+    ) -> dict[str, Any]:
+        self._raise_error_if_multi_objective(study)
+        rng = np.random.default_rng([self._seed, trial.number])
+        with self._lock:
+            fold = self._cached(study)
+            if fold is None or trial.number not in fold.history.unfinished:
+                fold = self._refreshed(study, trial)
+            movable = None
+            if not records.is_partly_fixed(trial):
+                movable = np.array([name in search_space for name in fold.history.space.axes], bool)
+            proposal = fold.ask(trial.number, rng, movable)
+            records.write_note(study, trial, proposal.note)
+            if "slot" in proposal.note and self._is_contested(study, trial, proposal.note, fold):
+                proposal = fold.ask(trial.number, rng, None)
+                records.write_note(study, trial, proposal.note)
+            params = fold.proposed[trial.number] = fold.space.decode(proposal.x)
+        records.write_label(study, trial, proposal.note)
+        return {name: value for name, value in params.items() if name in search_space}
+
+    def sample_independent(
+        self,
+        study: Study,
+        trial: FrozenTrial,
+        param_name: str,
+        param_distribution: BaseDistribution,
+    ) -> Any:
+        """Sample a parameter that is new, or whose range excludes the proposed value."""
+        self._raise_error_if_multi_objective(study)
+        name_seed = zlib.crc32(param_name.encode())
+        x = np.random.default_rng([self._seed, trial.number, 1, name_seed]).random()
+        axis = Axis(param_distribution)
+        with self._lock:
+            fold = self._cached(study)
+            proposed = fold.proposed.get(trial.number, {}) if fold else {}
+        if param_name in proposed and not param_distribution.single():
+            wanted = axis.encode(proposed[param_name])
+            wall = min(max(wanted, 0.0), 1.0)
+            x = wall - x * min(max(wanted - wall, -1.0), 1.0)  # bounce back from the wall
+        return axis.decode(x)
+
+    def _cached(self, study: Study) -> _Fold | None:
+        storage, study_id = records.identity(study)
+        return self._folds.get(storage, {}).get(study_id)
+
+    def _refreshed(self, study: Study, trial: FrozenTrial) -> _Fold:
+        storage, study_id = records.identity(study)
+        folds = self._folds.setdefault(storage, {})
+        # Out of the cache while it is read, so that an error leaves nothing half updated.
+        fold = folds.pop(study_id, None)
+        if fold is None or not fold.history.describes(study):
+            fold = _Fold(History(study, self._declared), self._start)
+        fold.history.refresh(study, trial.number)
+        folds[study_id] = fold
+        return fold
+
+    def _is_contested(self, study: Study, trial: FrozenTrial, claim: Note, fold: _Fold) -> bool:
+        """Look for a rival after writing a claim. Both may yield; both never go ahead."""
+        history = fold.history
+        known = len(history.finished)
+        history.refresh(study, trial.number)
+        notes = history.running() | {
+            t.number: records.read_note(t) for t in history.finished[known:]
+        }
+        ignored = (trial.number, *claim.get("replaces", ()))
+        return any(conflicts(claim, note) for n, note in notes.items() if n not in ignored)

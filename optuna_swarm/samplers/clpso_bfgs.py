@@ -1,0 +1,114 @@
+"""The CLPSO-BFGS sampler."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+from optuna.distributions import BaseDistribution
+
+from optuna_swarm.algorithms.adaptive import AdaptiveHybrid
+from optuna_swarm.algorithms.base import Algorithm, Cube
+from optuna_swarm.algorithms.bfgs import BFGSSettings
+from optuna_swarm.algorithms.hybrid import Hybrid, HybridSettings
+from optuna_swarm.samplers.base import SwarmSampler
+from optuna_swarm.samplers.checks import check_count, check_flag, check_real
+from optuna_swarm.samplers.clpso import PUBLISHED, swarm_settings
+
+
+class CLPSOBFGSSampler(SwarmSampler):
+    """A particle swarm that finds regions, and BFGS searches that descend them.
+
+    BFGS uses the gradient from :func:`report_gradient`, or finite differences, each of which is a
+    trial. :func:`local_optima` lists where the searches ended.
+
+    Parameters
+    ----------
+    seed : int, optional
+        With one worker, a seed fixes every trial, however often the study is stopped and resumed.
+    population_size : int, optional
+        The number of particles. By default it grows slowly with the number of parameters.
+    budget : int, optional
+        The expected number of trials, a hint for schedules. It is never a limit.
+    search_space : mapping of str to distribution, optional
+        Not needed: the space is learnt from finished trials.
+    n_startup_trials : int, optional
+        How many trials finish before the first local search starts from the best of them.
+    tolerance : float
+        A local search has converged when it expects to gain less than this share of the value.
+    initial_step : float
+        The length of a local search's first step, as a share of the ranges.
+    diversity_threshold : float
+        A local search starts when the local diversity index falls below this (the paper's L0).
+    adaptive : bool
+        Whether local searches also start early and often, keep away from known optima and, on
+        noisy, stepped or rugged objectives, follow a quadratic fitted to the stored trials.
+    inertia, acceleration, refresh_gap, max_velocity, fly_outside
+        The swarm's constants: see :class:`CLPSOSampler`.
+
+    References
+    ----------
+    S. Li and M. Tan, "Tuning SVM parameters by using a hybrid CLPSO-BFGS algorithm",
+    Neurocomputing, 2010. doi:10.1016/j.neucom.2010.02.013
+
+    Examples
+    --------
+    >>> import optuna
+    >>> study = optuna.create_study(sampler=CLPSOBFGSSampler(seed=0))
+    >>> study.optimize(lambda t: (t.suggest_float("x", -5, 5) - 2) ** 2, n_trials=150)
+    >>> round(study.best_params["x"], 1)
+    2.0
+    """
+
+    def __init__(
+        self,
+        *,
+        seed: int | None = None,
+        population_size: int | None = None,
+        budget: int | None = None,
+        search_space: Mapping[str, BaseDistribution] | None = None,
+        n_startup_trials: int | None = None,
+        tolerance: float = 1e-12,
+        initial_step: float = 0.1,
+        diversity_threshold: float = 0.05,
+        adaptive: bool = True,
+        inertia: tuple[float, float] = (0.7, 0.3),
+        acceleration: float = 1.49445,
+        refresh_gap: int = 3,
+        max_velocity: float = 0.3,
+        fly_outside: bool = False,
+    ) -> None:
+        super().__init__(seed, search_space)
+        self._adaptive = check_flag("adaptive", adaptive)
+        self._settings = HybridSettings(
+            swarm=swarm_settings(
+                population_size,
+                budget,
+                inertia,
+                acceleration,
+                refresh_gap,
+                max_velocity,
+                fly_outside,
+            ),
+            descent=BFGSSettings(
+                tolerance=check_real("tolerance", tolerance, "[0, 1)"),
+                initial_step=check_real("initial_step", initial_step, "(0, 1]"),
+            ),
+            diversity_threshold=check_real("diversity_threshold", diversity_threshold, "[0, 1]"),
+            n_startup_trials=check_count("n_startup_trials", n_startup_trials),
+        )
+
+    @classmethod
+    def paper(cls, seed: int | None = None, **overrides: Any) -> Self:
+        """Return Li and Tan's method: 5 particles, L0 = 0.05, tolerance 1e-4 and 150 trials."""
+        published = PUBLISHED | {
+            "population_size": 5,
+            "budget": 150,
+            "tolerance": 1e-4,
+            "diversity_threshold": 0.05,
+            "adaptive": False,
+        }
+        return cls(seed=seed, **published | overrides)
+
+    def _start(self, cube: Cube) -> Algorithm:
+        return (AdaptiveHybrid if self._adaptive else Hybrid)(self._settings, cube)

@@ -1,0 +1,104 @@
+"""Turns a study's trials into observations, reading each finished trial once."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+from optuna import Study
+from optuna.distributions import BaseDistribution
+from optuna.study import StudyDirection
+from optuna.trial import FrozenTrial, TrialState
+
+from optuna_swarm.algorithms.base import Note, Observation
+from optuna_swarm.samplers import records
+from optuna_swarm.samplers.space import SpaceLearner
+
+_ROUNDING = 1e-12
+
+
+class History:
+    """A study as the algorithms see it: on the unit cube, minimising. It is only a cache."""
+
+    def __init__(self, study: Study, declared: Mapping[str, BaseDistribution]) -> None:
+        self._sign = -1.0 if study.direction == StudyDirection.MAXIMIZE else 1.0
+        self._learner = SpaceLearner(declared)
+        self.space = self._learner.space()
+        self.finished: list[FrozenTrial] = []
+        self.unfinished: dict[int, FrozenTrial | None] = {}
+        self._next = 0
+
+    def describes(self, study: Study) -> bool:
+        """Tell whether ``study`` is still the one that was read: SQLite reuses a deleted id."""
+        if not self.finished:
+            return False
+        known = self.finished[-1]
+        stored = records.read_trial(study, known.number)
+        return stored is known or stored == known
+
+    def refresh(self, study: Study, own: int | None = None) -> None:
+        """Read what is new, skipping the trial ``own`` that is being sampled."""
+        trials = records.read_trials(study, self.unfinished.keys() - {own}, self._next, own)
+        for trial in trials:
+            records.read_note(trial)  # refuse an unknown format before anything is taken in
+        end = max([self._next, *(t.number + 1 for t in trials[-1:]), 0 if own is None else own + 1])
+        self.unfinished |= dict.fromkeys(range(self._next, end))
+        self._next = end
+        changed = False
+        for trial in trials:
+            if trial.state.is_finished():
+                del self.unfinished[trial.number]
+                self.finished.append(trial)
+                changed |= self._learner.learn(trial.distributions)
+            else:
+                self.unfinished[trial.number] = trial
+        if changed:
+            self.space = self._learner.space()
+
+    def running(self) -> dict[int, Note]:
+        """Return the notes of the unfinished trials that have one."""
+        trials = (trial for trial in self.unfinished.values() if trial)
+        return {trial.number: note for trial in trials if (note := records.read_note(trial))}
+
+    def pending(self) -> list[Observation]:
+        """Return where the unfinished trials are, as far as they have been suggested."""
+        return [self.observe(trial) for trial in self.unfinished.values() if trial]
+
+    def observe(self, trial: FrozenTrial) -> Observation:
+        x = self.space.encode(trial.params)
+        active = ~np.isnan(x)
+        if not active.all():
+            x[~active] = np.random.default_rng(trial.number).random(len(x))[~active]
+        inside = np.abs(x - 0.5).max(initial=0.0) <= 0.5 + _ROUNDING
+        x = x.clip(0.0, 1.0)
+        number, note = trial.number, records.read_note(trial)
+
+        if inside and trial.state == TrialState.PRUNED and (step := trial.last_step) is not None:
+            last = self._sign * trial.intermediate_values[step]
+            progress = (-step, math.inf if math.isnan(last) else last)
+            return Observation(number, x, active, progress=progress, note=note)
+        value = trial.value if inside and trial.state == TrialState.COMPLETE else None
+        if value is None or not math.isfinite(value):
+            return Observation(number, x, active, note=note)
+
+        slopes, merit = records.read_gradient(trial)
+        gradient = None
+        if slopes:
+            gradient = self._sign * np.array(
+                [
+                    slopes[name] * axis.stretch(trial.params[name]) if name in slopes else np.nan
+                    for name, axis in self.space.axes.items()
+                ]
+            )
+            gradient[np.isinf(gradient)] = np.nan
+        return Observation(
+            number,
+            x,
+            active,
+            value=self._sign * value,
+            violation=records.violation(trial),
+            merit=self._sign * (value if merit is None else merit),
+            gradient=gradient,
+            note=note,
+        )

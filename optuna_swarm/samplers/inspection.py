@@ -1,0 +1,86 @@
+"""Reads from a stored study what the search did and what it found."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from optuna import Study
+from optuna.trial import FrozenTrial
+
+from optuna_swarm.algorithms.optima import distinct_optima
+from optuna_swarm.samplers import records
+from optuna_swarm.samplers.history import History
+
+
+@dataclass(frozen=True)
+class LocalOptimum:
+    """One of the optima that :func:`local_optima` returns."""
+
+    params: dict[str, Any]
+    value: float
+    trial_number: int
+    converged: bool = True
+    """False for a best trial at which no local search has converged."""
+
+
+def local_optima(study: Study) -> list[LocalOptimum]:
+    """Return the distinct optima that a study has found, best first.
+
+    These are the points at which local searches converged, and the best trial. A valley or
+    plateau counts once. If any trial is feasible, so is every optimum. Only the stored trials are
+    needed: the study may have been loaded with any sampler.
+
+    Examples
+    --------
+    >>> import optuna
+    >>> from optuna_swarm import CLPSOBFGSSampler
+    >>> study = optuna.create_study(sampler=CLPSOBFGSSampler(seed=0))
+    >>> study.optimize(lambda t: (t.suggest_float("x", -2, 2) ** 2 - 1) ** 2, n_trials=150)
+    >>> sorted(round(optimum.params["x"], 3) for optimum in local_optima(study))
+    [-1.0, 1.0]
+    """
+    if len(study.directions) > 1:
+        raise ValueError("local_optima needs a single-objective study.")
+    history = History(study, {})
+    history.refresh(study)
+    trials = {trial.number: trial for trial in history.finished}
+    observations = [history.observe(trial) for trial in history.finished]
+    return [
+        LocalOptimum(dict(trials[o.number].params), trials[o.number].values[0], o.number, converged)
+        for o, converged in distinct_optima(observations, history.space.cube)
+    ]
+
+
+@dataclass(frozen=True)
+class Step:
+    """The part that one trial played in the search."""
+
+    trial: FrozenTrial
+    phase: str
+    """``"particle"``, ``"ant"``, ``"probe"``, ``"line"``, ``"model"`` or ``"external"``."""
+    particle: int | None
+    iteration: int | None
+    """The swarm's iteration, for a particle or an ant."""
+    search: int | None
+    """For a probe or a line step, the number of the trial at which its local search started."""
+    diversity: float | None
+    """The local diversity index when :class:`CLPSOBFGSSampler` moved this particle."""
+
+
+def search_trace(study: Study) -> list[Step]:
+    """Return one :class:`Step` for each trial of a study, in order."""
+    steps = []
+    for trial in study.get_trials(deepcopy=False):
+        note = records.read_note(trial)
+        steps.append(
+            Step(
+                trial=trial,
+                phase=note.get("role", "external"),
+                particle=note.get("particle"),
+                iteration=note.get("iteration"),
+                search=note.get("search", {}).get("start"),
+                diversity=note.get("diversity"),
+            )
+        )
+    return steps

@@ -1,0 +1,153 @@
+"""Maps Optuna's distributions to the unit cube and back."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from optuna.distributions import (
+    BaseDistribution,
+    CategoricalDistribution,
+    FloatDistribution,
+    IntDistribution,
+)
+
+from optuna_swarm.algorithms.base import Array, Cube
+
+MAX_PARAMETERS = 2000
+"""Keeps a trial's record under MySQL's 65,535 bytes, and a dense Hessian affordable."""
+
+_SETTLED = 4  # a range that lasts fewer trials than this depends on other parameters
+
+
+class Axis:
+    """One parameter as a coordinate in [0, 1]. A discrete value owns a cell of it."""
+
+    def __init__(self, distribution: BaseDistribution, hull: tuple[float, float] | None = None):
+        self.distribution = distribution
+        self.choices = 0
+        self.step: float | None
+        if isinstance(distribution, CategoricalDistribution):
+            self.choices = len(distribution.choices)
+            self.low, self.high, self.step, self._log = 0.0, self.choices - 1.0, 1, False
+        elif isinstance(distribution, FloatDistribution | IntDistribution):
+            self.low, self.high = hull or (distribution.low, distribution.high)
+            self.step, self._log = distribution.step, distribution.log
+        else:
+            raise TypeError(f"{type(distribution).__name__} is not a supported distribution.")
+        margin = (self.step or 0) / 2
+        self._start = self._warp(self.low - margin)
+        self._width = self._warp(self.high + margin) - self._start
+
+    def encode(self, param: Any) -> float:
+        """Return the coordinate of a value. It is outside [0, 1] if the value is out of range."""
+        value = self.distribution.to_internal_repr(param) if self.choices else param
+        if self.step and not self.choices:  # 0.3 and 0.1 + 0.2 are one point
+            value = self.low + round((value - self.low) / self.step) * self.step
+        if self._log and value <= 0:
+            return -math.inf
+        return (self._warp(value) - self._start) / self._width
+
+    def decode(self, x: float) -> Any:
+        value = self._start + x * self._width
+        if self._log:
+            value = math.exp(value)
+        if self.step:
+            value = self.low + round((value - self.low) / self.step) * self.step
+        elif x <= 0 or x >= 1:
+            value = self.low if x <= 0 else self.high
+        return self.distribution.to_external_repr(float(min(max(value, self.low), self.high)))
+
+    def stretch(self, param: float) -> float:
+        """Return the derivative of the value with respect to the coordinate."""
+        return self._width * param if self._log else self._width
+
+    def _warp(self, value: float) -> float:
+        return math.log(value) if self._log else value
+
+
+class Space:
+    """Axes in the order of their names, which is the same on every storage."""
+
+    def __init__(self, axes: Mapping[str, Axis]) -> None:
+        if len(axes) > MAX_PARAMETERS:
+            raise ValueError(
+                f"The study has {len(axes)} parameters, but optuna-swarm's samplers handle at "
+                f"most {MAX_PARAMETERS}."
+            )
+        self.axes = dict(sorted(axes.items()))
+        self.cube = Cube(
+            continuous=np.array([axis.step is None for axis in self.axes.values()], dtype=bool),
+            choices=np.array([axis.choices for axis in self.axes.values()], dtype=np.int64),
+        )
+
+    def encode(self, params: Mapping[str, Any]) -> Array:
+        """Return the point of a trial, with NaN for the parameters that it lacks."""
+        axes = self.axes.items()
+        return np.array([axis.encode(params[n]) if n in params else np.nan for n, axis in axes])
+
+    def decode(self, x: Array) -> dict[str, Any]:
+        return {
+            n: axis.decode(u) for (n, axis), u in zip(self.axes.items(), x.tolist(), strict=True)
+        }
+
+    def snap(self, x: Array) -> Array:
+        return self.encode(self.decode(x))
+
+
+@dataclass
+class _Range:
+    latest: BaseDistribution
+    hull: tuple[float, float] | None
+    trials: int = 0
+    restless: bool = False
+
+    def axis(self) -> Axis:
+        return Axis(self.latest, self.hull if self.restless else None)
+
+
+class SpaceLearner:
+    """Learns the space from trials: every parameter that any of them has.
+
+    A parameter follows its latest range. If its range keeps changing, as when it depends on
+    another parameter, it takes the hull of all of them.
+    """
+
+    def __init__(self, declared: Mapping[str, BaseDistribution]) -> None:
+        self._declared = declared
+        self._ranges: dict[str, _Range] = {}
+
+    def learn(self, distributions: Mapping[str, BaseDistribution]) -> bool:
+        """Take in a trial's distributions, and tell whether the space has changed."""
+        changed = False
+        for name, distribution in distributions.items():
+            if name in self._declared:
+                continue
+            known = self._ranges.get(name)
+            if known is None:
+                known = self._ranges[name] = _Range(distribution, _bounds(distribution))
+                changed = True
+            elif vars(distribution) != vars(known.latest) and known.hull:
+                low, high = _bounds(distribution) or known.hull
+                hull = min(low, known.hull[0]), max(high, known.hull[1])
+                changed |= not known.restless or hull != known.hull
+                if not known.restless:  # a restless axis keeps its step, so as to stay the same
+                    known.restless = known.trials < _SETTLED
+                    known.latest, known.trials = distribution, 0
+                known.hull = hull
+            known.trials += 1
+        return changed
+
+    def space(self) -> Space:
+        axes = {name: known.axis() for name, known in self._ranges.items()}
+        axes |= {name: Axis(distribution) for name, distribution in self._declared.items()}
+        return Space({name: axis for name, axis in axes.items() if axis.low < axis.high})
+
+
+def _bounds(distribution: BaseDistribution) -> tuple[float, float] | None:
+    if isinstance(distribution, FloatDistribution | IntDistribution):
+        return distribution.low, distribution.high
+    return None
