@@ -21,11 +21,15 @@ def hide_passwords(text: str) -> str:
     return _QUERY_PASSWORD.sub(r"\1***", _URL_PASSWORD.sub(r"\1***@", text))
 
 
+def visible(text: str) -> str:
+    """Spell out control characters, so that a user's text is one line and moves no cursor."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
 def say(*lines: str, file: TextIO | None = None) -> None:
-    """Print each line, to standard error by default, with its control characters spelled out."""
+    """Print each line, to standard error unless ``file`` is given."""
     for line in lines:
-        visible = _CONTROL.sub(lambda match: ascii(match[0])[1:-1], line)
-        print(visible, file=file or sys.stderr, flush=True)
+        print(visible(line), file=file or sys.stderr, flush=True)
 
 
 def first_line(error: BaseException | Warning) -> str:

@@ -39,6 +39,9 @@ def find_table(source: str, rows: Rows, reading: Reading, known: Collection[str]
     header_line, titles = _find_top(source, rows, used, reading.header, known)
     for line in titles:
         del rows[line]
+    rules = [line for line in list(rows)[1:2] if header_line and _is_rule(rows[line])]
+    for line in rules:
+        del rows[line]
     footers = _remove_footers(rows, used)
     for line, row in rows.items():
         if len(row) <= used[-1] or any(row[length:]):
@@ -58,14 +61,14 @@ def find_table(source: str, rows: Rows, reading: Reading, known: Collection[str]
         columns=column_names(header[i] for i in kept),
         dtype=object,
     )
-    notes = [
-        f"Line {header_line} holds the column names."
-        if header_line
-        else f"No header: line {next(iter(rows))} is data, and the columns are numbered from 1."
-    ]
-    for lines, side in ((titles, "above"), (footers, "below")):
+    notes = []
+    if not header_line:
+        notes.append(f"No header: line {next(iter(rows))} is data, and the columns are numbered.")
+    elif not {name_key(name) for name in known} & set(map(name_key, header)):
+        notes.append(f"Line {header_line} holds the column names.")
+    for lines, side in ((titles + rules, "above"), (footers, "below")):
         if lines:
-            notes.append(f"Skipped {count(len(lines), 'line')} {side} the table: {listing(lines)}.")
+            notes.append(f"Skipped {count(len(lines), 'line')} {side} the data: {listing(lines)}.")
     return Table(source, frame, named=bool(header_line), unit="line", notes=notes)
 
 
@@ -91,6 +94,8 @@ def _find_top(
             top, header = hits.index(max(hits)), True
     if header is None:
         header = _Evidence.of(grid[top], grid[top + 1 :]).is_header()
+        if len(grid) == top + 1 and not known:
+            header = not any(map(_is_quantity, grid[top]))
         if header is None and not known:
             raise UserError(
                 f"{source}, line {lines[top]} ({listing(grid[top], 4)}) could be column names "
@@ -150,6 +155,11 @@ class _Evidence:
 
 def _is_quantity(text: str) -> bool:
     return cells.is_number(text) or cells.is_date(text)
+
+
+def _is_rule(row: list[str]) -> bool:
+    """Whether the row is only dashes, as under a header or for columns that have no unit."""
+    return not "".join(row).strip("-=:")
 
 
 def _is_title(row: list[str], below: list[list[str]]) -> bool:

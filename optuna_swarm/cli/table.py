@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -49,7 +50,7 @@ def find_column(name: str, columns: Sequence[str]) -> str | None:
 
 def name_key(name: str) -> str:
     """Return the form under which two spellings of a column's name are equal."""
-    return cells.key(name.replace("_", " "))
+    return re.sub(r"[ _]", "", cells.key(name))
 
 
 def column_names(header: Iterable[str]) -> list[str]:
