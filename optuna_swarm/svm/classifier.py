@@ -1,0 +1,224 @@
+"""A Gaussian-kernel SVM with either loss, and one width or a width for each feature."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import gen_batches
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from optuna_swarm.svm import solvers
+from optuna_swarm.svm.data import (
+    LOSSES,
+    ClassWeight,
+    Loss,
+    Rows,
+    check_choice,
+    check_gamma,
+    check_positive,
+    class_weights,
+    dense,
+    encode,
+)
+from optuna_swarm.svm.kernel import Floats, Gamma, Indices, kernel, kernel_times
+from optuna_swarm.svm.qp import Solution
+from optuna_swarm.svm.systems import DenseSystem
+
+_FORMAT = 1
+_MATRIX_ROWS = 3000  # A pair of classes with more rows is fitted without a kernel matrix.
+_BATCH_CELLS = 2**21
+
+
+def class_scores(decisions: Floats, *, break_ties: bool = True) -> Floats:
+    """Count the votes in ``decisions[row, a, b]``, which is positive where class a beats b.
+
+    With ``break_ties``, the summed decisions add less than a third of a vote, as in ``SVC``.
+    """
+    later = np.tri(decisions.shape[1], k=-1, dtype=bool)  # A draw goes to the later class.
+    votes: Floats = ((decisions > 0) | ((decisions == 0) & later)).sum(axis=2, dtype=float)
+    if break_ties:
+        confidence = decisions.sum(axis=2)
+        votes += confidence / (3 * (np.abs(confidence) + 1))
+    return votes
+
+
+def _solve(X: Floats, gamma: Gamma, signs: Floats, costs: Floats, loss: Loss) -> Solution:
+    if len(X) > _MATRIX_ROWS:
+        streamed = solvers.hinge_streamed if loss == "hinge" else solvers.squared_hinge_streamed
+        return streamed(X, gamma, signs, costs)
+    if loss == "hinge":
+        return solvers.hinge(kernel(X, gamma), signs, costs)
+    return solvers.squared_hinge(DenseSystem(kernel(X, gamma), 1 / costs), signs)
+
+
+class KernelSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    """A support vector classifier with the kernel exp(-sum_k gamma_k (x_k - z_k)^2).
+
+    Unlike ``SVC``, it offers the squared hinge loss and a width for each feature. Several classes
+    are fitted one against one. Memory grows linearly with the rows beyond 3,000 of them.
+
+    Parameters
+    ----------
+    C : float, default=1.0
+        The objective is |w|^2 / 2 + C sum(xi) for the hinge loss, and |w|^2 / 2 + C sum(xi^2) / 2
+        for the squared hinge loss.
+    gamma : float or array of shape (n_features,), default=1.0
+    loss : {"squared_hinge", "hinge"}, default="squared_hinge"
+    class_weight : dict or "balanced", optional
+        Positive factors on C.
+    break_ties : bool, default=True
+        Whether `decision_function` settles a tied vote. Otherwise the first class wins.
+
+    Attributes
+    ----------
+    classes_ : array of shape (n_classes,)
+    support_vectors_ : array of shape (n_support, n_features)
+        Equal rows of one class appear once.
+
+    Examples
+    --------
+    >>> from optuna_swarm.svm import KernelSVC
+    >>> model = KernelSVC(C=10.0, gamma=[1.0, 0.0]).fit([[0, 5], [1, 9]], ["no", "yes"])
+    >>> model.predict([[0.9, 5]]).tolist()
+    ['yes']
+    """
+
+    def __init__(
+        self,
+        *,
+        C: float = 1.0,
+        gamma: ArrayLike = 1.0,
+        loss: Loss = "squared_hinge",
+        class_weight: ClassWeight = None,
+        break_ties: bool = True,
+    ) -> None:
+        self.C = C
+        self.gamma = gamma
+        self.loss = loss
+        self.class_weight = class_weight
+        self.break_ties = break_ties
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def fit(self, X: Any, y: ArrayLike) -> Self:
+        """Fit the SVM to X, which is used as given."""
+        check_choice("loss", self.loss, LOSSES)
+        C = check_positive("C", self.C)
+        X, labels = validate_data(self, X, y, accept_sparse="csr", dtype=float)
+        gamma = check_gamma(self.gamma, X.shape[1])
+        classes, codes = encode(labels)
+        rows = Rows.arrange(dense(X), codes, merge=True)
+        costs = C * class_weights(self.class_weight, classes, codes)[rows.codes] * rows.counts
+        alphas = np.zeros((len(rows.X), len(classes)))
+        biases = np.zeros((len(classes), len(classes)))
+        for a, b, _, members, signs in rows.pairs():
+            x, biases[a, b] = _solve(rows.X[members], gamma, signs, costs[members], self.loss)
+            alphas[members, np.where(signs > 0, b, a)] = np.abs(x)
+        return self._adopt(classes, rows.X, rows.codes, alphas, biases)
+
+    def _adopt(
+        self, classes: NDArray[Any], X: Floats, codes: Indices, alphas: Floats, biases: Floats
+    ) -> Self:
+        """Take on a solution.
+
+        ``alphas[i, b]`` is row i's multiplier against class b, and ``biases[a, b]``, for a < b,
+        favours class a.
+        """
+        support = alphas.any(axis=1)
+        self.classes_ = classes
+        self.n_features_in_ = X.shape[1]
+        self.support_vectors_ = X[support]
+        self._gamma = check_gamma(self.gamma, X.shape[1])
+        self._codes, self._alphas, self._biases = codes[support], alphas[support], biases
+        return self
+
+    def _decisions(self, X: Floats) -> Floats:
+        pulls = np.empty((len(X), *self._biases.shape))
+        for code in range(len(self.classes_)):
+            own = self._codes == code
+            pulls[:, code] = kernel_times(
+                X, self._gamma, self.support_vectors_[own], self._alphas[own]
+            )
+        pulls += self._biases
+        return pulls - pulls.transpose(0, 2, 1)
+
+    def _scores(self, X: Any, *, break_ties: bool) -> Floats:
+        check_is_fitted(self)
+        X = validate_data(self, X, accept_sparse="csr", dtype=float, reset=False)
+        n_classes, scores = len(self.classes_), []
+        for batch in gen_batches(X.shape[0], 1 + _BATCH_CELLS // (X.shape[1] + n_classes**2)):
+            decisions = self._decisions(dense(X[batch]))
+            if n_classes == 2:
+                scores.append(decisions[:, 1, 0])
+            else:
+                scores.append(class_scores(decisions, break_ties=break_ties))
+        return np.concatenate(scores)
+
+    def decision_function(self, X: Any) -> Floats:
+        """Return the margin toward ``classes_[1]`` or, for more classes, a score for each."""
+        return self._scores(X, break_ties=True)
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """Return each row's class."""
+        scores = self._scores(X, break_ties=self.break_ties)
+        return self.classes_.take(scores.argmax(axis=1) if scores.ndim == 2 else scores >= 0)
+
+    def to_arrays(self) -> dict[str, NDArray[Any]]:
+        """Return the fitted model as arrays of numbers and text, for ``numpy.savez``.
+
+        Class weights and feature names are not kept: prediction needs neither.
+        """
+        check_is_fitted(self)
+        return {
+            "format": np.array(_FORMAT),
+            "C": np.array(float(self.C)),
+            "gamma": np.array(self._gamma),
+            "loss": np.array(self.loss),
+            "break_ties": np.array(bool(self.break_ties)),
+            "classes": np.array(self.classes_.tolist()),
+            "support_vectors": self.support_vectors_,
+            "support_classes": self._codes,
+            "alphas": self._alphas,
+            "biases": self._biases,
+        }
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, ArrayLike]) -> Self:
+        """Return the model that `to_arrays` described, or raise ``ValueError``."""
+
+        def read(name: str, kinds: str, *shape: int | None) -> NDArray[Any]:
+            if name not in arrays:
+                raise ValueError(f"The stored SVM lacks {name!r}.")
+            array = np.asarray(arrays[name])
+            if (
+                array.dtype.kind not in kinds
+                or array.ndim != len(shape)
+                or any(n not in (None, m) for n, m in zip(shape, array.shape, strict=True))
+                or (array.dtype.kind == "f" and not np.isfinite(array).all())
+            ):
+                raise ValueError(f"The stored SVM's {name!r} has a wrong type, shape or value.")
+            return array
+
+        if (version := read("format", "iu").item()) != _FORMAT:
+            raise ValueError(f"The stored SVM has format {version}. Upgrade optuna-swarm.")
+        classes, X = read("classes", "biufU", None), read("support_vectors", "f", None, None)
+        codes = read("support_classes", "iu", len(X))
+        if len(classes) < 2 or not np.isin(codes, np.arange(len(classes))).all():
+            raise ValueError("The stored SVM's support vectors do not match its classes.")
+        gamma = read("gamma", "f", *X.shape[1 : 1 + np.ndim(arrays.get("gamma", 0.0))])
+        model = cls(
+            C=check_positive("C", read("C", "f").item()),
+            gamma=check_gamma(gamma, X.shape[1]),
+            loss=read("loss", "U").item(),
+            break_ties=read("break_ties", "b").item(),
+        )
+        check_choice("loss", model.loss, LOSSES)
+        alphas = read("alphas", "f", len(X), len(classes))
+        return model._adopt(classes, X, codes, alphas, read("biases", "f", *[len(classes)] * 2))

@@ -1,0 +1,147 @@
+"""Checked training data, arranged by class for one-against-one training."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import combinations
+from numbers import Real
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.sparse import issparse
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.multiclass import check_classification_targets
+
+from optuna_swarm.svm.kernel import Floats, Gamma, Indices
+
+Loss: TypeAlias = Literal["squared_hinge", "hinge"]
+ClassWeight: TypeAlias = Mapping[Any, float] | Literal["balanced"] | None
+
+LOSSES = ("squared_hinge", "hinge")
+MAX_MATRIX_ROWS = 10_000  # One n x n matrix is then 0.8 GB.
+MAX_CELLS = 250_000_000  # 2 GB
+
+
+def check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
+    """Refuse a value that is not one of the choices."""
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}.")
+
+
+def check_positive(name: str, value: Any) -> float:
+    """Return a positive, finite number as a float."""
+    if not isinstance(value, Real) or not 0 < float(value) < np.inf:
+        raise ValueError(f"{name} must be a positive, finite number; got {value!r}.")
+    return float(value)
+
+
+def check_gamma(gamma: ArrayLike, n_features: int) -> Gamma:
+    """Return one width as a float, or one for each feature as an array."""
+    if np.ndim(gamma) == 0:
+        return check_positive("gamma", np.asarray(gamma).item())
+    widths = np.array(gamma, dtype=float)
+    if widths.shape != (n_features,):
+        raise ValueError(
+            f"gamma must be a number or have one entry for each of the {n_features} features; "
+            f"got shape {widths.shape}."
+        )
+    if not (np.isfinite(widths).all() and (widths >= 0).all()):
+        raise ValueError("The entries of gamma must be finite and not negative.")
+    return widths
+
+
+def check_size(X: Any) -> None:
+    """Refuse a matrix that is too large to hold in dense form."""
+    rows, columns = X.shape
+    if rows * columns > MAX_CELLS:
+        raise ValueError(
+            f"X has {rows:,} rows and {columns:,} features, which takes "
+            f"{8e-9 * rows * columns:.1f} GB of memory in dense form; the limit is "
+            f"{8e-9 * MAX_CELLS:.0f} GB. Use fewer rows or features (TruncatedSVD, SelectKBest), "
+            "or a linear model such as LinearSVC."
+        )
+
+
+def dense(X: Any) -> Floats:
+    """Return a validated matrix as a dense array whose squared distances are finite."""
+    check_size(X)
+    array: Floats = np.asarray(X.toarray() if issparse(X) else X, dtype=float, order="C")
+    if max(array.max(), -array.min()) > 1e100:
+        raise ValueError("X has values beyond 1e100, too large for a kernel. Rescale it.")
+    return array
+
+
+def encode(y: NDArray[Any]) -> tuple[NDArray[Any], Indices]:
+    """Return the sorted classes, and each row's index among them."""
+    check_classification_targets(y)
+    classes, codes = np.unique(y, return_inverse=True)
+    if len(classes) < 2:
+        raise ValueError(
+            f"y has only one class, {classes.tolist()[0]!r}; an SVM needs two or more."
+        )
+    return classes, codes
+
+
+def class_weights(class_weight: ClassWeight, classes: NDArray[Any], codes: Indices) -> Floats:
+    """Return the factor on C for each class."""
+    given = dict(class_weight) if isinstance(class_weight, Mapping) else class_weight
+    weights: Floats = compute_class_weight(given, classes=classes, y=classes[codes])
+    if not (np.isfinite(weights).all() and (weights > 0).all()):
+        raise ValueError(f"class_weight must be positive and finite; got {class_weight!r}.")
+    return weights
+
+
+class Pair(NamedTuple):
+    """Two classes, as ranges of the arranged rows. The first has the sign +1."""
+
+    first: int
+    second: int
+    parts: tuple[slice, slice]
+    rows: Indices
+    signs: Floats
+
+    def block(self, matrix: Floats) -> Floats:
+        """Return the pair's rows and columns of a matrix."""
+        if len(self.rows) == len(matrix):
+            return matrix
+        n, (a, b) = self.parts[0].stop - self.parts[0].start, self.parts
+        block = np.empty((len(self.rows), len(self.rows)))
+        block[:n, :n], block[:n, n:] = matrix[a, a], matrix[a, b]
+        block[n:, :n], block[n:, n:] = matrix[b, a], matrix[b, b]
+        return block
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Training rows sorted by class. ``counts`` tells how many given rows each stands for."""
+
+    X: Floats
+    codes: Indices
+    counts: Floats
+    place: Indices  # Where each given row went.
+
+    @classmethod
+    def arrange(cls, X: Floats, codes: Indices, *, merge: bool) -> Rows:
+        """Sort by class. With ``merge``, keep one of each set of equal rows of the same class."""
+        kept = group = np.arange(len(X))
+        if merge:
+            table = np.column_stack([codes, X + 0.0])  # Adding zero turns -0.0 into 0.0.
+            keys = np.ascontiguousarray(table).view(f"V{8 * table.shape[1]}").ravel()
+            _, kept, group = np.unique(keys, return_index=True, return_inverse=True)
+        order = np.lexsort([kept, codes[kept]])
+        place = np.argsort(order)[group]
+        return cls(X[kept[order]], codes[kept[order]], np.bincount(place).astype(float), place)
+
+    @property
+    def n_classes(self) -> int:
+        return int(self.codes[-1]) + 1
+
+    def pairs(self) -> Iterator[Pair]:
+        """Yield every pair of classes, in LIBSVM's order."""
+        edges = np.searchsorted(self.codes, np.arange(self.n_classes + 1)).tolist()
+        for a, b in combinations(range(self.n_classes), 2):
+            parts = slice(edges[a], edges[a + 1]), slice(edges[b], edges[b + 1])
+            rows = np.concatenate([np.arange(part.start, part.stop) for part in parts])
+            yield Pair(a, b, parts, rows, np.where(self.codes[rows] == a, 1.0, -1.0))

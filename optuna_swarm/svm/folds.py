@@ -1,0 +1,139 @@
+"""Folds for cross-validation, and their SVMs, all from one kernel matrix."""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from collections.abc import Callable, Sequence
+from numbers import Integral
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.model_selection import StratifiedKFold, check_cv
+
+from optuna_swarm.svm import solvers
+from optuna_swarm.svm.data import ClassWeight, Loss, Rows, class_weights
+from optuna_swarm.svm.kernel import Floats, Indices, submatrix
+from optuna_swarm.svm.qp import Solution
+from optuna_swarm.svm.systems import DenseSystem
+
+Scoring: TypeAlias = str | Callable[..., float]
+Split: TypeAlias = tuple[Indices, Indices]
+
+
+def make_splits(cv: Any, X: Any, y: NDArray[Any], groups: Any, seed: int) -> list[Split]:
+    """Return checked training and test indices for each fold."""
+    if isinstance(cv, Integral):
+        classes, counts = np.unique(y, return_counts=True)
+        if not 2 <= int(cv) <= counts.max():
+            raise ValueError(
+                f"cv={cv} is not a possible number of folds: it must be at least 2, and at most "
+                f"the number of rows in the largest class, {counts.max()}."
+            )
+        cv = StratifiedKFold(cv, shuffle=True, random_state=seed)
+        if counts.min() < cv.n_splits:
+            warnings.warn(
+                f"Class {classes.tolist()[counts.argmin()]!r} has only {counts.min()} rows, fewer "
+                f"than the {cv.n_splits} folds, so some folds cannot test it.",
+                stacklevel=3,
+            )
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The least populated class")
+        parts = list(check_cv(cv, y, classifier=True).split(X, y, groups))
+    if not parts or not all(len(train) and len(test) for train, test in parts):
+        raise ValueError("cv must give at least one split, with training and test rows in each.")
+    everything = np.arange(len(y))
+    try:
+        return [(everything[np.asarray(a)], everything[np.asarray(b)]) for a, b in parts]
+    except IndexError as error:
+        raise ValueError(f"cv has a split that does not index the {len(y)} rows.") from error
+
+
+def scorer_name(scoring: Any) -> str:
+    """Return a description of a scorer that is the same in every process."""
+    if isinstance(scoring, functools.partial):
+        return f"{scorer_name(scoring.func)}{scoring.args}{sorted(scoring.keywords.items())}"
+    if hasattr(scoring, "__qualname__"):
+        return str(scoring.__qualname__)
+    text = str(scoring)
+    return type(scoring).__qualname__ if " at 0x" in text else text
+
+
+class Fold:
+    """A split of the arranged rows, with the classes and class weights of its training part."""
+
+    def __init__(
+        self, split: Split, codes: Indices, weights: Floats, class_weight: ClassWeight
+    ) -> None:
+        self.train, self.test = split
+        self.present, own_codes = np.unique(codes[self.train], return_inverse=True)
+        if len(self.present) < 2:
+            raise ValueError(
+                "A fold's training rows hold only one class: the other classes are too small for "
+                "these folds."
+            )
+        self.weights = weights.copy()
+        if class_weight == "balanced":
+            self.weights[self.present] = class_weights("balanced", self.present, own_codes)
+
+
+class FoldSolution(NamedTuple):
+    """A fold's SVMs, as `KernelSVC` holds them, and their decisions on its test rows."""
+
+    alphas: Floats
+    biases: Floats
+    decisions: Floats
+
+
+class _PairSolver:
+    """Solves one pair of classes in fold after fold, each from the solution before it."""
+
+    def __init__(self, K: Floats, signs: Floats, loss: Loss) -> None:
+        self._K, self._signs, self._loss = K, signs, loss
+        self._last = signs.copy() if loss == "squared_hinge" else np.zeros(len(K))
+        self._libsvm_crawls = False
+
+    def solve(self, rows: Indices, costs: Floats) -> Solution:
+        K, signs = submatrix(self._K, rows), self._signs[rows]
+        if self._loss == "squared_hinge":
+            solution = solvers.squared_hinge(DenseSystem(K, 1 / costs), signs, self._last[rows])
+        elif self._libsvm_crawls:
+            solution = solvers.hinge_from(K, signs, costs, self._last[rows])
+        else:
+            solution, converged = solvers.hinge_like_svc(K, signs, costs)
+            if not converged:
+                self._libsvm_crawls = True
+                solution = solvers.hinge_from(K, signs, costs, solution.x)
+        self._last[rows] = solution.x
+        return solution
+
+
+def solve_folds(
+    K: Floats, rows: Rows, folds: Sequence[Fold], C: float, loss: Loss
+) -> list[FoldSolution]:
+    """Train every fold on the classes that it has."""
+    solutions = [
+        FoldSolution(np.zeros((len(K), k)), np.zeros((k, k)), np.zeros((len(fold.test), k, k)))
+        for fold in folds
+        for k in [len(fold.present)]
+    ]
+    for pair in rows.pairs():
+        solver = _PairSolver(pair.block(K), pair.signs, loss)
+        in_pair = np.full(len(K), -1)
+        in_pair[pair.rows] = np.arange(len(pair.rows))
+        for fold, (alphas, biases, _) in zip(folds, solutions, strict=True):
+            members = fold.train[in_pair[fold.train] >= 0]
+            codes = rows.codes[members]
+            if len(members) and codes.min() != codes.max():
+                a, b = np.searchsorted(fold.present, [pair.first, pair.second])
+                x, biases[a, b] = solver.solve(in_pair[members], C * fold.weights[codes])
+                np.add.at(alphas, (members, np.where(codes == pair.first, b, a)), np.abs(x))
+
+    for fold, (alphas, biases, decisions) in zip(folds, solutions, strict=True):
+        tested = K[fold.test]
+        for own, code in enumerate(fold.present):
+            part = slice(*np.searchsorted(rows.codes, [code, code + 1]))
+            decisions[:, own] = tested[:, part] @ alphas[part] + biases[own]
+        decisions -= decisions.transpose(0, 2, 1).copy()
+    return solutions

@@ -1,0 +1,212 @@
+"""The radius-margin bound as an Optuna objective."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from optuna import Study
+from optuna.trial import BaseTrial, FrozenTrial, TrialState
+
+from optuna_swarm import report_gradient
+from optuna_swarm.svm import stored
+from optuna_swarm.svm.bounds import hinge_bound, squared_hinge_bound
+from optuna_swarm.svm.data import MAX_MATRIX_ROWS, ClassWeight, Loss, check_gamma, check_positive
+from optuna_swarm.svm.kernel import Floats, shared_width_gradient, width_gradient
+from optuna_swarm.svm.objective import Range, SVMObjective, Widths
+
+_EQUAL = 1e-4  # The paper compares bounds to four decimals.
+_REMEMBERED = 32
+
+
+@dataclass(frozen=True)
+class BoundResult:
+    """The bound at one point.
+
+    Attributes
+    ----------
+    value : float
+        The bound on the leave-one-out error rate.
+    gradient : dict
+        Its derivatives by ``"C"`` and by ``"gamma"``, the latter shaped as gamma was.
+    n_support : int
+        The number of support vectors.
+    ser : float
+        tanh(value) + tanh(n_support / rows), the paper's "sum of the error rate".
+    """
+
+    value: float
+    gradient: dict[str, Any]
+    n_support: int
+    ser: float
+
+
+class RadiusMarginBound(SVMObjective):
+    """A bound on an SVM's leave-one-out error, with its gradient, to be minimised.
+
+    For the squared hinge loss a trial's value is the bound (Eq. 13 of the reference). For the hinge
+    loss it is SER (Eq. 18), while the reported gradient is that of the bound (Eq. 14). Each trial
+    has the user attributes ``"bound"``, ``"n_support"`` and ``"ser"``. With more than two classes,
+    the bounds of all pairs are summed.
+
+    Parameters
+    ----------
+    X : array of shape (n_samples, n_features)
+        Used as given, so scale it first. At most 10,000 distinct rows.
+    y : array of shape (n_samples,)
+    loss : {"squared_hinge", "hinge"}, default="squared_hinge"
+    widths : {"shared", "per_feature"}, default="shared"
+        Whether a trial suggests ``"gamma"``, or ``"gamma_0"``, ``"gamma_1"``, ...
+    pull : float, default=1.5
+        How strongly per-feature widths are held together. In a trial, the bound is multiplied by
+        exp(pull / n_samples * sum_k (ln gamma_k - mean ln gamma)^2).
+    class_weight : dict or "balanced", optional
+        Positive factors on C.
+    C_range : (float, float), default=(2**-10, 2**15)
+    gamma_range : (float, float), optional
+        By default 2**-12 to 2**8 times the reciprocal of the summed variances of X's columns.
+
+    References
+    ----------
+    S. Li and M. Tan, "Tuning SVM parameters by using a hybrid CLPSO-BFGS algorithm",
+    Neurocomputing 73, 2010.
+
+    Examples
+    --------
+    >>> import optuna
+    >>> from sklearn.datasets import load_iris
+    >>> from optuna_swarm import CLPSOBFGSSampler
+    >>> from optuna_swarm.svm import RadiusMarginBound
+    >>> X, y = load_iris(return_X_y=True)
+    >>> objective = RadiusMarginBound(X, y)
+    >>> study = optuna.create_study(direction=objective.direction, sampler=CLPSOBFGSSampler(seed=0))
+    >>> study.optimize(objective, n_trials=40)
+    >>> objective.fit(objective.select(study).params).score(X, y) > 0.95
+    True
+    """
+
+    direction = "minimize"
+    _name = "RadiusMarginBound"
+    _break_ties = True
+    _merges_rows = True
+
+    def __init__(
+        self,
+        X: Any,
+        y: ArrayLike,
+        *,
+        loss: Loss = "squared_hinge",
+        widths: Widths = "shared",
+        pull: float = 1.5,
+        class_weight: ClassWeight = None,
+        C_range: Range = (2.0**-10, 2.0**15),
+        gamma_range: Range | None = None,
+    ) -> None:
+        super().__init__(
+            X,
+            y,
+            loss=loss,
+            widths=widths,
+            class_weight=class_weight,
+            C_range=C_range,
+            gamma_range=gamma_range,
+        )
+        if len(self._rows.X) > MAX_MATRIX_ROWS:
+            raise ValueError(
+                f"X has {len(self._rows.X):,} distinct rows, and the bound keeps n x n matrices in "
+                f"memory, so it takes at most {MAX_MATRIX_ROWS:,}. Pass a subsample, or use "
+                "SwarmSVC, which tunes on one and refits on all rows."
+            )
+        self._pull = 0.0 if pull == 0 else check_positive("pull", pull)
+        if widths == "per_feature":
+            self._add_settings(self._pull)
+        self._pairs = list(self._rows.pairs())
+        # Recent points with their support sets. Replaced whole, so threads need no lock.
+        self._recent: tuple[tuple[Floats, list[Any]], ...] = ()
+
+    @classmethod
+    def paper(cls, X: Any, y: ArrayLike, **options: Any) -> Self:
+        """Return the objective with the paper's ranges: ln C and ln sigma^2 in [-10, 10]."""
+        low, high = math.exp(-10), math.exp(10)
+        return cls(X, y, **{"C_range": (low, high), "gamma_range": (low / 2, high / 2), **options})
+
+    def __call__(self, trial: BaseTrial) -> float:
+        C, gamma = self._suggest(trial)
+        result = self.evaluate(C=C, gamma=gamma)
+        value, gradient = result.value, result.gradient
+        if isinstance(gamma, np.ndarray):
+            weight = self._pull / len(self._rows.place)
+            offsets = np.log(gamma) - np.log(gamma).mean()
+            factor = math.exp(min(weight * offsets @ offsets, 500.0))
+            by_gamma = factor * (gradient["gamma"] + value * 2 * weight * offsets / gamma)
+            value, gradient = factor * value, {"C": factor * gradient["C"]}
+            gradient.update(zip(stored.width_names(len(gamma)), by_gamma.tolist(), strict=True))
+        trial.set_user_attr("bound", result.value)
+        trial.set_user_attr("n_support", result.n_support)
+        trial.set_user_attr("ser", result.ser)
+        if self._loss == "hinge":
+            report_gradient(trial, gradient, value=value)
+            return self._ser(value, result.n_support)
+        report_gradient(trial, gradient)
+        return value
+
+    def evaluate(self, *, C: float, gamma: ArrayLike) -> BoundResult:
+        """Return the bound, without the pull, for one width or for one for each feature."""
+        C, widths = check_positive("C", C), check_gamma(gamma, self._n_features)
+        rows, K = self._rows, self._kernel(widths)
+        point = np.log([C, np.mean(widths) + 1e-300])
+        starts = self._starts_near(point)
+
+        value, by_C, by_gamma = 0.0, 0.0, 0.0 * widths
+        support, solved = np.zeros(len(K)), []
+        for pair, start in zip(self._pairs, starts, strict=True):
+            block, members = pair.block(K), pair.rows
+            costs = C, self._weights[rows.codes[members]], rows.counts[members]
+            if self._loss == "hinge":
+                bound = hinge_bound(block, pair.signs, *costs)
+            else:
+                bound = squared_hinge_bound(block, pair.signs, *costs, start)
+            value += bound.value
+            by_C += bound.by_C
+            if isinstance(widths, float):
+                distances = pair.block(self._distances)
+                by_gamma += shared_width_gradient(block, distances, bound.vectors, bound.weights)
+            else:
+                centred = rows.X[members] - rows.X[members[0]]
+                by_gamma += width_gradient(block, centred, bound.vectors, bound.weights)
+            support[members] = np.maximum(support[members], bound.support)
+            solved.append(np.sign(bound.vectors).astype(np.int8))
+        self._recent = ((point, solved), *self._recent[: _REMEMBERED - 1])
+
+        n, n_support = len(rows.place), int(support.sum())
+        gradient = {"C": float(by_C / n), "gamma": by_gamma / n}
+        return BoundResult(float(value / n), gradient, n_support, self._ser(value / n, n_support))
+
+    def select(self, study: Study) -> FrozenTrial:
+        """Return the paper's final choice: the best trial with the fewest support vectors.
+
+        Values within 1e-4 of the best count as equal.
+        """
+        self._claim(study)
+        trials = study.get_trials(deepcopy=False, states=[TrialState.COMPLETE])
+        scored = [(t.values[0], t) for t in trials if "n_support" in t.user_attrs]
+        if not scored:
+            raise ValueError("The study has no complete trial of this objective.")
+        least = min(value for value, _ in scored)
+        equal = (trial for value, trial in scored if value <= least + _EQUAL)
+        return min(equal, key=lambda trial: (trial.user_attrs["n_support"], trial.values[0]))
+
+    def _ser(self, bound: float, n_support: int) -> float:
+        return math.tanh(bound) + math.tanh(n_support / len(self._rows.place))
+
+    def _starts_near(self, point: Floats) -> list[Any]:
+        """Return the support sets of the nearest recent point. They change the time, no result."""
+        recent = self._recent
+        if recent:
+            distances = [np.abs(known - point).sum() for known, _ in recent]
+            if min(distances) < 6:
+                return recent[int(np.argmin(distances))][1]
+        return [None] * len(self._pairs)

@@ -1,0 +1,123 @@
+"""What the SVM objectives keep in a study: the parameters' names, and one user attribute.
+
+Format 1 of the attribute ``"swarm_svm"`` is an object with:
+
+- ``format``: 1
+- ``objective``: the class's name
+- ``data``, ``settings``: fingerprints
+- ``features``, ``variances``: of the columns, in studies with a width for each feature
+
+Studies must stay resumable, so neither the names nor what enters a fingerprint may change.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from optuna import Study
+
+from optuna_swarm.svm.kernel import Floats, Gamma
+
+KEY = "swarm_svm"
+FORMAT = 1
+
+
+def width_names(n_features: int) -> list[str]:
+    """Return the names of the per-feature parameters."""
+    return [f"gamma_{k}" for k in range(n_features)]
+
+
+def gamma_of(params: Mapping[str, Any], n_features: int) -> Gamma:
+    """Return the width, or the array of widths, among a trial's parameters."""
+    if "gamma" in params:
+        gamma: Gamma = params["gamma"]
+        return gamma
+    names = width_names(n_features)
+    if missing := [name for name in names if name not in params]:
+        raise ValueError(f"params has neither 'gamma' nor {missing[0]!r}.")
+    return np.array([params[name] for name in names], dtype=float)
+
+
+def fingerprint(*parts: Any) -> str:
+    """Return a digest of numeric arrays and JSON values that is the same on every machine."""
+    digest = hashlib.sha256()
+    for part in parts:
+        if isinstance(part, np.ndarray):
+            digest.update(json.dumps(part.shape).encode())
+            digest.update(np.ascontiguousarray(part + 0.0, dtype="<f8").data)
+        else:
+            digest.update(json.dumps(part, sort_keys=True).encode())
+    return digest.hexdigest()[:32]
+
+
+def read(study: Study) -> dict[str, Any] | None:
+    """Return the study's attribute, if an SVM objective has used the study."""
+    record: dict[str, Any] | None = study.user_attrs.get(KEY)
+    if record is not None and record["format"] != FORMAT:
+        raise ValueError(
+            f"Study {study.study_name!r} holds SVM trials of format {record['format']}, and this "
+            f"release reads format {FORMAT}. Upgrade optuna-swarm."
+        )
+    return record
+
+
+def claim(study: Study, record: Mapping[str, Any]) -> bool:
+    """Mark a new study with the record, or refuse one that has another. Return if it was new."""
+    found = read(study)
+    if found is None:
+        study.set_user_attr(KEY, {"format": FORMAT, **record})
+        return True
+    for key, what in (
+        ("data", "other data"),
+        ("objective", "another objective"),
+        ("settings", "other settings (loss, widths, class weights, folds, scoring, scaling, seed)"),
+    ):
+        if found[key] != record[key]:
+            raise ValueError(
+                f"Study {study.study_name!r} was made with {what}: its fingerprint differs, so "
+                "its trials do not apply here. Use another study name or storage."
+            )
+    return False
+
+
+def relevances(names: Sequence[str], gamma: Gamma, variances: Floats) -> dict[str, float]:
+    """Return each feature's share of the mean squared distance inside the kernel."""
+    weights = gamma * variances if variances.any() else np.ones(len(names))
+    return dict(zip(names, (weights / weights.sum()).tolist(), strict=True))
+
+
+def relevances_of(study: Study) -> dict[str, float] | None:
+    """Return the features' relevances at the best trial of a per-feature study.
+
+    A relevance is the feature's gamma times its variance, scaled so that all sum to 1.
+
+    Parameters
+    ----------
+    study : optuna.Study
+        Only the stored study is needed.
+
+    Returns
+    -------
+    dict or None
+        By feature name, in column order. None for other studies, and until a trial is complete.
+
+    Examples
+    --------
+    >>> import optuna
+    >>> from optuna_swarm.svm import relevances_of
+    >>> relevances_of(optuna.create_study()) is None
+    True
+    """
+    record = read(study)
+    if record is None or "features" not in record:
+        return None
+    try:
+        params = study.best_params
+    except ValueError:  # No trial is complete.
+        return None
+    gamma = gamma_of(params, len(record["features"]))
+    return relevances(record["features"], gamma, np.array(record["variances"]))
