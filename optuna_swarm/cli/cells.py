@@ -9,7 +9,7 @@ import unicodedata
 _MISSING = frozenset(
     ("", "?", "na", "n/a", "n.a.", "nan", "null", "<na>", "\\n", "#n/a", "#div/0!", "#value!")
 ) | {"#ref!", "#name?", "#num!", "#null!"}
-_MISSING_NUMBER = _MISSING | {"none", "missing", ".", "..", "-", "--", "\u2013", "\u2014"}
+_MISSING_NUMBER = _MISSING | {"none", "missing", ".", "..", "-", "--", "---", "\u2013", "\u2014"}
 
 
 def _number_pattern(decimal: str, thousands: str) -> re.Pattern[str]:

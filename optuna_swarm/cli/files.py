@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import csv
-import html
 import io
 import re
 import warnings
@@ -96,12 +95,14 @@ def check_archive(name: str, path: Path, limit: int = MAX_UNPACKED_BYTES) -> Non
 
 def _read_delimited(name: str, text: str, reading: Reading, known: Collection[str]) -> Table:
     separator = reading.separator or _find_separator(text)
-    reader = csv.reader(
-        io.StringIO(text.replace("\t", " ") if separator == " " else text),
-        delimiter=separator,
-        skipinitialspace=True,
-        strict=True,
-    )
+    rows = _split(name, text.replace("\t", " ") if separator == " " else text, delimiter=separator)
+    table = find_table(name, rows, reading, known)
+    table.separator = separator
+    return table
+
+
+def _split(name: str, text: str, **dialect: Any) -> Rows:
+    reader = csv.reader(io.StringIO(text), skipinitialspace=True, strict=True, **dialect)
     rows: Rows = {}
     line = 1
     try:
@@ -109,10 +110,8 @@ def _read_delimited(name: str, text: str, reading: Reading, known: Collection[st
             rows[line] = [cells.clean(cell) for cell in row]
             line = reader.line_num + 1
     except csv.Error as error:
-        raise UserError(f'{name}, line {line} has a stray or unclosed quote ("): {error}') from None
-    table = find_table(name, rows, reading, known)
-    table.separator = separator
-    return table
+        raise UserError(f"{name}, line {line} has a stray or unclosed quote: {error}") from None
+    return rows
 
 
 def _find_separator(text: str) -> str:
@@ -182,29 +181,35 @@ def _read_libsvm(name: str, text: str) -> Table:
 
 
 def _read_arff(name: str, text: str) -> Table:
-    if re.search(r"^\s*\{", text, re.MULTILINE):
-        raise UserError(f"{name} is sparse ARFF, which is not read: save it as LIBSVM or CSV")
-    # SciPy keeps nominal values as ASCII bytes, and takes only lines that start at the margin.
-    escaped = text.replace("&", "&amp;").encode("ascii", "xmlcharrefreplace").decode()
-    lines = "".join(f"{line.strip()}\n" for line in escaped.split("\n"))
+    """SciPy reads the attributes, and csv the rows: SciPy's are ASCII, all quoted as the first."""
+    text = re.sub(r"(?m)^[ \t]*(%.*)?", "", text)
+    head, *body = re.split(r"(?im)^@data\b.*", text, maxsplit=1)
+    texts = re.sub(r"(?im)^(@attribute\s+(?:'.*?'|\S+)\s+)(string|date)\b.*", r"\1{text}", head)
     try:
-        records, meta = arff.loadarff(io.StringIO(lines))
-    except NotImplementedError:
-        raise UserError(f"{name} has string attributes: make them nominal, or use CSV") from None
-    except (arff.ArffError, ValueError, IndexError, StopIteration, csv.Error) as error:
+        _, meta = arff.loadarff(io.StringIO(texts + "@data\n"))
+    except (arff.ArffError, ValueError, csv.Error) as error:
         raise UserError(f"{name} is not valid ARFF: {first_line(error)}") from None
-    if not len(records):
+    data = "\n" * head.count("\n") + "".join(body)
+    if re.search(r"(?m)^\{", data):
+        raise UserError(f"{name} is sparse ARFF, which is not read: save it as LIBSVM or CSV")
+    quote = '"' if re.search(r'(?m)(^|,)[ \t]*"', data) else "'"
+    delimiter = "," if "," in data else "\t"
+    rows = _split(name, data, delimiter=delimiter, quotechar=quote, escapechar="\\")
+    rows = {line: row for line, row in rows.items() if any(row)}
+    names = column_names(cells.clean(column).strip('"') for column in meta.names())
+    if not rows:
         raise UserError(f"{name} has no rows of data")
-    names = column_names(html.unescape(cells.clean(column).strip('"')) for column in meta.names())
-    kinds = dict(zip(names, meta.types(), strict=True))
-    columns = {
-        name: records[field]
-        if kinds[name] == "numeric"
-        else [html.unescape(cells.from_value(value)) for value in records[field]]
-        for name, field in zip(names, meta.names(), strict=True)
-    }
-    frame = pd.DataFrame(columns, index=range(1, len(records) + 1))
-    return Table(name, frame, nominal=frozenset(n for n in names if kinds[n] == "nominal"))
+    for line, row in rows.items():
+        if len(row) != len(names):
+            raise UserError(f"{name}, line {line} has {len(row)} values, not {len(names)}")
+    check_size(name, len(rows), len(names))
+    nominal = frozenset(
+        column
+        for column, attribute in zip(names, meta.names(), strict=True)
+        if len(meta[attribute][1] or ()) > 1
+    )
+    frame = pd.DataFrame(list(rows.values()), list(rows), names, dtype=object)
+    return Table(name, frame, unit="line", nominal=nominal)
 
 
 def _read_npz(name: str, path: Path) -> Table:

@@ -94,7 +94,7 @@ def _find_top(
             top, header = hits.index(max(hits)), True
     if header is None:
         header = _Evidence.of(grid[top], grid[top + 1 :]).is_header()
-        if len(grid) == top + 1 and not known:
+        if (len(grid) == top + 1 or len(used) == 1) and not known:  # refused further on
             header = not any(map(_is_quantity, grid[top]))
         if header is None and not known:
             raise UserError(

@@ -1,0 +1,53 @@
+"""A small table with every kind of column, and ways to read it."""
+
+import argparse
+
+import numpy as np
+
+from optuna_swarm.cli import options
+from optuna_swarm.cli.problem import load_problem
+
+HEADER = ["length", "mass", "colour", "label"]
+
+
+def sample_rows(n=40, seed=0):
+    """Rows whose label follows from the length, with a wide margin."""
+    rng = np.random.RandomState(seed)
+    return [
+        [
+            f"{rng.uniform(1, 3) + 5 * (i % 2):.2f}",
+            f"{rng.uniform(900, 3000):.1f}",
+            ["red", "green", "café"][i % 3],
+            ["Short", "Très long"][i % 2],
+        ]
+        for i in range(n)
+    ]
+
+
+def as_text(rows, separator=","):
+    return "".join(separator.join(row) + "\n" for row in rows)
+
+
+def write(path, content):
+    """Write rows, text or bytes, and return the path as a string."""
+    if isinstance(content, list):
+        content = as_text(content)
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return str(path)
+
+
+def load(data, *flags, seed=0):
+    parser = argparse.ArgumentParser()
+    options.add_data_arguments(parser)
+    return load_problem(parser.parse_args([str(data), *map(str, flags)]), seed)
+
+
+def told(problem):
+    return "\n".join(problem.description)
+
+
+def assert_same_data(problem, expected):
+    assert problem.classes == expected.classes
+    assert list(problem.schema.kinds.values()) == list(expected.schema.kinds.values())
+    for part in ("X_train", "y_train", "X_test", "y_test"):
+        np.testing.assert_allclose(getattr(problem, part), getattr(expected, part), atol=1e-9)

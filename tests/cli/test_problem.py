@@ -1,0 +1,170 @@
+"""The target, the kinds of columns, the hold-out and the preprocessing."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from optuna_swarm.cli.errors import UserError
+from optuna_swarm.cli.preprocessing import MAX_CATEGORIES, Preprocessor
+from tests.cli.support import HEADER, assert_same_data, load, sample_rows, told, write
+
+ROWS = sample_rows()
+
+
+@pytest.fixture
+def with_column(tmp_path):
+    def make(name, cell):
+        rows = [[name, *HEADER], *([str(cell(i)), *row] for i, row in enumerate(ROWS))]
+        return write(tmp_path / "data.csv", rows)
+
+    return make
+
+
+@pytest.mark.parametrize("target", ["label", " LABEL ", "1"])
+def test_the_target_is_a_name_or_a_number(target, clean, tmp_path):
+    path = write(tmp_path / "data.csv", [[row[3], *row[:3]] for row in [HEADER, *ROWS]])
+    assert_same_data(load(path, "--target", target), clean)
+
+
+@pytest.mark.parametrize(
+    ("name", "cell", "reason", "flag"),
+    [
+        ("Id", lambda i: 7 * i + 3, "row identifier", "--numeric"),
+        ("n", lambda i: i + 1, "row identifier", "--numeric"),
+        ("who", lambda i: f"person {i}", "its own text", "--categorical"),
+        ("day", lambda i: f"2024-01-{i % 9 + 1:02}", "dates", "--categorical"),
+        ("blank", lambda i: "", "empty", "--numeric"),
+    ],
+)
+def test_columns_that_are_no_features_are_pointed_out(name, cell, reason, flag, with_column, clean):
+    problem = load(with_column(name, cell))
+    assert_same_data(problem, clean)
+    assert any(repr(name) in line and reason in line for line in problem.description)
+    assert name in load(with_column(name, cell), flag, name).schema.kinds
+
+
+@pytest.mark.parametrize(
+    ("name", "cell", "kind"),
+    [
+        ("acid", lambda i: 7 * i, "numeric"),
+        ("shop id", lambda i: i % 3, "numeric"),
+        ("Na", lambda i: i / 7, "numeric"),
+        ("share", lambda i: f"{2 * i}%", "numeric"),
+        ("code", lambda i: f"A1{i % 3}", "categorical"),
+        ("age", lambda i: ["10-19", "20-29"][i % 2], "categorical"),
+        ("flag", lambda i: i % 3 == 0, "categorical"),
+    ],
+)
+def test_kinds(name, cell, kind, with_column):
+    assert load(with_column(name, cell)).schema.kinds[name] == kind
+
+
+def test_a_few_levels_that_mix_numbers_and_text_are_categories_with_a_note(with_column):
+    problem = load(with_column("doors", lambda i: ["2", "3", "4", "5more"][i % 4]))
+    assert problem.schema.kinds["doors"] == "categorical"
+    assert "'doors' mixes numbers and text" in told(problem)
+
+
+def test_flags_drop_and_retype_columns(with_column):
+    path = with_column("zone", lambda i: i % 3)
+    problem = load(path, "--drop", "mass,Colour", "--categorical", "zone")
+    assert problem.input_names == ["length", "zone=0", "zone=1", "zone=2"]
+    with pytest.raises(UserError, match="both name 'zone'"):
+        load(path, "--drop", "zone", "--numeric", "zone")
+    with pytest.raises(UserError, match="no column to learn from"):
+        load(path, "--drop", "1,2,3,4")
+
+
+def test_repeated_names_stay_apart(with_column):
+    assert load(with_column("mass", lambda i: i / 3)).input_names[:3] == [
+        "mass",
+        "length",
+        "mass (2)",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("labels", "flags", "classes", "rows"),
+    [
+        (["10", "2", "2.0", "2"], [], ["2", "10"], 40),
+        (["01", "02"], [], ["01", "02"], 40),
+        (["a", "a", "A", "b"], [], ["a", "b"], 40),
+        (["a", "a", "A", "b"], ["--keep-case"], ["A", "a", "b"], 40),
+        (["+", "-", "?", ""], [], ["+", "-"], 20),
+        (["None", "Mild", "NA", "Mild"], [], ["Mild", "None"], 30),
+        (["EU", "NA"], [], ["EU", "NA"], 40),
+    ],
+)
+def test_labels(labels, flags, classes, rows, with_column):
+    problem = load(with_column("y", lambda i: labels[i % len(labels)]), "--target", "y", *flags)
+    assert (problem.classes, problem.rows) == (classes, rows)
+    assert ("with no label" in told(problem)) == (rows < 40)
+
+
+def test_numbers_can_be_declared_classes(with_column):
+    path = with_column("dose", lambda i: i % 12 / 2)
+    with pytest.raises(UserError, match=r"continuous.*--categorical dose"):
+        load(path, "--target", "dose")
+    assert len(load(path, "--target", "dose", "--categorical", "dose").classes) == 12
+
+
+def test_the_hold_out_is_stratified_and_spares_tiny_classes(tmp_path):
+    path = write(tmp_path / "data.csv", [HEADER, *ROWS, ["9", "9", "red", "Typo"]])
+    problem = load(path, "--holdout", 0.25)
+    assert np.bincount(problem.y_train).tolist() == [15, 15, 1]
+    assert np.bincount(problem.y_test).tolist() == [5, 5]
+    assert "Only one row has the label 'Typo'" in told(problem)
+
+
+def test_held_out_rows_teach_the_preprocessing_nothing(clean, tmp_path):
+    length = clean.preprocessor.to_json()["numbers"]["length"]
+    held = clean.X_test[:, 0] * length["scale"] + length["mean"]
+    kept = clean.X_train[:, 0] * length["scale"] + length["mean"]
+    only_held = {f"{x:.2f}" for x in held} - {f"{x:.2f}" for x in kept}
+    rows = [["999", "1", "violet", row[3]] if row[0] in only_held else row for row in ROWS]
+    problem = load(write(tmp_path / "clean.csv", [HEADER, *rows]))
+    assert problem.X_test.max() > 100
+    assert problem.preprocessor.to_json() == clean.preprocessor.to_json()
+    np.testing.assert_array_equal(problem.X_train, clean.X_train)
+
+
+def test_a_test_file_is_matched_by_name(clean_file, tmp_path):
+    rows = [[name.upper() for name in HEADER], *ROWS[:5], ["2", "1000", "red", "Other"]]
+    problem = load(clean_file, "--test", write(tmp_path / "test.csv", [r[::-1] for r in rows]))
+    assert len(problem.X_train) == 40
+    np.testing.assert_array_equal(problem.X_test[:5], problem.X_train[:5])
+    assert problem.y_test.tolist() == [0, 1, 0, 1, 0, -1]
+    assert "Counted as errors: 1 row" in told(problem)
+    with pytest.raises(UserError, match="lacks the target column 'label'"):
+        load(clean_file, "--test", write(tmp_path / "test.csv", [row[:3] for row in rows]))
+
+
+def test_the_study_name_follows_data_and_settings(clean, clean_file, tmp_path):
+    assert load(clean_file).study_name("a") == clean.study_name("a") != clean.study_name("b")
+    assert load(clean_file, seed=1).study_name("a") != clean.study_name("a")
+    other = load(write(tmp_path / "clean.csv", [HEADER, *sample_rows(seed=1)]))
+    assert other.study_name("a") != clean.study_name("a")
+
+
+def test_only_the_commonest_categories_get_an_input():
+    rows = pd.DataFrame({"city": [f"c{i}" for i in range(60)] + ["c59"]})
+    preprocessor = Preprocessor.fit(rows, {"city": "categorical"})
+    assert preprocessor.transform(rows).shape == (61, MAX_CATEGORIES)
+    assert ("city=c59", "city") in preprocessor.inputs
+    assert "10 rows" in preprocessor.unseen(rows)[0]
+
+
+CELLS = st.tuples(st.floats(-1e9, 1e9) | st.just(np.nan), st.sampled_from(["", "a", "é", "=1"]))
+
+
+@given(st.lists(CELLS, min_size=1, max_size=8), st.lists(CELLS, min_size=1, max_size=4))
+def test_preprocessing_survives_json(train, new):
+    train, new = (pd.DataFrame(rows, columns=["x", "c"]) for rows in (train, new))
+    fitted = Preprocessor.fit(train, {"x": "numeric", "c": "categorical"})
+    restored = Preprocessor.from_json(json.loads(json.dumps(fitted.to_json())))
+    np.testing.assert_array_equal(restored.transform(new), fitted.transform(new))
+    assert np.isfinite(fitted.transform(new)).all()
