@@ -20,7 +20,7 @@ from optuna_swarm.cli.table import Table
 NUMERIC, CATEGORICAL = "numeric", "categorical"
 
 _LARGEST_NUMBER = 1e100  # so that a variance cannot overflow
-_SAMPLE = 2000
+_SAMPLE = 500
 _IDENTIFIER = re.compile(r"(?i:(.*[\W_])?id|id[\W_].*|index|row|no\.?|nr\.?|#)|.*[a-z]I[dD]")
 
 
@@ -37,8 +37,9 @@ class Columns:
         """Return NUMERIC or CATEGORICAL, or None for a column that is no feature."""
         if name in self.table.nominal:
             return CATEGORICAL
-        if self._is_typed(name):
-            empty = self.table.frame[name].isna().all()
+        plain = self.table.frame[name] if self._is_typed(name) else _plain(self._texts(name))
+        if plain is not None:
+            empty = np.isnan(plain).all()
             return self._leave_out(name, "it is empty") if empty else self._numeric_kind(name)
         counts = Counter(text for text in self._texts(name) if not cells.is_missing(text))
         if not counts:
@@ -146,15 +147,11 @@ class Columns:
         return NUMERIC
 
     def _parse(self, name: str, may_retype: bool) -> NDArray[np.float64]:
-        codes, unique = pd.factorize(np.array(self._texts(name), dtype=object))
-        texts = ["" if cells.is_missing_number(text) else text for text in unique]
+        codes, texts = pd.factorize(np.array(self._texts(name), dtype=object))
         mark = self.decimal or self._decimal_mark(name, texts)
-        if mark == "." and "_" not in "".join(texts):
-            try:  # plain numbers, as nearly always
-                return np.array([text or "nan" for text in texts], dtype=float)[codes]
-            except ValueError:
-                pass
-        values = [cells.to_number(text, mark) if text else np.nan for text in texts]
+        if mark == "." and (plain := _plain(texts)) is not None:
+            return plain[codes]
+        values = [np.nan if cells.is_missing_number(t) else cells.to_number(t, mark) for t in texts]
         if None in values:
             code = values.index(None)
             text, column = texts[code], shlex.quote(name)
@@ -171,11 +168,11 @@ class Columns:
             )
         return np.array(values, dtype=float)[codes]
 
-    def _decimal_mark(self, name: str, texts: list[str]) -> str:
+    def _decimal_mark(self, name: str, texts: Collection[str]) -> str:
         """Take the mark from the column's own cells, or else from those of the whole table."""
         if mark := _evident_mark(texts):
             return mark
-        for text in texts:
+        for text in filter(_has_mark, texts):
             if cells.to_number(text, ".") == cells.to_number(text, ","):
                 continue
             if self._table_mark:
@@ -195,13 +192,25 @@ class Columns:
         return marks.pop() if len(marks) == 1 else None
 
 
+def _plain(texts: Collection[str]) -> NDArray[np.float64] | None:
+    """The quick way for the usual column: nothing but numbers as Python writes them, and gaps."""
+    try:
+        values = np.array([text or "nan" for text in texts], dtype=float)
+    except ValueError:
+        return None
+    return None if "_" in "".join(texts) else values
+
+
+def _has_mark(text: str) -> bool:
+    return "." in text or "," in text
+
+
 def _evident_mark(texts: Iterable[str]) -> str | None:
     """Return the decimal mark of the first few cells that can be read in one way only."""
     votes: Counter[str] = Counter()
-    for text in texts:
-        if "." in text or "," in text:
-            marks = [mark for mark in ".," if cells.to_number(text, mark) is not None]
-            votes.update(marks if len(marks) == 1 else ())
-            if votes.total() == 25:
-                break
+    for text in filter(_has_mark, texts):
+        marks = [mark for mark in ".," if cells.to_number(text, mark) is not None]
+        votes.update(marks if len(marks) == 1 else ())
+        if votes.total() == 25:
+            break
     return votes.most_common(1)[0][0] if votes else None

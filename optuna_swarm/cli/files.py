@@ -189,6 +189,8 @@ def _read_arff(name: str, text: str) -> Table:
         _, meta = arff.loadarff(io.StringIO(texts + "@data\n"))
     except (arff.ArffError, ValueError, csv.Error) as error:
         raise UserError(f"{name} is not valid ARFF: {first_line(error)}") from None
+    if "relational" in meta.types():
+        raise UserError(f"{name} has relational attributes, which are not read")
     data = "\n" * head.count("\n") + "".join(body)
     if re.search(r"(?m)^\{", data):
         raise UserError(f"{name} is sparse ARFF, which is not read: save it as LIBSVM or CSV")

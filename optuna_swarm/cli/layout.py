@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 import pandas as pd
 
@@ -18,12 +19,13 @@ Rows = dict[int, list[str]]
 """Cleaned cells by line number."""
 
 _MOST_TITLE_ROWS = 50
-_SAMPLE_ROWS = 1000
+_SAMPLE_ROWS = 20_000
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?|summe|gesamt|average:?", re.IGNORECASE)
 
 
 def find_table(source: str, rows: Rows, reading: Reading, known: Collection[str] = ()) -> Table:
     """Return the table in ``rows``. ``known`` holds the column names to expect, if any."""
+    empty = [line for line, row in rows.items() if not any(row)]
     rows = {
         line: row
         for line, row in rows.items()
@@ -66,9 +68,14 @@ def find_table(source: str, rows: Rows, reading: Reading, known: Collection[str]
         notes.append(f"No header: line {next(iter(rows))} is data, and the columns are numbered.")
     elif not {name_key(name) for name in known} & set(map(name_key, header)):
         notes.append(f"Line {header_line} holds the column names.")
-    for lines, side in ((titles + rules, "above"), (footers, "below")):
+    gaps = [line for line in empty if frame.index[0] < line < frame.index[-1]]
+    for lines, noun, place in (
+        (titles + rules, "line", "above"),
+        (gaps, "empty line", "within"),
+        (footers, "line", "below"),
+    ):
         if lines:
-            notes.append(f"Skipped {count(len(lines), 'line')} {side} the data: {listing(lines)}.")
+            notes.append(f"Skipped {count(len(lines), noun)} {place} the data: {listing(lines)}.")
     return Table(source, frame, named=bool(header_line), unit="line", notes=notes)
 
 
@@ -83,7 +90,9 @@ def _find_top(
 ) -> tuple[int | None, list[int]]:
     """Return the header's line, if there is one, and the lines of titles above the table."""
     lines = list(rows)[: _MOST_TITLE_ROWS + _SAMPLE_ROWS]
-    grid = [[rows[line][i] if i < len(rows[line]) else "" for i in used] for line in lines]
+    grid = [rows[line] for line in lines]
+    if any(len(row) != len(used) for row in grid):
+        grid = [[row[i] if i < len(row) else "" for i in used] for row in grid]
     wide = [2 * sum(map(bool, row)) > len(used) for row in grid[:_MOST_TITLE_ROWS]]
     top = wide.index(True) if any(wide) else 0
 
@@ -128,13 +137,15 @@ class _Evidence:
     def of(cls, row: list[str], below: list[list[str]]) -> _Evidence:
         evidence = cls(counts_up=len(row) > 3 and row[:-1] == list(map(str, range(len(row) - 1))))
         for i, cell in enumerate(row):
-            column = [other[i] for other in below if not cells.is_missing_number(other[i])]
+            filled = (other[i] for other in below if not cells.is_missing_number(other[i]))
+            column = list(islice(filled, 30))
             if cells.is_missing_number(cell) or not column:
                 continue
-            if 2 * sum(map(_is_quantity, column[:50])) > len(column[:50]):
+            if 2 * sum(map(_is_quantity, column)) > len(column):
                 evidence.numbers += _is_quantity(cell)
                 evidence.texts += not _is_quantity(cell)
                 continue
+            column += filled
             frequencies = Counter(map(cells.key, column))
             if cells.key(cell) in frequencies:
                 evidence.repeated += 1

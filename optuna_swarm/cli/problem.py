@@ -55,8 +55,7 @@ class Problem:
     def study_name(self, *settings: object) -> str:
         """Return a name that changes with the training rows and with ``settings``."""
         digest = hashlib.sha256(json.dumps([self.input_names, settings]).encode())
-        # Single precision, so that machines whose last digits differ agree on the name.
-        digest.update(self.X_train.astype("<f4").tobytes())
+        digest.update(self.X_train.astype("<f8").tobytes())
         digest.update(self.y_train.astype("<i8").tobytes())
         return f"{self.name}-{digest.hexdigest()[:10]}"
 

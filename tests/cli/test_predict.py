@@ -1,0 +1,157 @@
+"""The model file, and ``predict`` on files that differ from the training file."""
+
+import csv
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from optuna_swarm.cli.errors import UserError
+from optuna_swarm.cli.model import Model
+from optuna_swarm.svm import KernelSVC
+from tests.cli.support import HEADER, as_text, load, sample_rows, write
+
+FIXTURES = Path(__file__).parent / "fixtures"
+NEW = sample_rows(9, seed=1)
+TABLE = [HEADER, *NEW]
+LABELS = [row[3] for row in NEW]
+
+
+def train(data, *flags):
+    problem = load(data, *flags)
+    classifier = KernelSVC(C=10.0, gamma=0.1).fit(problem.X_train, problem.y_train)
+    Model(problem.schema, problem.classes, problem.preprocessor, classifier).save("model")
+    return "model"
+
+
+@pytest.fixture
+def model(clean_file):
+    return train(clean_file)
+
+
+@pytest.fixture
+def predict(command, tmp_path):
+    def run(model, content, *flags):
+        result = command("predict", model, write(tmp_path / "new.csv", content), *flags)
+        assert result.status == 0, result.err
+        result.labels = result.out.splitlines()
+        return result
+
+    return run
+
+
+SAME = {
+    "as trained": TABLE,
+    "no target": [row[:3] for row in TABLE],
+    "blank target": [HEADER, *([*row[:3], ""] for row in NEW)],
+    "reordered": [row[::-1] for row in TABLE],
+    "other spelling": [[" LENGTH", "Mass ", "COLOUR"], *([a, b, c.upper()] for a, b, c, _ in NEW)],
+    "extra column": [["remark", *HEADER], *(["new", *row] for row in NEW)],
+    "European": "\ufeffNew rows\r\n\r\n" + as_text(TABLE, ";").replace(".", ","),
+    "no header": NEW,
+    "no header, no target": [row[:3] for row in NEW],
+}
+
+
+@pytest.mark.parametrize("variant", SAME)
+def test_variants_give_the_same_labels(variant, model, predict):
+    assert predict(model, SAME[variant]).labels == LABELS
+
+
+@pytest.mark.parametrize("header", [[HEADER[:3]], []])
+def test_a_single_row(header, model, predict):
+    assert predict(model, [*header, NEW[1][:3]]).labels == LABELS[1:2]
+
+
+def test_unseen_categories_and_missing_cells_are_labelled_and_mentioned(model, predict):
+    result = predict(model, [HEADER[:3], ["7", "1000", "violet"], ["1.5", "", ""]])
+    assert result.labels == ["Très long", "Short"]
+    assert "'violet'" in result.err
+    assert "mass (1)" in result.err
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ([row[1:] for row in TABLE], "lacks 1 column of the training data: 'length'"),
+        ([["a", "b", "c", "d"], *NEW], "lacks 3 columns"),
+        ([row[:2] for row in NEW], "has 2 columns that cannot be matched"),
+        ([*TABLE, ["long", "1", "red", ""]], "line 11, column 'length': 'long' is not a number"),
+    ],
+)
+def test_files_that_do_not_fit(rows, message, model, refusal, tmp_path):
+    assert message in refusal("predict", model, write(tmp_path / "new.csv", rows))
+
+
+def test_names_that_differ_only_in_case_are_not_confused(predict, tmp_path):
+    model = train(write(tmp_path / "train.csv", [["r", "R", *HEADER[2:]], *sample_rows()]))
+    assert predict(model, [row[::-1] for row in [["r", "R", *HEADER[2:]], *NEW]]).labels == LABELS
+
+
+def test_libsvm_rows_need_no_labels_and_no_last_feature(predict, tmp_path):
+    rows = [f"{'-+'[i % 2]}1 1:{row[0]} 3:{i % 3}\n" for i, row in enumerate(sample_rows())]
+    model = train(write(tmp_path / "train.txt", "".join(rows)))
+    assert predict(model, "1:7\n1:2\n").labels == ["+1", "-1"]
+    assert predict(model, "0 1:2 9:4\n").labels == ["-1"]
+
+
+def test_awkward_labels_stay_text(predict, tmp_path):
+    names = {"Short": "=1+1", "Très long": '"<script>,\x1b[2J"'}
+    rows = [[*HEADER[:3], "@y"], *([*row[:3], names[row[3]]] for row in sample_rows())]
+    model, new = train(write(tmp_path / "train.csv", rows)), [row[:3] for row in TABLE[:3]]
+    assert predict(model, new).labels == ["=1+1", r"<script>,\x1b[2J"]
+    assert list(csv.reader(predict(model, new, "--csv").labels)) == [
+        ["line", "'@y"],
+        ["2", "'=1+1"],
+        ["3", r"<script>,\x1b[2J"],
+    ]
+
+
+def test_a_model_of_format_1_still_gives_its_labels(command):
+    result = command("predict", FIXTURES / "model-format-1.npz", FIXTURES / "new-rows.csv")
+    assert result.out == (FIXTURES / "new-rows-labels.txt").read_text(encoding="utf-8")
+
+
+def rewrite(model, change):
+    with np.load(model, allow_pickle=False) as archive:  # which also shows that none is needed
+        arrays = dict(archive)
+    description = json.loads(arrays["optuna_swarm_model"].item())
+    change(description, arrays)
+    np.savez("changed.npz", **arrays | {"optuna_swarm_model": json.dumps(description).encode()})
+    return "changed.npz"
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda d, a: d.update(format=2), "format 2.*upgrade"),
+        (lambda d, a: d.pop("schema"), "damaged"),
+        (lambda d, a: d["classes"].pop(), "do not fit together"),
+        (lambda d, a: d["preprocessing"]["numbers"]["mass"].update(scale=0), "damaged"),
+        (lambda d, a: a.update({"svm.alphas": np.ones(3)}), "damaged"),
+        (lambda d, a: a.update({"svm.C": np.array([{}])}), "damaged.*pickle"),
+    ],
+)
+def test_newer_and_damaged_models_are_refused(change, message, model):
+    with pytest.raises(UserError, match=message):
+        Model.load(rewrite(model, change))
+
+
+def test_other_files_are_not_taken_for_models(model, clean_file, refusal):
+    Path("cut").write_bytes(Path(model).read_bytes()[:500])
+    assert "damaged" in refusal("predict", "cut", clean_file)
+    assert "is not a model file" in refusal("predict", clean_file, model)
+    assert "No such file" in refusal("predict", "nothing", clean_file)
+
+
+def test_a_failed_write_leaves_the_old_model(model, clean_file, monkeypatch):
+    def disk_full(_):
+        raise OSError(28, "No space left on device")
+
+    old, files = Path(model).read_bytes(), set(os.listdir())
+    monkeypatch.setattr(os, "fsync", disk_full)
+    with pytest.raises(UserError, match="No space left"):
+        train(clean_file, "--drop", "mass")
+    assert (Path(model).read_bytes(), set(os.listdir())) == (old, files)
