@@ -1,0 +1,22 @@
+"""Plotly figures of a search, panels for optuna-dashboard, and comparisons of samplers."""
+
+from optuna_swarm.report.bands import plot_comparison
+from optuna_swarm.report.comparison import compare
+from optuna_swarm.report.dashboard import DashboardPanels
+from optuna_swarm.report.progress import plot_diversity, plot_iterations
+from optuna_swarm.report.relevance import plot_relevances
+from optuna_swarm.report.results import Comparison
+from optuna_swarm.report.runs import Run
+from optuna_swarm.report.search import plot_search
+
+__all__ = [
+    "Comparison",
+    "DashboardPanels",
+    "Run",
+    "compare",
+    "plot_comparison",
+    "plot_diversity",
+    "plot_iterations",
+    "plot_relevances",
+    "plot_search",
+]

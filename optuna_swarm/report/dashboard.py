@@ -1,0 +1,93 @@
+"""The callback that keeps this package's figures in optuna-dashboard."""
+
+from __future__ import annotations
+
+import math
+import threading
+import time
+import warnings
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from optuna import Study
+from optuna.trial import FrozenTrial
+
+from optuna_swarm.report.progress import plot_diversity, plot_iterations
+from optuna_swarm.report.relevance import plot_relevances
+from optuna_swarm.report.search import plot_search
+from optuna_swarm.report.style import go
+
+MAX_POINTS = 400  # The dashboard fetches every panel again on each poll.
+TIME_SHARE = 0.05  # The most of a run's time that refreshing may take.
+
+
+class DashboardPanels:
+    """An Optuna callback that shows the search as panels on optuna-dashboard's History page.
+
+    The panels are those of `plot_search`, `plot_iterations`, `plot_diversity` and
+    `plot_relevances`; one with nothing to show is left out. The study's note and user attributes
+    are not touched. If a refresh fails, it gives a warning and the study goes on.
+
+    Parameters
+    ----------
+    params : list of str, optional
+        The one or two parameters of the search panel, as in `plot_search`.
+    interval : float
+        The least number of seconds between refreshes, and before the first. The wait grows where
+        refreshing would take more than 5% of the time.
+
+    Examples
+    --------
+    >>> panels = DashboardPanels()
+    >>> study.optimize(objective, n_trials=200, callbacks=[panels])  # doctest: +SKIP
+    >>> panels.update(study)  # doctest: +SKIP
+    """
+
+    def __init__(self, params: Sequence[str] | None = None, *, interval: float = 5.0) -> None:
+        if not 0 <= interval < math.inf:
+            raise ValueError(f"interval must be a number of seconds, 0 or more, not {interval}.")
+        if params is not None and (isinstance(params, str) or len(params) not in (1, 2)):
+            raise ValueError(f"params must be a list of one or two names, not {params!r}.")
+        self._params = params
+        self._interval = interval
+        self._due = time.monotonic() + interval
+        self._lock = threading.Lock()
+
+    def __call__(self, study: Study, trial: FrozenTrial) -> None:
+        """Refresh the panels if that is due, and no other thread is at it."""
+        if time.monotonic() >= self._due and self._lock.acquire(blocking=False):
+            try:
+                self._refresh(study)
+            finally:
+                self._lock.release()
+
+    def update(self, study: Study) -> None:
+        """Refresh the panels now. Call it after ``optimize``, or on any stored study."""
+        with self._lock:
+            self._refresh(study)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Copy and pickle the settings only, for scikit-learn's ``clone`` and worker processes."""
+        return partial(type(self), interval=self._interval), (self._params,)
+
+    def _refresh(self, study: Study) -> None:
+        # Slow to import, and not needed for figures alone.
+        from optuna_dashboard import save_plotly_graph_object  # type: ignore[import-untyped]
+
+        start = time.monotonic()
+        panels: dict[str, Callable[[Study], go.Figure]] = {
+            "search": partial(plot_search, params=self._params, max_points=MAX_POINTS),
+            "iterations": partial(plot_iterations, max_points=MAX_POINTS),
+            "diversity": partial(plot_diversity, max_points=MAX_POINTS),
+            "relevances": plot_relevances,
+        }
+        for name, plot in panels.items():
+            try:
+                if (figure := plot(study)).data:
+                    save_plotly_graph_object(study, figure, graph_object_id=f"optuna-swarm-{name}")
+            except Exception as error:  # A picture is never worth a study.
+                message = f"The dashboard's {name} panel was not refreshed: {error}"
+                warnings.warn(message, RuntimeWarning, stacklevel=3)
+        end = time.monotonic()
+        self._due = end + max(self._interval, (end - start) / TIME_SHARE)

@@ -1,0 +1,126 @@
+"""What all figures share: Plotly itself, the layout, colours, and ways to keep a figure small.
+
+Figures are also drawn by the older plotly.js of optuna-dashboard, and sent to it on every poll.
+So they hold plain lists of rounded numbers, and no template.
+"""
+
+from __future__ import annotations
+
+import html
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+from optuna import Study
+
+try:
+    import plotly.graph_objects as go
+except ImportError as error:
+    raise ImportError("optuna_swarm.report needs Plotly: run `pip install plotly`.") from error
+
+__all__ = ["go"]
+
+T = TypeVar("T")
+
+# Okabe and Ito's colours, which stay distinct under the common kinds of colour blindness.
+BLUE, RED, GREEN, PINK, ORANGE, SKY = (
+    "#0072b2",
+    "#d55e00",
+    "#009e73",
+    "#cc79a7",
+    "#e69f00",
+    "#56b4e9",
+)
+BLACK, GREY = "#222222", "#8a8f98"
+PALETTE = (RED, BLUE, GREEN, PINK, ORANGE, SKY, GREY, BLACK)
+
+MAX_LABEL_LENGTH = 40
+
+
+def new_figure(title: str, x: dict[str, Any], y: dict[str, Any]) -> go.Figure:
+    """Return an empty figure with the given axis settings."""
+    axis = {
+        "gridcolor": "#eceef1",
+        "zeroline": False,
+        "showline": True,
+        "linecolor": GREY,
+        "automargin": True,
+        "exponentformat": "e",
+    }
+    return go.Figure(
+        layout={
+            "template": {},
+            "title": {"text": title, "x": 0.02, "xref": "container"},
+            "xaxis": axis | x,
+            "yaxis": axis | y,
+            "font": {"color": BLACK},
+            "paper_bgcolor": "white",
+            "plot_bgcolor": "white",
+            "margin": {"l": 60, "r": 20, "t": 80, "b": 50},
+            "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom"},
+            "showlegend": True,
+            "hovermode": "closest",
+            "uirevision": title,  # The dashboard keeps the user's zoom when a panel is refreshed.
+        }
+    )
+
+
+def empty_figure(title: str, reason: str) -> go.Figure:
+    """Return a figure with no data that says why."""
+    figure = new_figure(title, {"visible": False}, {"visible": False})
+    figure.add_annotation(text=reason, showarrow=False, xref="paper", yref="paper", x=0.5, y=0.5)
+    return figure
+
+
+def plain(text: object) -> str:
+    """Shorten a user's text, and stop Plotly from reading it as HTML, TeX or a template."""
+    label = str(text)
+    if len(label) > MAX_LABEL_LENGTH:
+        half = MAX_LABEL_LENGTH // 2
+        label = f"{label[:half]}…{label[1 - half :]}"
+    return html.escape(label, quote=False).replace("$", "&#36;").replace("%{", "%&#123;")
+
+
+def titled(text: object) -> dict[str, Any]:
+    """Return the settings of an axis with this title."""
+    return {"title": {"text": plain(text)}}
+
+
+def value_name(study: Study) -> str:
+    """Return what the study calls its objective value."""
+    return study.metric_names[0] if study.metric_names else "objective value"
+
+
+def value_axis(study: Study, values: Iterable[float]) -> dict[str, Any]:
+    """Return an axis for objective values, logarithmic if they span more than three decades."""
+    finite = [value for value in values if math.isfinite(value)]
+    positive = [value for value in finite if value > 0]
+    wide = bool(positive) and min(finite) >= 0 and max(positive) > 1e3 * min(positive)
+    return titled(value_name(study)) | {"type": "log" if wide else "linear"}
+
+
+def rounded(values: Iterable[float | None]) -> list[float | None]:
+    """Keep seven digits of each number, and leave a gap for any that is not finite."""
+    return [
+        float(f"{value:.7g}") if value is not None and math.isfinite(value) else None
+        for value in values
+    ]
+
+
+def thinned(items: Sequence[T], limit: int) -> list[T]:
+    """Return at most ``limit`` evenly spaced items, the first and the last among them."""
+    if len(items) <= limit:
+        return list(items)
+    return [items[index] for index in np.linspace(0, len(items) - 1, limit).round().astype(int)]
+
+
+def check_max_points(max_points: int) -> None:
+    if max_points < 2:
+        raise ValueError(f"max_points must be at least 2, not {max_points}.")
+
+
+def translucent(colour: str, alpha: float) -> str:
+    """Turn ``"#rrggbb"`` into a colour with the given opacity."""
+    red, green, blue = bytes.fromhex(colour[1:])
+    return f"rgba({red},{green},{blue},{alpha})"
