@@ -1,0 +1,19 @@
+"""The samplers of optuna-swarm, as an OptunaHub package."""
+
+from optuna_swarm import (
+    APSSampler,
+    CLPSOBFGSSampler,
+    CLPSOSampler,
+    PSOSampler,
+    local_optima,
+    report_gradient,
+)
+
+__all__ = [
+    "APSSampler",
+    "CLPSOBFGSSampler",
+    "CLPSOSampler",
+    "PSOSampler",
+    "local_optima",
+    "report_gradient",
+]
