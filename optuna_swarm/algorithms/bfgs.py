@@ -19,9 +19,7 @@ from optuna_swarm.algorithms.hessian import Hessian
 from optuna_swarm.algorithms.line_search import Sample, next_step
 
 T = TypeVar("T")
-P = dict(
-    pat=0.3, first=1e-6, hrel=1e-4, gap=1e-4, init=1.0, ls=8, join=0.02, central=0, maxstep=0.5
-)
+P = dict(pat=0.1, first=1e-6, hrel=1e-6, gap=1e-4, init=0.1, ls=8, join=0.02)
 
 _EPSILON = float(np.finfo(float).eps)
 _SHORTEST_PROBE, _LONGEST_PROBE = 1e-11, 1e-4
@@ -81,6 +79,7 @@ class Descent:
         self._restoring = start.violation > 0  # descend the violation until a point is feasible
         self._hessian: Hessian | None = None
         self._gain = 0.0
+        self._radius = 1.0  # caps the first step of a line search
         self._blocked = False
         # A direction with no structure in common with the objective's.
         self._oblique = np.cos(2.4 * np.arange(free.sum()) + 0.7) + 1.2
@@ -127,6 +126,7 @@ class Descent:
                 continue
             s = self.here.x[self._free] - x
             moved, self._gain = np.abs(s).max(), self._value(before) - self._value(self.here)
+            self._radius = min(max(3 * moved, min(0.5 * self._radius, 0.15)), 0.5)
             if self._restoring and self.here.violation == 0:
                 return Outcome.CONVERGED
             if any(self._has_joined(optimum) for optimum in self._known):
@@ -155,7 +155,7 @@ class Descent:
         longest = max(float(np.minimum(room, 1e12).max()), 1.0)
         samples = [Sample(0.0, self._value(origin), float(g @ p))]
         probes = np.isnan(self._reported(origin)).sum()
-        step: float | None = min(1.0, P["maxstep"] / reach)
+        step: float | None = min(1.0, self._radius / reach)
         while step is not None and step * reach > _SHORTEST_STEP and len(samples) <= P["ls"]:
             (seen,) = yield self._batch("line", [(x + step * p).clip(0.0, 1.0)])
             if seen is None or (seen.violation > 0 and not self._restoring):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 from scipy.linalg import lapack
 
@@ -20,6 +22,11 @@ class Hessian:
         sbs, sy = s @ bs, s @ y
         if not sbs > 0:
             return
+        if 0 < sy < sbs:
+            # BFGS is slow to lower a curvature that is too high, so the whole matrix gives way.
+            scale = math.sqrt(max(sy / sbs, 0.1))
+            self.matrix *= scale
+            bs, sbs = scale * bs, scale * sbs
         if sy <= 1e-8 * sbs:
             theta = (1 - _DAMPING) * sbs / (sbs - sy)
             y, sy = theta * y + (1 - theta) * bs, _DAMPING * sbs

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 _SUFFICIENT_DECREASE = 1e-4  # Armijo's constant
 _CURVATURE = 0.7  # Wolfe's constant
+_CLIFF = 5.0
 
 
 class Sample(NamedTuple):
@@ -32,18 +33,23 @@ def next_step(samples: list[Sample], longest: float, patience: float) -> float |
 
     before = samples[index - 1]
     after = samples[index + 1] if index + 1 < len(samples) else None
+    # A value far above the others would bend any parabola through it away from the minimum.
+    is_cliff = after is not None and not after.value - best.value < _CLIFF * gain
     if not math.isnan(best.slope):
         enough = gain >= -_SUFFICIENT_DECREASE * best.step * origin.slope
         if enough and abs(best.slope) <= -_CURVATURE * origin.slope:
             return None
         other = after if after and best.slope < 0 else before
         step, expected = _cubic_minimum(best, other), math.inf
-    elif after and after.value < math.inf:
+    elif after and not is_cliff:
         step, expected = _parabola_minimum(before, best, after)
     elif index > 1 and max(before.value, samples[index - 2].value) < math.inf:
         step, expected = _parabola_minimum(samples[index - 2], before, best)
     else:
         step, expected = _tangent_minimum(origin, best)
+    if after and is_cliff and step > best.step and math.isnan(best.slope):
+        step = min(step, 0.75 * best.step + 0.25 * after.step, 4 * best.step)
+        expected = min(expected, 0.5 * gain * (step / best.step - 1))
     if expected <= patience * gain:
         return None
 
