@@ -93,6 +93,39 @@ def add_reading_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_objective_arguments(parser: argparse._ActionsContainer) -> None:
+    """Add the flags that say which SVM is tuned, and by what measure."""
+    parser.add_argument(
+        "--objective",
+        choices=("bound", "cv"),
+        default="bound",
+        help="the radius-margin bound, which has gradients, or cross-validation (default: bound)",
+    )
+    parser.add_argument(
+        "--loss",
+        choices=("squared_hinge", "hinge"),
+        default="squared_hinge",
+        help="the L2-SVM or the L1-SVM (default: squared_hinge)",
+    )
+    parser.add_argument(
+        "--folds",
+        metavar="N",
+        type=whole_number(2),
+        default=5,
+        help="for cross-validation (default: 5)",
+    )
+    parser.add_argument(
+        "--scoring",
+        metavar="NAME",
+        type=_scorer,
+        default="accuracy",
+        help="the scikit-learn scorer for cross-validation (default: accuracy)",
+    )
+    parser.add_argument(
+        "--class-weight", choices=("balanced",), help="give each class the same total weight"
+    )
+
+
 def add_storage_argument(parser: argparse._ActionsContainer) -> None:
     """Add ``--storage``, for ``storage.open_storage``."""
     parser.add_argument(
@@ -126,6 +159,17 @@ def between(low: float, high: float = math.inf) -> Callable[[str], float]:
         return float(text)
 
     return number
+
+
+def _scorer(name: str) -> str:
+    from sklearn.metrics import get_scorer_names
+
+    if name not in get_scorer_names():
+        raise argparse.ArgumentTypeError(
+            f"{name!r} is not one of scikit-learn's scorers, "
+            "such as accuracy, balanced_accuracy, f1_macro or roc_auc"
+        )
+    return name
 
 
 def _separator(text: str) -> str:

@@ -73,7 +73,7 @@ class DashboardPanels:
 
     def _refresh(self, study: Study) -> None:
         # Slow to import, and not needed for figures alone.
-        from optuna_dashboard import save_plotly_graph_object  # type: ignore[import-untyped]
+        from optuna_dashboard import save_plotly_graph_object
 
         start = time.monotonic()
         panels: dict[str, Callable[[Study], go.Figure]] = {

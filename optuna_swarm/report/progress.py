@@ -20,7 +20,8 @@ def plot_iterations(study: Study, *, max_points: int = 2000) -> go.Figure:
     """Plot the best and the mean value of each swarm iteration, as Blondin and Saad do.
 
     A mean near the best shows a swarm that exploits one region; a mean far from it, one that
-    explores. A third line is the best of all trials so far, local searches included.
+    explores. A third line is the best of all trials so far, local searches included; on a log
+    axis it is hidden until its name is clicked.
 
     Parameters
     ----------
@@ -69,6 +70,8 @@ def plot_iterations(study: Study, *, max_points: int = 2000) -> go.Figure:
             mode="lines+markers" if len(x) <= 50 else "lines",
             line={"color": colour, "dash": "dot" if colour == style.RED else "solid"},
         )
+    if figure.layout.yaxis.type == "log":  # A converged descent would flatten the swarm's lines.
+        figure.data[-1].visible = "legendonly"
     return figure.update_layout(hovermode="x unified")
 
 

@@ -134,7 +134,7 @@ def _add_trials(figure: go.Figure, axes: Axes, steps: Sequence[Step], sign: int)
                 "color": ranks.tolist(),
                 "colorscale": WORST_TO_BEST,
                 "colorbar": {
-                    "title": {"text": "value"},
+                    "title": {"text": "value, by rank", "side": "right"},
                     "thickness": 12,
                     "outlinewidth": 0,
                     "tickvals": ticks.tolist(),

@@ -84,7 +84,7 @@ def plain(text: object) -> str:
 
 def titled(text: object) -> dict[str, Any]:
     """Return the settings of an axis with this title."""
-    return {"title": {"text": plain(text)}}
+    return {"title": {"text": plain(text), "standoff": 10}}
 
 
 def value_name(study: Study) -> str:

@@ -1,0 +1,196 @@
+"""``optuna-swarm compare``: several samplers tune one SVM, with equal budgets, folds and seeds."""
+
+from __future__ import annotations
+
+import argparse
+import math
+import sys
+from dataclasses import replace
+from pathlib import Path
+from statistics import median
+from typing import TYPE_CHECKING, Any
+
+from optuna_swarm.cli import options
+from optuna_swarm.cli.errors import UserError, count, say
+from optuna_swarm.cli.interrupts import prompt_stop
+from optuna_swarm.cli.output import check_writable, write_atomically
+from optuna_swarm.samplers import SAMPLER_NAMES
+
+if TYPE_CHECKING:
+    from optuna import Study
+    from optuna.storages import BaseStorage
+    from optuna.trial import FrozenTrial
+
+    from optuna_swarm.cli.problem import Problem
+    from optuna_swarm.report import Comparison
+    from optuna_swarm.svm import CVAccuracy, RadiusMarginBound
+
+SAMPLERS = (*SAMPLER_NAMES, "grid")
+MAX_SEEDS = 1000
+MAX_TRIALS = 100_000
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_data_arguments(parser)
+    tuned = parser.add_argument_group("what is tuned")
+    options.add_objective_arguments(tuned)
+    tuned.add_argument(
+        "--widths",
+        choices=("shared", "per_feature"),
+        default="shared",
+        help="one kernel width, or one for each feature (default: shared)",
+    )
+    runs = parser.add_argument_group("the runs")
+    runs.add_argument(
+        "--samplers",
+        metavar="NAME,...",
+        type=_samplers,
+        default=SAMPLERS,
+        help=f"any of {', '.join(SAMPLERS)} (default: all)",
+    )
+    whole = options.whole_number
+    for group, flag, kind, default, summary in (
+        (tuned, "--max-rows", whole(10), 2000, "tune on a stratified sample of about this many"),
+        (tuned, "--seed", whole(0), 0, "for the hold-out, the sample and the folds"),
+        (runs, "--seeds", whole(1, MAX_SEEDS), 5, "runs of each sampler"),
+        (runs, "--trials", whole(1, MAX_TRIALS), 50, "the budget of each run"),
+    ):
+        summary += " (default: %(default)s)"
+        group.add_argument(flag, metavar="N", type=kind, default=default, help=summary)
+    options.add_storage_argument(runs)
+    runs.add_argument(
+        "--study-name",
+        metavar="NAME",
+        help="how the studies' names begin (default: made from the data and the settings)",
+    )
+    runs.add_argument("--report", metavar="FILE.html", help="write a page that works offline")
+
+
+def run(args: argparse.Namespace) -> None:
+    from optuna_swarm.cli import storage
+    from optuna_swarm.cli.problem import load_problem
+
+    if args.report:
+        check_writable("--report", args.report, args.data, args.test, args.storage)
+    problem = _sampled(load_problem(args, args.seed), args.max_rows, args.seed)
+    stopped = "Stopped. Finished trials are kept, and the same command resumes."
+    try:
+        objective, settings = _objective(problem, args)
+        name = args.study_name or problem.study_name("compare", settings)
+        with prompt_stop(stopped), storage.open_storage(args.storage) as opened:
+            place = f"Studies {name}/..., stored in {storage.shown(args.storage)}"
+            say(*problem.description, place, file=sys.stdout)
+            comparison = _compare(problem, objective, opened, name, args)
+            say("", *comparison.summary().splitlines(), "", file=sys.stdout)
+            if args.report:
+                page = comparison.to_html(f"Samplers compared on {Path(args.data).name}")
+                write_atomically(args.report, page.encode(errors="replace"))
+                say(f"Wrote {args.report}", file=sys.stdout)
+    except ValueError as error:  # the library's refusals name the cause
+        raise UserError(" ".join(str(error).split())) from None
+    say(f"To see every trial: {storage.dashboard_command(args.storage)}", file=sys.stdout)
+
+
+def _samplers(text: str) -> list[str]:
+    names = list(dict.fromkeys(name.strip().lower() for name in text.split(",")))
+    for name in names:
+        if name not in SAMPLERS:
+            raise argparse.ArgumentTypeError(f"{name!r} is not one of {', '.join(SAMPLERS)}")
+    return names
+
+
+def _sampled(problem: Problem, most: int, seed: int) -> Problem:
+    """Keep the same share of each class's training rows, and at least ten where it has them."""
+    import numpy as np
+
+    y = problem.y_train
+    if len(y) <= most:
+        return problem
+    order = np.random.RandomState(seed).permutation(len(y))
+    classes = [order[y[order] == label] for label in np.unique(y)]
+    kept = np.sort(
+        np.concatenate([rows[: max(len(rows) * most // len(y), 10)] for rows in classes])
+    )
+    note = f"Every run uses the same {len(kept):,} of these {len(y):,} rows (see --max-rows)."
+    description = [*problem.description, note]
+    return replace(problem, X_train=problem.X_train[kept], y_train=y[kept], description=description)
+
+
+def _objective(
+    problem: Problem, args: argparse.Namespace
+) -> tuple[CVAccuracy | RadiusMarginBound, dict[str, Any]]:
+    """Return the objective, and the settings that tell it from others on the same rows."""
+    from optuna_swarm.svm import CVAccuracy, RadiusMarginBound
+
+    settings = {"loss": args.loss, "widths": args.widths, "class_weight": args.class_weight}
+    if args.objective == "bound":
+        if args.scoring != "accuracy":
+            raise UserError("--scoring needs --objective cv: the bound uses no scorer")
+        return RadiusMarginBound(problem.X_train, problem.y_train, **settings), settings
+    settings |= {"cv": args.folds, "scoring": args.scoring, "seed": args.seed}
+    return CVAccuracy(problem.X_train, problem.y_train, **settings), settings
+
+
+def _compare(
+    problem: Problem,
+    objective: CVAccuracy | RadiusMarginBound,
+    storage: BaseStorage,
+    name: str,
+    args: argparse.Namespace,
+) -> Comparison:
+    from tqdm import tqdm
+
+    from optuna_swarm.report import compare
+
+    def test_error(params: dict[str, Any]) -> float:
+        error = float((objective.fit(params).predict(problem.X_test) != problem.y_test).mean())
+        bar.update()  # this is called once, at the end of each run
+        return error
+
+    def show(study: Study, trial: FrozenTrial) -> None:
+        label = study.study_name.removeprefix(f"{name}/")
+        if not bar.disable:
+            bar.set_postfix_str(f"{label}, trial {trial.number + 1}")
+        elif label not in announced:
+            announced.add(label)
+            say(f"Running {label}")
+
+    announced: set[str] = set()
+    total = len(args.samplers) * args.seeds
+    with tqdm(total=total, unit=" runs", leave=False, disable=not sys.stderr.isatty()) as bar:
+        comparison = compare(
+            objective,
+            args.samplers,
+            n_trials=args.trials,
+            seeds=args.seeds,
+            test_error=test_error,
+            storage=storage,
+            study_name=name,
+            callbacks=[show],
+        )
+    notes = (*comparison.notes, _about_objective(problem, args), _about_test(problem, comparison))
+    return replace(comparison, notes=notes)
+
+
+def _about_objective(problem: Problem, args: argparse.Namespace) -> str:
+    rows = count(len(problem.y_train), "training row")
+    widths = "gamma" if args.widths == "shared" else count(len(problem.input_names), "width")
+    if args.objective == "cv":
+        value = f"{args.folds}-fold {args.scoring} on {rows}"
+    else:
+        kind = "the radius-margin bound" + (" plus support share (SER)" * (args.loss == "hinge"))
+        value = f"{kind} on {rows}; of these samplers only clpso-bfgs can use its gradient"
+    return f"The runs tune C and {widths}. The value is {value}."
+
+
+def _about_test(problem: Problem, comparison: Comparison) -> str:
+    """Seeds share their test rows, so the spread over seeds hides the luck of the split."""
+    n = len(problem.y_test)
+    typical = median([r.test_error for r in comparison.runs if not math.isnan(r.test_error)] or [0])
+    rate = (typical * n + 1) / (n + 2)  # no error on a few rows does not mean no uncertainty
+    spread = math.sqrt(rate * (1 - rate) / n)
+    return (
+        f"All runs share the same {count(n, 'test row')}: one row is {100 / n:.2g} points of test "
+        f"error, and other rows would move it by about {100 * spread:.2g} "
+        "points (one standard error), which the spread over seeds does not show."
+    )

@@ -1,0 +1,71 @@
+"""The real optuna-dashboard and the report, as headless Chromium draws them."""
+
+import optuna
+import optuna_dashboard
+import pandas as pd
+import pytest
+from sklearn.datasets import load_iris
+
+from optuna_swarm import CLPSOBFGSSampler
+from optuna_swarm.report import DashboardPanels, compare
+from optuna_swarm.svm import RadiusMarginBound
+from tests.report.helpers import HOSTILE, hostile, run
+
+pytestmark = pytest.mark.browser
+
+
+def panel(page, name):
+    found = page.locator(f'[id="user-defined-plot:optuna-swarm-{name}"]')
+    found.locator(".gtitle").wait_for()
+    return found
+
+
+def test_the_dashboard_shows_trials_phases_and_panels_and_text_stays_text(page, serve, tmp_path):
+    X, y = load_iris(return_X_y=True)
+    objective = RadiusMarginBound(pd.DataFrame(X, columns=HOSTILE), y, widths="per_feature")
+    sampler = CLPSOBFGSSampler(seed=0, population_size=4, n_startup_trials=12)
+    storage = optuna.storages.RDBStorage(f"sqlite:///{tmp_path}/studies.db")
+    study = run(objective, sampler, 24, storage=storage)
+    DashboardPanels().update(study)
+
+    page.goto(f"{serve(optuna_dashboard.wsgi(storage))}/dashboard/studies/1")
+    search = panel(page, "search")
+    legend = search.locator(".legendtext").all_text_contents()
+    assert legend[:3] == ["particle paths", "trials", "BFGS descents"]
+    assert search.locator(".scatterlayer .trace").nth(1).locator(".point").count() == 24
+    assert panel(page, "iterations").locator(".scatterlayer .js-line").count() >= 2
+    assert panel(page, "diversity").locator(".scatterlayer .js-fill").count() >= 1
+    relevances = panel(page, "relevances")
+    assert relevances.locator(".barlayer .point").count() == 4
+    assert sorted(relevances.locator(".ytick").all_text_contents()) == sorted(HOSTILE)
+
+    page.locator('a[href$="/studies/1/trials"]').click()
+    line_step = next(t for t in study.trials if t.user_attrs["swarm"]["phase"] == "line")
+    page.get_by_text(f"Trial {line_step.number}", exact=True).click()
+    page.get_by_text('"phase": "line"').wait_for()
+    assert page.evaluate("window.hacked") is None
+    assert page.errors == []
+
+
+def test_the_report_draws_itself_offline_and_text_stays_text(page, serve):
+    samplers = dict(zip(HOSTILE, ["clpso-bfgs", "pso", "random", "grid"], strict=True))
+    html = compare(hostile, samplers, n_trials=20, seeds=2).to_html(HOSTILE[0])
+    requests = []
+
+    def app(environ, start_response):
+        requests.append(environ["PATH_INFO"])
+        start_response("200 OK", [("Content-Type", "text/html")])
+        return [html.encode()]
+
+    page.on("console", lambda message: message.type == "error" and page.errors.append(message.text))
+    page.goto(serve(app))
+    page.locator("#figure-5 .point").first.wait_for(state="attached")
+    assert page.locator("h1").text_content() == page.title() == HOSTILE[0]
+    first_column = page.locator("table").first.locator("td:first-child")
+    assert sorted(first_column.all_text_contents()) == sorted(HOSTILE)
+    assert page.locator("#figure-0 .legendtext").all_text_contents() == HOSTILE
+    assert page.locator("#figure-0 .scatterlayer .js-line").count() == 4
+    assert page.locator("#figure-2 .xtitle").text_content() == HOSTILE[0]
+    assert page.locator("#figure-2 .ytick").all_text_contents() == HOSTILE
+    assert page.evaluate("window.hacked") is None
+    assert (requests, page.refused, page.errors) == (["/"], [], [])
