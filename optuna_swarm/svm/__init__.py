@@ -2,7 +2,8 @@
 
 from optuna_swarm.svm.classifier import KernelSVC
 from optuna_swarm.svm.cross_validation import CVAccuracy
+from optuna_swarm.svm.estimator import SwarmSVC
 from optuna_swarm.svm.radius_margin import RadiusMarginBound
 from optuna_swarm.svm.stored import relevances_of
 
-__all__ = ["CVAccuracy", "KernelSVC", "RadiusMarginBound", "relevances_of"]
+__all__ = ["CVAccuracy", "KernelSVC", "RadiusMarginBound", "SwarmSVC", "relevances_of"]

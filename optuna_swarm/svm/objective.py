@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 import warnings
 from collections.abc import Mapping
 from functools import cached_property
@@ -61,7 +62,7 @@ def typical_gamma(X: Floats) -> float:
     return float(2.0 ** -np.round(np.log2(variances(X).sum() or 1.0)))
 
 
-class SVMObjective:
+class SVMObjective(abc.ABC):
     """The base of `RadiusMarginBound` and `CVAccuracy`."""
 
     direction: ClassVar[Literal["minimize", "maximize"]]
@@ -111,6 +112,10 @@ class SVMObjective:
         if widths == "per_feature":
             self._record["features"] = feature_names(X, self._n_features)
             self._record["variances"] = variances(array).tolist()
+
+    @abc.abstractmethod
+    def __call__(self, trial: BaseTrial) -> float:
+        """Suggest C and the widths, and return the trial's value."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key != "_distances"}
