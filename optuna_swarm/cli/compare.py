@@ -11,7 +11,7 @@ from statistics import median
 from typing import TYPE_CHECKING, Any
 
 from optuna_swarm.cli import options
-from optuna_swarm.cli.errors import UserError, count, say
+from optuna_swarm.cli.errors import count, library_refusals, say
 from optuna_swarm.cli.interrupts import prompt_stop
 from optuna_swarm.cli.output import check_writable, write_atomically
 from optuna_swarm.samplers import SAMPLER_NAMES
@@ -50,7 +50,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     whole = options.whole_number
     for group, flag, kind, default, summary in (
-        (tuned, "--max-rows", whole(10), 2000, "tune on a stratified sample of about this many"),
         (tuned, "--seed", whole(0), 0, "for the hold-out, the sample and the folds"),
         (runs, "--seeds", whole(1, MAX_SEEDS), 5, "runs of each sampler"),
         (runs, "--trials", whole(1, MAX_TRIALS), 50, "the budget of each run"),
@@ -70,25 +69,24 @@ def run(args: argparse.Namespace) -> None:
     from optuna_swarm.cli import storage
     from optuna_swarm.cli.problem import load_problem
 
+    options.check_objective_arguments(args)
     if args.report:
         check_writable("--report", args.report, args.data, args.test, args.storage)
     problem = _sampled(load_problem(args, args.seed), args.max_rows, args.seed)
-    stopped = "Stopped. Finished trials are kept, and the same command resumes."
-    try:
+    with library_refusals():
         objective, settings = _objective(problem, args)
-        name = args.study_name or problem.study_name("compare", settings)
-        with prompt_stop(stopped), storage.open_storage(args.storage) as opened:
-            place = f"Studies {name}/..., stored in {storage.shown(args.storage)}"
-            say(*problem.description, place, file=sys.stdout)
+    name = args.study_name or problem.study_name("compare", settings)
+    with prompt_stop(), storage.open_storage(args.storage) as opened:
+        place = f"Studies {name}/..., stored in {storage.shown(args.storage)}"
+        say(*problem.description, place, file=sys.stdout)
+        with library_refusals():
             comparison = _compare(problem, objective, opened, name, args)
-            say("", *comparison.summary().splitlines(), "", file=sys.stdout)
-            if args.report:
-                page = comparison.to_html(f"Samplers compared on {Path(args.data).name}")
-                write_atomically(args.report, page.encode(errors="replace"))
-                say(f"Wrote {args.report}", file=sys.stdout)
-    except ValueError as error:  # the library's refusals name the cause
-        raise UserError(" ".join(str(error).split())) from None
-    say(f"To see every trial: {storage.dashboard_command(args.storage)}", file=sys.stdout)
+        say("", *comparison.summary().splitlines(), "", file=sys.stdout)
+        if args.report:
+            page = comparison.to_html(f"Samplers compared on {Path(args.data).name}")
+            write_atomically(args.report, page.encode(errors="replace"))
+            say(f"Wrote {args.report}", file=sys.stdout)
+    say(*storage.dashboard_hint(args.storage), file=sys.stdout)
 
 
 def _samplers(text: str) -> list[str]:
@@ -124,8 +122,6 @@ def _objective(
 
     settings = {"loss": args.loss, "widths": args.widths, "class_weight": args.class_weight}
     if args.objective == "bound":
-        if args.scoring != "accuracy":
-            raise UserError("--scoring needs --objective cv: the bound uses no scorer")
         return RadiusMarginBound(problem.X_train, problem.y_train, **settings), settings
     settings |= {"cv": args.folds, "scoring": args.scoring, "seed": args.seed}
     return CVAccuracy(problem.X_train, problem.y_train, **settings), settings

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import TextIO
 
 _URL_PASSWORD = re.compile(r"(://?[^:/\s]*:).*@")
@@ -14,6 +15,15 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u206
 
 class UserError(Exception):
     """A problem that the user can mend. The message names the cause and the remedy."""
+
+
+@contextmanager
+def library_refusals() -> Iterator[None]:
+    """Show the library's ``ValueError``, which names its cause, as one line."""
+    try:
+        yield
+    except ValueError as error:
+        raise UserError(" ".join(str(error).split())) from None
 
 
 def hide_passwords(text: str) -> str:

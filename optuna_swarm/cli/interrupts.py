@@ -12,11 +12,12 @@ from contextlib import contextmanager
 from optuna_swarm.cli.errors import say
 
 _GRACE_SECONDS = 3.0
+_MESSAGE = "Stopped. Finished trials are kept, and the same command resumes."
 
 
 @contextmanager
-def prompt_stop(message: str) -> Iterator[None]:
-    """On Ctrl-C, raise ``KeyboardInterrupt(message)``, or failing that print it and exit.
+def prompt_stop() -> Iterator[None]:
+    """On Ctrl-C, raise a ``KeyboardInterrupt`` that says how to resume, or failing that exit.
 
     Python handles a signal only between bytecodes, and one call of LIBSVM can take minutes. So a
     thread hears of the signal too, and ends the process if the block does not end by itself.
@@ -32,7 +33,7 @@ def prompt_stop(message: str) -> Iterator[None]:
         with listener:
             while received := listener.recv(1):
                 if received[0] == signal.SIGINT and not ended.wait(_GRACE_SECONDS):
-                    say("", message)
+                    say("", _MESSAGE)
                     os._exit(130)
 
     threading.Thread(target=watch, daemon=True).start()
@@ -40,7 +41,7 @@ def prompt_stop(message: str) -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:
-        raise KeyboardInterrupt(message) from None
+        raise KeyboardInterrupt(_MESSAGE) from None
     finally:
         ended.set()
         signal.set_wakeup_fd(previous)

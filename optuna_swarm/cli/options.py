@@ -8,6 +8,8 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 
+from optuna_swarm.cli.errors import UserError
+
 BUNDLED = ("breast_cancer", "digits", "iris", "wine")
 DEFAULT_STORAGE = "sqlite:///optuna-swarm.db"
 
@@ -124,6 +126,19 @@ def add_objective_arguments(parser: argparse._ActionsContainer) -> None:
     parser.add_argument(
         "--class-weight", choices=("balanced",), help="give each class the same total weight"
     )
+    parser.add_argument(
+        "--max-rows",
+        metavar="N",
+        type=whole_number(10, 10_000),
+        default=2000,
+        help="of more training rows than this, tune on a stratified sample (default: 2000)",
+    )
+
+
+def check_objective_arguments(args: argparse.Namespace) -> None:
+    """Refuse a flag that would have no effect."""
+    if args.objective == "bound" and args.scoring != "accuracy":
+        raise UserError("--scoring needs --objective cv: the bound uses no scorer")
 
 
 def add_storage_argument(parser: argparse._ActionsContainer) -> None:

@@ -16,7 +16,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from optuna_swarm.cli.columns import NUMERIC
 from optuna_swarm.cli.errors import count, listing
-from optuna_swarm.cli.table import check_size
+from optuna_swarm.cli.table import check_size, column_names
 
 MAX_CATEGORIES = 50
 
@@ -56,11 +56,13 @@ class Preprocessor:
     @property
     def inputs(self) -> list[tuple[str, str]]:
         """The name of each output column, and the name of the table's column that it came from."""
-        return [(name, name) for name in self._numeric] + [
+        pairs = [(name, name) for name in self._numeric] + [
             (f"{name}={key or '(missing)'}", name)
             for name, keys in self._categories.items()
             for key in keys
         ]
+        distinct = column_names(name for name, _ in pairs)
+        return [(name, column) for name, (_, column) in zip(distinct, pairs, strict=True)]
 
     def transform(self, rows: pd.DataFrame) -> NDArray[np.float64]:
         # Rounded, so that machines whose last digits differ agree on a study's fingerprint.

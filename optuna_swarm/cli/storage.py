@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import os
 import shlex
+import sqlite3
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote
 
 import optuna
@@ -43,7 +45,14 @@ def open_storage(location: str) -> Iterator[BaseStorage]:
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     try:
-        yield _open_journal(place) if isinstance(place, Path) else _open_database(place)
+        if isinstance(place, Path):
+            yield _open_journal(place)
+        else:
+            database = _open_database(place)
+            with ExitStack() as closing:
+                closing.callback(database.engine.dispose)  # SQLite then folds its log into the file
+                closing.callback(database.remove_session)
+                yield optuna.storages.get_storage(database)
     except (SQLAlchemyError, StorageInternalError) as error:
         raise _unusable(place, error) from None
     finally:
@@ -55,9 +64,11 @@ def shown(location: str) -> str:
     return _shown(_parse(location))
 
 
-def dashboard_command(location: str) -> str:
-    """Return the shell command that opens the storage in optuna-dashboard."""
-    return f"optuna-dashboard {shlex.quote(shown(location))}"
+def dashboard_hint(location: str) -> tuple[str, str]:
+    """Return a line of introduction, and the command that opens the storage in the dashboard."""
+    command = f"optuna-dashboard {shlex.quote(shown(location))}"
+    password = ", with your password in place of ***" if "***" in command else ""
+    return f"To see every trial{password}:", f"  {command}"
 
 
 def _parse(location: str) -> URL | Path:
@@ -108,12 +119,14 @@ def _open_journal(path: Path) -> BaseStorage:
         raise _unusable(path, error) from None
 
 
-def _open_database(url: URL) -> BaseStorage:
+def _open_database(url: URL) -> RDBStorage:
     defaults = _CONNECT_ARGUMENTS.get(url.get_backend_name(), {})
     if url.drivername.endswith("+pg8000"):
         defaults = {"timeout": 10}
     arguments = {name: value for name, value in defaults.items() if name not in url.query}
-    settings = {"connect_args": arguments, "pool_pre_ping": True}
+    settings: dict[str, Any] = {"connect_args": arguments, "pool_pre_ping": True}
+    if url.get_backend_name() == "sqlite":
+        settings["pool_events"] = [(_log_ahead, "connect")]
     text = url.render_as_string(hide_password=False)
     try:
         try:
@@ -132,7 +145,20 @@ def _open_database(url: URL) -> BaseStorage:
         ) from None
     except (RuntimeError, TypeError, ValueError) as error:  # an old schema; a bad option
         raise _unusable(url, error) from None
-    return optuna.storages.get_storage(database)
+    return database
+
+
+def _log_ahead(connection: sqlite3.Connection, _: object) -> None:
+    """Give a new SQLite file a write-ahead log; an existing file keeps its mode.
+
+    Optuna commits once for each parameter of each trial. Without the log every commit waits for
+    the disk, which takes longer than training the SVM, and a dashboard's reads block the workers.
+    """
+    if connection.execute("PRAGMA page_count").fetchall() == [(0,)]:
+        with suppress(sqlite3.OperationalError):  # another command is creating it too
+            connection.execute("PRAGMA journal_mode = WAL").fetchall()
+    if connection.execute("PRAGMA journal_mode").fetchall() == [("wal",)]:
+        connection.execute("PRAGMA synchronous = NORMAL")
 
 
 def _unusable(place: URL | Path, error: BaseException) -> UserError:

@@ -73,7 +73,8 @@ def plot_comparison(
             line={"color": colour, "width": 2},
             legendgroup=colour + style.plain(name),
         )
-    return figure.update_layout(hovermode="x unified")
+    beside = {"orientation": "v", "x": 1.01, "y": 1, "yanchor": "top", "tracegroupgap": 0}
+    return figure.update_layout(hovermode="x unified", legend=beside, margin={"t": 50})
 
 
 def _band(runs: list[Run], x: str) -> tuple[Array, Array]:

@@ -51,7 +51,7 @@ def new_figure(title: str, x: dict[str, Any], y: dict[str, Any]) -> go.Figure:
     return go.Figure(
         layout={
             "template": {},
-            "title": {"text": title, "x": 0.02, "xref": "container"},
+            "title": {"text": title, "x": 0.02, "y": 0.97, "yanchor": "top"},
             "xaxis": axis | x,
             "yaxis": axis | y,
             "font": {"color": BLACK},

@@ -1,0 +1,146 @@
+"""The result of ``tune``, as the object that ``--json`` prints and as lines of text."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy.stats import binomtest
+
+from optuna_swarm.cli.errors import count, listing
+from optuna_swarm.cli.problem import Problem
+from optuna_swarm.report.style import value_name
+from optuna_swarm.svm import SwarmSVC, relevances_of
+from optuna_swarm.svm.search import complete_trials
+
+_MOST_OPTIMA = 5
+_MOST_FEATURES = 10
+
+
+def collect(problem: Problem, estimator: SwarmSVC, earlier_trials: int) -> dict[str, Any]:
+    """Gather the result, in JSON's types."""
+    trials = sum(len(complete_trials(study)) for study in estimator.studies_)
+    return {
+        "rows": problem.rows,
+        "features": len(problem.schema.kinds),
+        "feature_names": list(problem.schema.kinds),
+        "inputs": problem.input_names,
+        "target": problem.schema.target,
+        "classes": problem.classes,
+        "training_rows": len(problem.y_train),
+        "tuning_rows": estimator.n_samples_tuned_,
+        "best_params": {
+            "C": float(estimator.best_params_["C"]),
+            "gamma": np.asarray(estimator.best_params_["gamma"]).tolist(),
+        },
+        "best_value": float(estimator.best_value_),
+        "metric": value_name(estimator.study_),
+        "optima": [
+            {"trial": optimum.trial_number, "value": optimum.value, "params": optimum.params}
+            for optimum in estimator.optima_
+        ],
+        "relevances": _relevances(problem, estimator),
+        **_errors(problem, estimator),
+        "trials": trials,
+        "new_trials": trials - earlier_trials,
+        "study_name": estimator.study_.study_name,
+        "studies": [study.study_name for study in estimator.studies_],
+    }
+
+
+def describe(result: dict[str, Any]) -> list[str]:
+    """Put the result of ``collect`` into words."""
+    trials = count(result["trials"], "trial")
+    if result["new_trials"] < result["trials"]:
+        trials += f" ({result['new_trials']:,} new)"
+    lines = [
+        f"Best of {trials}: {result['metric']} {result['best_value']:.5g}",
+        f"Best parameters: {_parameters(result['best_params'])}",
+    ]
+    if result["tuning_rows"] < result["training_rows"]:
+        lines.append(
+            f"  Tuned on a sample of {result['tuning_rows']:,} rows (see --max-rows), "
+            f"then fitted on all {result['training_rows']:,}."
+        )
+    return [*lines, *_optima_lines(result), *_relevance_lines(result), *_error_lines(result)]
+
+
+def _errors(problem: Problem, estimator: SwarmSVC) -> dict[str, Any]:
+    """Score the test rows, which nothing else looks at."""
+    y = problem.y_test
+    wrong = estimator.best_estimator_.predict(problem.X_test) != y
+    interval = binomtest(int(wrong.sum()), len(y)).proportion_ci(method="wilson")
+    return {
+        "error_estimate": float(wrong.mean()),
+        "error_interval": [float(interval.low), float(interval.high)],
+        "baseline_error": float(np.mean(y != np.bincount(problem.y_train).argmax())),
+        "class_errors": {
+            label: {"errors": int(wrong[y == code].sum()), "rows": int((y == code).sum())}
+            for code, label in enumerate(problem.classes)
+        },
+        "test_rows": len(y),
+        "test_file": problem.test_file,
+    }
+
+
+def _relevances(problem: Problem, estimator: SwarmSVC) -> dict[str, float] | None:
+    """Return each column's share, largest first, or None if no trial had a width per feature."""
+    by_input: dict[str, float] | None = estimator.feature_relevances_
+    if np.ndim(estimator.best_params_["gamma"]) == 0:
+        by_input = next(filter(None, map(relevances_of, estimator.studies_)), None)
+    if by_input is None:
+        return None
+    shares: dict[str, float] = {}
+    # By position: a resumed study keeps the names of the file that it began with.
+    for (_, column), share in zip(problem.preprocessor.inputs, by_input.values(), strict=True):
+        shares[column] = shares.get(column, 0.0) + share
+    return dict(sorted(shares.items(), key=lambda item: -item[1]))
+
+
+def _parameters(params: dict[str, Any]) -> str:
+    """Name each parameter, but give only the range of per-feature widths."""
+    widths = [value for name, value in params.items() if name.startswith("gamma_")]
+    parts = []
+    for name, value in params.items():
+        if isinstance(value, list):
+            widths += value
+        elif not name.startswith("gamma_"):
+            parts.append(f"{name} = {value:.4g}")
+    if widths:
+        parts.append(f"a gamma for each input, from {min(widths):.3g} to {max(widths):.3g}")
+    return ", ".join(parts)
+
+
+def _optima_lines(result: dict[str, Any]) -> list[str]:
+    optima = result["optima"]
+    lines = [f"Distinct optima in study {result['study_name']}: {len(optima):,}"]
+    for optimum in optima[:_MOST_OPTIMA]:
+        where = _parameters(optimum["params"])
+        lines.append(f"  {optimum['value']:.5g} at trial {optimum['trial']}: {where}")
+    return lines
+
+
+def _relevance_lines(result: dict[str, Any]) -> list[str]:
+    if result["relevances"] is None:
+        return ["Most relevant features: unknown, since no trial had a width for each."]
+    is_used = isinstance(result["best_params"]["gamma"], list)
+    source = "" if is_used else ", from per-feature widths that did not beat one shared width"
+    top = list(result["relevances"].items())[:_MOST_FEATURES]
+    return [f"Most relevant features{source}:", *(f"  {share:6.1%}  {name}" for name, share in top)]
+
+
+def _error_lines(result: dict[str, Any]) -> list[str]:
+    low, high = result["error_interval"]
+    rows = count(result["test_rows"], "row")
+    rows = f"the {rows} of {result['test_file']}" if result["test_file"] else f"{rows} held out"
+    by_class = [
+        f"{label} {tally['errors']:,} of {tally['rows']:,}"
+        for label, tally in result["class_errors"].items()
+        if tally["rows"]
+    ]
+    return [
+        f"Error estimate: {result['error_estimate']:.1%} on {rows} "
+        f"(95% interval: {low:.1%} to {high:.1%})",
+        f"  Errors by class: {listing(by_class, 12)}",
+        f"  Always answering the commonest class would err on {result['baseline_error']:.1%}.",
+    ]
