@@ -19,6 +19,6 @@ study = optuna.create_study(
     storage=STORAGE, study_name="himmelblau", sampler=CLPSOBFGSSampler(seed=0), load_if_exists=True
 )
 panels = DashboardPanels()
-study.optimize(himmelblau, n_trials=80, callbacks=[panels])
+study.optimize(himmelblau, n_trials=30, callbacks=[panels])
 panels.update(study)  # The callback refreshes at intervals; this adds the last trials.
 print(f"Now run: optuna-dashboard {STORAGE}")

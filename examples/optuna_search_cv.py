@@ -1,5 +1,7 @@
 """Tune any scikit-learn estimator with our sampler, through optuna-integration's OptunaSearchCV."""
 
+import warnings
+
 import optuna
 from optuna.distributions import FloatDistribution
 from optuna_integration import OptunaSearchCV
@@ -12,6 +14,7 @@ from sklearn.svm import SVC
 from optuna_swarm import CLPSOBFGSSampler
 
 optuna.logging.set_verbosity(optuna.logging.WARNING)
+warnings.filterwarnings("ignore", "`optuna.terminator`")  # OptunaSearchCV gives it in each trial.
 X, y = load_wine(return_X_y=True)
 X_train, X_test, y_train, y_test = train_test_split(X, y, stratify=y, random_state=0)
 

@@ -134,7 +134,7 @@ def _error_lines(result: dict[str, Any]) -> list[str]:
     rows = count(result["test_rows"], "row")
     rows = f"the {rows} of {result['test_file']}" if result["test_file"] else f"{rows} held out"
     by_class = [
-        f"{label} {tally['errors']:,} of {tally['rows']:,}"
+        f"{label} ({tally['errors']:,} of {tally['rows']:,})"
         for label, tally in result["class_errors"].items()
         if tally["rows"]
     ]

@@ -3,9 +3,11 @@
 import argparse
 
 import numpy as np
+import optuna
 
 from optuna_swarm.cli import options
 from optuna_swarm.cli.problem import load_problem
+from optuna_swarm.cli.storage import open_storage
 
 HEADER = ["length", "mass", "colour", "label"]
 
@@ -40,6 +42,16 @@ def load(data, *flags, seed=0):
     parser = argparse.ArgumentParser()
     options.add_data_arguments(parser)
     return load_problem(parser.parse_args([str(data), *map(str, flags)]), seed)
+
+
+def studies(location):
+    """Return copies of the stored studies, by name."""
+    with open_storage(location) as storage:
+        copies = optuna.storages.InMemoryStorage()
+        for name in optuna.get_all_study_names(storage):
+            optuna.copy_study(from_study_name=name, from_storage=storage, to_storage=copies)
+    names = optuna.get_all_study_names(copies)
+    return {name: optuna.load_study(study_name=name, storage=copies) for name in names}
 
 
 def told(problem):

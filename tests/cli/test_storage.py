@@ -2,7 +2,9 @@
 
 import shlex
 import socket
+import sqlite3
 import sys
+from contextlib import closing
 from urllib.parse import quote
 
 import optuna
@@ -30,6 +32,17 @@ def test_the_dashboard_command_names_the_same_storage_from_anywhere(location, tm
     assert str(tmp_path) in argument
     with storage.open_storage(argument) as opened:
         assert optuna.get_all_study_names(opened) == ["kept"]
+
+
+def test_only_a_new_sqlite_file_gets_a_write_ahead_log(tmp_path):
+    with closing(sqlite3.connect("old.db")) as connection:
+        connection.execute("CREATE TABLE mine (x)")
+    for name, mode in (("old.db", "delete"), ("new.db", "wal")):
+        with storage.open_storage(name) as opened:
+            optuna.create_study(storage=opened)
+        with closing(sqlite3.connect(name)) as connection:
+            assert connection.execute("PRAGMA journal_mode").fetchall() == [(mode,)]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["new.db", "old.db"]
 
 
 @pytest.mark.parametrize("dialect", ["postgresql+psycopg2", "mysql+pymysql"])

@@ -1,0 +1,114 @@
+"""``tune`` as real processes: workers, a second command on the same storage, and signals."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections import Counter
+from contextlib import ExitStack
+from itertools import pairwise
+
+import pytest
+
+from tests.cli.support import studies
+
+pytestmark = pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
+
+TUNE = ["tune", "iris", "--widths", "shared", "--json", "--storage", "sqlite:///study.db"]
+
+
+@pytest.fixture
+def start():
+    """Start Python as a shell would. Its pipes close once it and its workers have all ended."""
+    with ExitStack() as stack:
+
+        def run(*argv):
+            process = subprocess.Popen(
+                [sys.executable, *argv],
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                text=True,
+                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+            )
+            stack.enter_context(process)
+            stack.callback(process.kill)
+            return process
+
+        yield run
+
+
+def trials():
+    return [trial for study in studies("study.db").values() for trial in study.trials]
+
+
+def wait_until(process, condition):
+    """Wait for the first trial, and then for a condition on all trials."""
+    assert any(line.startswith("Trial ") for line in process.stderr)
+    deadline = time.monotonic() + 120
+    while not condition(trials()):
+        assert process.poll() is None
+        assert time.monotonic() < deadline
+        time.sleep(0.3)
+
+
+def overlap(trials):
+    """Whether a trial began before the one before it ended, which takes two processes."""
+    ended = [trial for trial in trials if trial.datetime_complete]
+    return any(b.datetime_start < a.datetime_complete for a, b in pairwise(ended))
+
+
+def test_workers_share_a_study_stop_on_ctrl_c_and_the_command_resumes(start, command):
+    process = start("-m", "optuna_swarm", *TUNE, "--workers", "2", "--trials", "100000")
+    wait_until(process, overlap)
+    process.send_signal(signal.SIGINT)
+    out, err = process.communicate(timeout=60)
+    assert (process.returncode, out) == (130, "")
+    assert err.splitlines()[-1].endswith("the same command resumes.")
+    assert "Traceback" not in err
+
+    kept = [trial for trial in trials() if trial.state.name == "COMPLETE"]
+    result = json.loads(command(*TUNE, "--trials", len(kept) + 2).out)
+    assert result["new_trials"] == 2
+    assert [trial for trial in trials() if trial.state.name == "COMPLETE"][:-2] == kept
+
+
+def test_workers_end_when_their_leader_is_killed(start):
+    process = start("-m", "optuna_swarm", *TUNE, "--workers", "2", "--trials", "100000")
+    wait_until(process, overlap)
+    process.kill()
+    assert "Traceback" not in process.communicate(timeout=60)[1]
+
+
+def test_two_commands_with_workers_create_one_storage_and_share_its_budget(start):
+    processes = [
+        start("-m", "optuna_swarm", *TUNE, "--trials", "40", "--workers", workers)
+        for workers in "12"
+    ]
+    outputs = [process.communicate(timeout=240) for process in processes]
+    assert [process.returncode for process in processes] == [0, 0], outputs
+    assert len({json.loads(out)["study_name"] for out, _ in outputs}) == 1
+    assert not any("Warning" in err for _, err in outputs)
+    states = Counter(trial.state.name for trial in trials())
+    assert set(states) == {"COMPLETE"}
+    assert 40 <= states["COMPLETE"] <= 42
+
+
+STUCK = """
+import hashlib
+from optuna_swarm.cli import interrupts
+interrupts._GRACE_SECONDS = 0.1
+with interrupts.prompt_stop():
+    print(flush=True)
+    hashlib.pbkdf2_hmac("sha256", b"", b"", 2**31 - 1)
+"""
+
+
+def test_ctrl_c_ends_a_long_call_of_compiled_code(start):
+    process = start("-c", STUCK)
+    process.stdout.readline()
+    time.sleep(0.3)
+    process.send_signal(signal.SIGINT)
+    assert "same command resumes" in process.communicate(timeout=60)[1]
+    assert process.returncode == 130
