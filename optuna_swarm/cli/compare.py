@@ -11,8 +11,9 @@ from statistics import median
 from typing import TYPE_CHECKING, Any
 
 from optuna_swarm.cli import options
-from optuna_swarm.cli.errors import count, library_refusals, say
+from optuna_swarm.cli.errors import UserError, count, say
 from optuna_swarm.cli.interrupts import prompt_stop
+from optuna_swarm.cli.library import FOLDS, calling_library, check_validation
 from optuna_swarm.cli.output import check_writable, write_atomically
 from optuna_swarm.samplers import SAMPLER_NAMES
 
@@ -48,14 +49,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=SAMPLERS,
         help=f"any of {', '.join(SAMPLERS)} (default: all)",
     )
-    whole = options.whole_number
-    for group, flag, kind, default, summary in (
-        (tuned, "--seed", whole(0), 0, "for the hold-out, the sample and the folds"),
-        (runs, "--seeds", whole(1, MAX_SEEDS), 5, "runs of each sampler"),
-        (runs, "--trials", whole(1, MAX_TRIALS), 50, "the budget of each run"),
+    for flag, kind, default, summary in (
+        ("--seeds", options.whole_number(1, MAX_SEEDS), 5, "runs of each sampler"),
+        ("--trials", options.whole_number(1, MAX_TRIALS), 50, "the budget of each run"),
+        ("--seed", options.whole_number(0), 0, "for the hold-out, the sample and the folds"),
     ):
         summary += " (default: %(default)s)"
-        group.add_argument(flag, metavar="N", type=kind, default=default, help=summary)
+        runs.add_argument(flag, metavar="N", type=kind, default=default, help=summary)
     options.add_storage_argument(runs)
     runs.add_argument(
         "--study-name",
@@ -69,17 +69,20 @@ def run(args: argparse.Namespace) -> None:
     from optuna_swarm.cli import storage
     from optuna_swarm.cli.problem import load_problem
 
-    options.check_objective_arguments(args)
+    if args.objective == "bound" and (args.folds or args.scoring != "accuracy"):
+        raise UserError("--folds or --scoring needs --objective cv: the bound has no use for it")
     if args.report:
         check_writable("--report", args.report, args.data, args.test, args.storage)
-    problem = _sampled(load_problem(args, args.seed), args.max_rows, args.seed)
-    with library_refusals():
+    problem = load_problem(args, args.seed)
+    with calling_library():
+        problem = _sampled(problem, args.max_rows, args.seed)
         objective, settings = _objective(problem, args)
+    check_validation(problem, args.scoring, args.folds)
     name = args.study_name or problem.study_name("compare", settings)
     with prompt_stop(), storage.open_storage(args.storage) as opened:
         place = f"Studies {name}/..., stored in {storage.shown(args.storage)}"
         say(*problem.description, place, file=sys.stdout)
-        with library_refusals():
+        with calling_library():
             comparison = _compare(problem, objective, opened, name, args)
         say("", *comparison.summary().splitlines(), "", file=sys.stdout)
         if args.report:
@@ -98,17 +101,13 @@ def _samplers(text: str) -> list[str]:
 
 
 def _sampled(problem: Problem, most: int, seed: int) -> Problem:
-    """Keep the same share of each class's training rows, and at least ten where it has them."""
-    import numpy as np
+    """Keep the training rows that ``tune`` would search on."""
+    from optuna_swarm.svm.problem import subsample
 
     y = problem.y_train
     if len(y) <= most:
         return problem
-    order = np.random.RandomState(seed).permutation(len(y))
-    classes = [order[y[order] == label] for label in np.unique(y)]
-    kept = np.sort(
-        np.concatenate([rows[: max(len(rows) * most // len(y), 10)] for rows in classes])
-    )
+    kept = subsample(y, most, seed)
     note = f"Every run uses the same {len(kept):,} of these {len(y):,} rows (see --max-rows)."
     description = [*problem.description, note]
     return replace(problem, X_train=problem.X_train[kept], y_train=y[kept], description=description)
@@ -123,7 +122,7 @@ def _objective(
     settings = {"loss": args.loss, "widths": args.widths, "class_weight": args.class_weight}
     if args.objective == "bound":
         return RadiusMarginBound(problem.X_train, problem.y_train, **settings), settings
-    settings |= {"cv": args.folds, "scoring": args.scoring, "seed": args.seed}
+    settings |= {"cv": args.folds or FOLDS, "scoring": args.scoring, "seed": args.seed}
     return CVAccuracy(problem.X_train, problem.y_train, **settings), settings
 
 
@@ -172,7 +171,7 @@ def _about_objective(problem: Problem, args: argparse.Namespace) -> str:
     rows = count(len(problem.y_train), "training row")
     widths = "gamma" if args.widths == "shared" else count(len(problem.input_names), "width")
     if args.objective == "cv":
-        value = f"{args.folds}-fold {args.scoring} on {rows}"
+        value = f"{args.folds or FOLDS}-fold {args.scoring} on {rows}"
     else:
         kind = "the radius-margin bound" + (" plus support share (SER)" * (args.loss == "hinge"))
         value = f"{kind} on {rows}; of these samplers only clpso-bfgs can use its gradient"

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from typing import TextIO
 
-_URL_PASSWORD = re.compile(r"(://?[^:/\s]*:).*@")
+_URL_PASSWORD = re.compile(r"(://?[^:/\s]*:)(?!\*\*\*@).*@")
 _QUERY_PASSWORD = re.compile(r"([?&;]\w*(?:password|passwd|pwd)\d?=)[^&\s]*", re.IGNORECASE)
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 
@@ -17,13 +16,14 @@ class UserError(Exception):
     """A problem that the user can mend. The message names the cause and the remedy."""
 
 
-@contextmanager
-def library_refusals() -> Iterator[None]:
-    """Show the library's ``ValueError``, which names its cause, as one line."""
-    try:
-        yield
-    except ValueError as error:
-        raise UserError(" ".join(str(error).split())) from None
+def origin(error: BaseException | None, *kinds: type[BaseException]) -> BaseException | None:
+    """Return the error of these kinds during whose handling ``error`` arose, or itself.
+
+    An interrupt or a lost connection while Optuna stores a result comes out as another error.
+    """
+    while error is not None and not isinstance(error, kinds):
+        error = error.__context__
+    return error
 
 
 def hide_passwords(text: str) -> str:

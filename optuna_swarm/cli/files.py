@@ -18,22 +18,45 @@ from scipy.io import arff
 from sklearn import datasets
 
 from optuna_swarm.cli import cells
-from optuna_swarm.cli.errors import UserError, first_line, listing
+from optuna_swarm.cli.errors import UserError, count, first_line, listing
 from optuna_swarm.cli.layout import Rows, find_table, usual_length
 from optuna_swarm.cli.options import BUNDLED, Reading
 from optuna_swarm.cli.table import Table, check_size, column_names, find_column
 
 MAX_BYTES = 100_000_000
 MAX_UNPACKED_BYTES = 400_000_000
+MAX_WORKBOOK_BYTES = 100_000_000  # unpacked; openpyxl reads a few MB a second
+MAX_TRAINING_ROWS = 100_000  # the time of an SVM's fit grows with their square, or faster
 
 _OTHER_FORMATS = {".xls", ".xlsb", ".ods", ".numbers", ".parquet", ".feather", ".json", ".jsonl"}
 _OTHER_FORMATS |= {".npy", ".mat", ".pkl", ".sav", ".dta", ".h5", ".pdf", ".docx", ".db"}
 _ARCHIVES = {".gz", ".bz2", ".xz", ".zip", ".7z", ".zst"}
+_LINE_WITH_CONTENT = re.compile(r"(\w).*")
 _LIBSVM_LINE = re.compile(r"(?:[^\s:,;]+\s+)?(?:qid:\d+\s+)?(?:\d+:[-+.\w]+(?:\s+|$))+")
 
 
-def read_table(name: str, reading: Reading, known: Collection[str] = ()) -> Table:
-    """Read a file or a bundled set. ``known`` holds the column names to expect, if any."""
+def read_training_table(name: str, reading: Reading) -> Table:
+    """Read the rows to learn from, of which there may be fewer than of rows to label."""
+    table = read_table(name, reading, most_lines=2 * MAX_TRAINING_ROWS)
+    if len(table.frame) > MAX_TRAINING_ROWS:
+        raise _too_long(name, count(len(table.frame), "row"))
+    return table
+
+
+def _too_long(name: str, size: str) -> UserError:
+    return UserError(
+        f"{name} has {size}; the limit for learning is {MAX_TRAINING_ROWS:,} rows, "
+        "so use a random part of it"
+    )
+
+
+def read_table(
+    name: str, reading: Reading, known: Collection[str] = (), most_lines: int | None = None
+) -> Table:
+    """Read a file or a bundled set. ``known`` holds the column names to expect, if any.
+
+    A text file with more than ``most_lines`` lines of content is refused before it is parsed.
+    """
     path = Path(name).expanduser()
     if name in BUNDLED and not path.is_file():
         return _read_bundled(name)
@@ -56,6 +79,10 @@ def read_table(name: str, reading: Reading, known: Collection[str] = ()) -> Tabl
         ) from None
     except LookupError:
         raise UserError(f"--encoding {reading.encoding} is not a known text encoding") from None
+    if most_lines and text.count("\n") > most_lines:
+        lines = len(_LINE_WITH_CONTENT.findall(text))
+        if lines > most_lines:
+            raise _too_long(name, count(lines, "line"))
 
     head = [line.partition("#")[0].strip() for line in text[:1_000_000].split("\n", 100)[:100]]
     head = [line for line in head if line]
@@ -131,7 +158,7 @@ def _find_separator(text: str) -> str:
 
 
 def _read_workbook(name: str, path: Path, reading: Reading, known: Collection[str]) -> Table:
-    check_archive(name, path)
+    check_archive(name, path, MAX_WORKBOOK_BYTES)
     try:
         with warnings.catch_warnings(), pd.ExcelFile(path, engine="openpyxl") as book:
             warnings.simplefilter("ignore")  # about styles and extensions, never about values

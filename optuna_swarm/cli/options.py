@@ -8,8 +8,6 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 
-from optuna_swarm.cli.errors import UserError
-
 BUNDLED = ("breast_cancer", "digits", "iris", "wine")
 DEFAULT_STORAGE = "sqlite:///optuna-swarm.db"
 
@@ -113,8 +111,7 @@ def add_objective_arguments(parser: argparse._ActionsContainer) -> None:
         "--folds",
         metavar="N",
         type=whole_number(2),
-        default=5,
-        help="for cross-validation (default: 5)",
+        help="folds of cross-validation (default: 5, where it is used)",
     )
     parser.add_argument(
         "--scoring",
@@ -133,12 +130,6 @@ def add_objective_arguments(parser: argparse._ActionsContainer) -> None:
         default=2000,
         help="of more training rows than this, tune on a stratified sample (default: 2000)",
     )
-
-
-def check_objective_arguments(args: argparse.Namespace) -> None:
-    """Refuse a flag that would have no effect."""
-    if args.objective == "bound" and args.scoring != "accuracy":
-        raise UserError("--scoring needs --objective cv: the bound uses no scorer")
 
 
 def add_storage_argument(parser: argparse._ActionsContainer) -> None:

@@ -66,7 +66,8 @@ class Preprocessor:
 
     def transform(self, rows: pd.DataFrame) -> NDArray[np.float64]:
         # Rounded, so that machines whose last digits differ agree on a study's fingerprint.
-        return np.ascontiguousarray(self._pipeline.transform(rows), dtype=float).round(9) + 0.0
+        X: NDArray[np.float64] = np.ascontiguousarray(self._pipeline.transform(rows), dtype=float)
+        return X.round(9) + 0.0
 
     def unseen(self, rows: pd.DataFrame) -> list[str]:
         """Return a note for each column with categories that have no input."""

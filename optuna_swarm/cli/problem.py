@@ -19,14 +19,13 @@ from numpy.typing import NDArray
 from optuna_swarm.cli import cells
 from optuna_swarm.cli.columns import CATEGORICAL, NUMERIC, Columns
 from optuna_swarm.cli.errors import UserError, count, listing
-from optuna_swarm.cli.files import read_table
+from optuna_swarm.cli.files import read_training_table
 from optuna_swarm.cli.options import Reading
 from optuna_swarm.cli.preprocessing import Preprocessor
 from optuna_swarm.cli.schema import Schema
 from optuna_swarm.cli.table import Table, find_column
 
 MAX_CLASSES = 100
-MAX_ROWS = 100_000  # the time of an SVM's fit grows with the square of the rows, or faster
 
 
 @dataclass(frozen=True)
@@ -64,12 +63,7 @@ class Problem:
 def load_problem(args: argparse.Namespace, seed: int = 0) -> Problem:
     """Read the data that ``options.add_data_arguments`` names. ``seed`` draws the hold-out."""
     reading = Reading.from_arguments(args)
-    table = read_table(args.data, reading)
-    if len(table.frame) > MAX_ROWS:
-        raise UserError(
-            f"{table.source} has {len(table.frame):,} rows; the limit for learning is "
-            f"{MAX_ROWS:,}, so use a random part of it"
-        )
+    table = read_training_table(args.data, reading)
     source = Columns(table, reading.decimal, reading.missing, args.keep_case)
     target = _choose_target(table, args.target)
     chosen = _chosen_kinds(table, args)

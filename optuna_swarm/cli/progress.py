@@ -13,6 +13,7 @@ from optuna.trial import FrozenTrial
 from tqdm import tqdm
 
 from optuna_swarm.cli.errors import say
+from optuna_swarm.report.style import value_name
 from optuna_swarm.svm.search import complete_trials
 
 _BAR_SECONDS = 0.25
@@ -41,7 +42,9 @@ class Progress:
         if not (is_new or time.monotonic() >= self._due) or not complete_trials(study):
             return
         done = self.finished_trials()
-        status = f"best {study.best_value:.5g} over {len(study.best_params)} parameters"
+        status = (
+            f"best {value_name(study)} {study.best_value:.5g}, {len(study.best_params)} parameters"
+        )
         if sys.stderr.isatty():
             if self._bar is None:
                 self._bar = tqdm(total=self._total, initial=done, unit=" trials", leave=False)

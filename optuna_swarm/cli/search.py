@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import time
-import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from optuna.storages import BaseStorage
 
-from optuna_swarm.cli.errors import library_refusals
+from optuna_swarm.cli.library import calling_library
 from optuna_swarm.cli.workers import extra_workers
 from optuna_swarm.report import DashboardPanels
 from optuna_swarm.svm import SwarmSVC
@@ -38,29 +36,25 @@ class Search:
         if workers > 1:  # The choice waits for the others' last trials.
             with extra_workers(self, workers):
                 self.contribute(storage, [progress, panels])
-        with self._estimator(storage, [progress, panels]) as estimator:
-            estimator.fit(self._frame(), self.y)
+        estimator = self._estimator(storage, [progress, panels])
+        with calling_library():
+            estimator.fit(pd.DataFrame(self.X, columns=self.names), self.y)
         for study in estimator.studies_:
             panels.update(study)
         return estimator
 
     def contribute(self, storage: BaseStorage, callbacks: Sequence[Callback] = ()) -> None:
-        """Run trials until the search is over."""
-        with self._estimator(storage, callbacks) as estimator:
-            estimator.fit(self._frame(), self.y)
+        """Run trials until the search is over, and fit no model."""
+        estimator = self._estimator(storage, callbacks)
+        with calling_library():
+            estimator._search(pd.DataFrame(self.X, columns=self.names), self.y)
 
-    def _frame(self) -> pd.DataFrame:
-        return pd.DataFrame(self.X, columns=self.names)
-
-    @contextmanager
-    def _estimator(self, storage: BaseStorage, callbacks: Sequence[Callback]) -> Iterator[SwarmSVC]:
-        with library_refusals(), warnings.catch_warnings():
-            # The summary says this, with the flag's name in place of the parameter's.
-            warnings.filterwarnings("ignore", "Tuning on a stratified subsample")
-            yield SwarmSVC(
-                standardize=False,
-                storage=storage,
-                timeout=self.deadline and max(0.0, self.deadline - time.time()),
-                callbacks=callbacks,
-                **self.settings,
-            )
+    def _estimator(self, storage: BaseStorage, callbacks: Sequence[Callback]) -> SwarmSVC:
+        timeout = self.deadline and max(0.0, self.deadline - time.time())
+        return SwarmSVC(
+            standardize=False,
+            storage=storage,
+            timeout=timeout,
+            callbacks=callbacks,
+            **self.settings,
+        )

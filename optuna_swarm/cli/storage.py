@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import shlex
 import sqlite3
@@ -19,7 +20,7 @@ from optuna.storages.journal import JournalFileBackend
 from sqlalchemy.engine import URL, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
 
-from optuna_swarm.cli.errors import UserError, first_line, hide_passwords
+from optuna_swarm.cli.errors import UserError, first_line, hide_passwords, origin
 
 _DRIVER_PACKAGES = {
     "MySQLdb": "mysqlclient",
@@ -44,6 +45,8 @@ def open_storage(location: str) -> Iterator[BaseStorage]:
     place = _parse(location)
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
+    # The pool logs a traceback for each connection that is lost or interrupted.
+    logging.getLogger("sqlalchemy.pool").setLevel(logging.CRITICAL)
     try:
         if isinstance(place, Path):
             yield _open_journal(place)
@@ -53,8 +56,12 @@ def open_storage(location: str) -> Iterator[BaseStorage]:
                 closing.callback(database.engine.dispose)  # SQLite then folds its log into the file
                 closing.callback(database.remove_session)
                 yield optuna.storages.get_storage(database)
-    except (SQLAlchemyError, StorageInternalError) as error:
-        raise _unusable(place, error) from None
+    except UserError:
+        raise
+    except Exception as error:
+        if cause := origin(error, SQLAlchemyError, StorageInternalError):
+            raise _unusable(place, cause) from None
+        raise
     finally:
         optuna.logging.set_verbosity(verbosity)
 

@@ -12,6 +12,7 @@ from optuna_swarm.cli.problem import Problem
 from optuna_swarm.report.style import value_name
 from optuna_swarm.svm import SwarmSVC, relevances_of
 from optuna_swarm.svm.search import complete_trials
+from optuna_swarm.svm.stored import gamma_of
 
 _MOST_OPTIMA = 5
 _MOST_FEATURES = 10
@@ -35,6 +36,7 @@ def collect(problem: Problem, estimator: SwarmSVC, earlier_trials: int) -> dict[
         },
         "best_value": float(estimator.best_value_),
         "metric": value_name(estimator.study_),
+        "validation_score": _finite(estimator.validation_score_),
         "optima": [
             {"trial": optimum.trial_number, "value": optimum.value, "params": optimum.params}
             for optimum in estimator.optima_
@@ -55,14 +57,22 @@ def describe(result: dict[str, Any]) -> list[str]:
         trials += f" ({result['new_trials']:,} new)"
     lines = [
         f"Best of {trials}: {result['metric']} {result['best_value']:.5g}",
+        *_optima_lines(result),
         f"Best parameters: {_parameters(result['best_params'])}",
     ]
+    if result["best_params"]["C"] != result["optima"][0]["params"]["C"]:
+        lines.append("  On the training rows these validate better than the first optimum does.")
     if result["tuning_rows"] < result["training_rows"]:
         lines.append(
             f"  Tuned on a sample of {result['tuning_rows']:,} rows (see --max-rows), "
             f"then fitted on all {result['training_rows']:,}."
         )
-    return [*lines, *_optima_lines(result), *_relevance_lines(result), *_error_lines(result)]
+    return [*lines, *_relevance_lines(result), *_error_lines(result)]
+
+
+def _finite(number: float) -> float | None:
+    """JSON has no NaN, which is what a scorer gives where it is undefined."""
+    return float(number) if np.isfinite(number) else None
 
 
 def _errors(problem: Problem, estimator: SwarmSVC) -> dict[str, Any]:
@@ -84,12 +94,14 @@ def _errors(problem: Problem, estimator: SwarmSVC) -> dict[str, Any]:
 
 
 def _relevances(problem: Problem, estimator: SwarmSVC) -> dict[str, float] | None:
-    """Return each column's share, largest first, or None if no trial had a width per feature."""
-    by_input: dict[str, float] | None = estimator.feature_relevances_
-    if np.ndim(estimator.best_params_["gamma"]) == 0:
-        by_input = next(filter(None, map(relevances_of, estimator.studies_)), None)
-    if by_input is None:
+    """Return each column's share, largest first, or None if the best widths are all equal."""
+    for study in estimator.studies_:
+        if by_input := relevances_of(study):
+            break
+    if not by_input or np.ptp(gamma_of(study.best_params, len(by_input))) == 0:
         return None
+    if np.ndim(estimator.best_params_["gamma"]):
+        by_input = estimator.feature_relevances_
     shares: dict[str, float] = {}
     # By position: a resumed study keeps the names of the file that it began with.
     for (_, column), share in zip(problem.preprocessor.inputs, by_input.values(), strict=True):
@@ -122,9 +134,9 @@ def _optima_lines(result: dict[str, Any]) -> list[str]:
 
 def _relevance_lines(result: dict[str, Any]) -> list[str]:
     if result["relevances"] is None:
-        return ["Most relevant features: unknown, since no trial had a width for each."]
+        return ["Most relevant features: unknown, as the search gave all of them the same width."]
     is_used = isinstance(result["best_params"]["gamma"], list)
-    source = "" if is_used else ", from per-feature widths that did not beat one shared width"
+    source = "" if is_used else " (by widths that gained too little to be kept)"
     top = list(result["relevances"].items())[:_MOST_FEATURES]
     return [f"Most relevant features{source}:", *(f"  {share:6.1%}  {name}" for name, share in top)]
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from optuna_swarm.cli import options
 from optuna_swarm.cli.errors import count, say
 from optuna_swarm.cli.interrupts import prompt_stop
+from optuna_swarm.cli.library import check_validation
 from optuna_swarm.cli.output import check_writable
 from optuna_swarm.samplers import SAMPLER_NAMES
 
@@ -71,10 +72,10 @@ def run(args: argparse.Namespace) -> None:
     from optuna_swarm.cli.problem import load_problem
     from optuna_swarm.cli.progress import Progress
 
-    options.check_objective_arguments(args)
     if args.model:
         check_writable("--model", args.model, args.data, args.test, args.storage)
     problem = load_problem(args, args.seed)
+    check_validation(problem, args.scoring, args.folds)
     search = _plan(problem, args)
     name, out = search.settings["study_name"], sys.stderr if args.json else sys.stdout
 

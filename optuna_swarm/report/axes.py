@@ -21,6 +21,7 @@ from optuna_swarm.report.style import plain, titled, value_axis
 from optuna_swarm.report.trials import value_of
 
 MARGIN = 0.03  # Of the range, so that markers on a bound are drawn whole.
+ZOOM = 0.25  # Trials within this share of a range get the whole axis to themselves.
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ def choose_axes(
     for name in params:
         if name not in seen:
             raise ValueError(f"The study has no parameter {name!r}; it has {sorted(seen)}.")
-    axes = [_parameter_axis(name, list(seen[name])) for name in params]
+    axes = [_parameter_axis(name, list(seen[name]), trials) for name in params]
     if len(axes) == 1:
         axes.append(Axis(value_axis(study, map(value_of, trials)), value_of))
     return axes[0], axes[1]
@@ -67,7 +68,9 @@ def _preference(distributions: Counter[BaseDistribution]) -> tuple[bool, bool, b
     )
 
 
-def _parameter_axis(name: str, distributions: list[BaseDistribution]) -> Axis:
+def _parameter_axis(
+    name: str, distributions: list[BaseDistribution], trials: Sequence[FrozenTrial]
+) -> Axis:
     def place(trial: FrozenTrial) -> float:
         if name not in trial.params:
             return math.nan
@@ -82,9 +85,11 @@ def _parameter_axis(name: str, distributions: list[BaseDistribution]) -> Axis:
 
     numeric = [d for d in distributions if isinstance(d, FloatDistribution | IntDistribution)]
     low, high = min(d.low for d in numeric), max(d.high for d in numeric)
-    if all(d.log for d in numeric):
+    places = [place(trial) for trial in trials if name in trial.params]
+    first, last = min(places), max(places)
+    if all(d.log and first > 0 for d in numeric):  # An enqueued value can be out of range.
         layout["type"] = "log"
-        low, high = math.log10(low), math.log10(high)
-    if low < high:
+        low, high, first, last = map(math.log10, (low, high, first, last))
+    if low < high and not 0 < last - first < ZOOM * (high - low):
         layout["range"] = [low - MARGIN * (high - low), high + MARGIN * (high - low)]
     return Axis(layout, place)

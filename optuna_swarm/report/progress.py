@@ -102,10 +102,10 @@ def plot_diversity(study: Study, *, max_points: int = 2000) -> go.Figure:
     for step in steps:
         if step.search is not None:
             searches[step.search].append(step.trial)
-    if not measured and not searches:
-        return style.empty_figure(title, "No trial of CLPSOBFGSSampler has recorded the index.")
+    if not measured:
+        return style.empty_figure(title, "No particle of CLPSOBFGSSampler has recorded the index.")
 
-    top = 1.1 * max((step.diversity or 0 for step in measured), default=0) or 1
+    top = 1.1 * max(step.diversity or 0 for step in measured) or 1
     y_axis = style.titled("local diversity index") | {"range": [0, top]}
     figure = style.new_figure(title, style.titled("trial"), y_axis)
     for index, (start, trials) in enumerate(style.thinned(list(searches.items()), MAX_SEARCHES)):

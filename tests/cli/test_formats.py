@@ -119,6 +119,14 @@ def test_files_past_the_limit_are_refused_unread(tmp_path):
         files.check_archive("a.npz", tmp_path / "a.npz", limit=2_000_000)
 
 
+def test_too_many_rows_to_learn_from_but_empty_ones_do_not_count(monkeypatch, tmp_path):
+    monkeypatch.setattr(files, "MAX_TRAINING_ROWS", 40)
+    assert load(write(tmp_path / "a.csv", [HEADER, *ROWS, *[[""] * 4] * 99])).rows == 40
+    for rows, size in ((ROWS + ROWS[:1], "41 rows"), (ROWS * 3, "121 lines")):
+        with pytest.raises(UserError, match=f"has {size}; the limit for learning is 40 rows"):
+            load(write(tmp_path / "a.csv", [HEADER, *rows]))
+
+
 @pytest.mark.parametrize(
     ("name", "shape"),
     [

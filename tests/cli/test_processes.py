@@ -6,11 +6,13 @@ import signal
 import subprocess
 import sys
 import time
+import uuid
 from collections import Counter
 from contextlib import ExitStack
 from itertools import pairwise
 
 import pytest
+from sqlalchemy import MetaData, create_engine, make_url
 
 from tests.cli.support import studies
 
@@ -93,6 +95,26 @@ def test_two_commands_with_workers_create_one_storage_and_share_its_budget(start
     states = Counter(trial.state.name for trial in trials())
     assert set(states) == {"COMPLETE"}
     assert 40 <= states["COMPLETE"] <= 42
+
+
+@pytest.mark.server
+@pytest.mark.parametrize("variable", ["OPTUNA_SWARM_POSTGRESQL", "OPTUNA_SWARM_MARIADB"])
+def test_a_server_keeps_the_study_and_its_password_is_neither_shown_nor_stored(variable, command):
+    url = make_url(os.environ.get(variable) or pytest.skip(f"{variable} is not set"))
+    address, name = url.render_as_string(hide_password=False), uuid.uuid4().hex
+    flags = ["--storage", address, "--study-name", name, "--trials", 12, "--model", "m", "--json"]
+    result = command("tune", "iris", *flags)
+    assert result.status == 0, result.err
+    assert "Warning" not in result.err
+    assert json.loads(command("tune", "iris", *flags).out)["new_trials"] == 0
+
+    tables, engine = MetaData(), create_engine(url)
+    tables.reflect(engine)
+    with engine.connect() as connection:
+        stored = str([connection.execute(table.select()).all() for table in tables.sorted_tables])
+    engine.dispose()
+    assert name in stored
+    assert f":{url.password}@" not in result.out + result.err + stored
 
 
 STUCK = """

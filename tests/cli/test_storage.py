@@ -11,6 +11,8 @@ import optuna
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from optuna.storages import RDBStorage
+from sqlalchemy.exc import OperationalError
 
 from optuna_swarm.cli import storage
 from optuna_swarm.cli.errors import UserError, hide_passwords
@@ -53,6 +55,32 @@ def test_an_unreachable_database(dialect, closed_port, refusal):
     assert f"cannot use the storage {url.replace('s3cret', '***')}" in line
     assert "refused" in line
     assert "s3cret" not in line
+
+
+@pytest.mark.parametrize(
+    ("error", "status", "message"),
+    [
+        (OperationalError("", (), OSError("server gone")), 1, "cannot use the storage"),
+        (KeyboardInterrupt(), 130, "same command resumes"),
+    ],
+)
+def test_trouble_while_a_result_is_stored_is_one_line(error, status, message, command, monkeypatch):
+    def fail(*args, **kwargs):
+        raise error
+
+    def fail_from_now_on(*args, **kwargs):
+        monkeypatch.setattr(RDBStorage, "get_trial", fail)
+        fail()
+
+    monkeypatch.setattr(RDBStorage, "set_trial_state_values", fail_from_now_on)
+    result = command("compare", "iris", "--samplers", "random")
+    assert result.status == status
+    assert message in result.err.splitlines()[-1]
+
+
+def test_a_message_keeps_what_follows_a_hidden_password():
+    message = "db://ann:***@host/x: access denied for 'ann'@'localhost'"
+    assert hide_passwords(message) == message
 
 
 def test_a_missing_driver(closed_port, monkeypatch):

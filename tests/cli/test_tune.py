@@ -11,7 +11,6 @@ import pytest
 from sklearn.datasets import load_iris
 
 from optuna_swarm import local_optima
-from optuna_swarm.cli import problem
 from optuna_swarm.samplers import SAMPLER_NAMES
 from optuna_swarm.svm import KernelSVC
 from tests.cli.support import HEADER, load, sample_rows, studies, write
@@ -134,6 +133,7 @@ def test_labels_of_pure_noise_get_an_honest_estimate(tune):
         *(["--sampler", name] for name in SAMPLER_NAMES[1:]),
         ["--objective", "cv", "--folds", "3", "--scoring", "f1_macro"],
         ["--loss", "hinge", "--class-weight", "balanced"],
+        ["--scoring", "roc_auc"],
     ],
     ids=" ".join,
 )
@@ -160,6 +160,7 @@ def test_awkward_names_and_a_class_of_one_row(tune, tmp_path):
     assert set(result["relevances"]) == set(header[:3])
     assert "<script>\\x1b[2J" in result["told"]
     assert "\x1b" not in result["told"]
+    assert "too few training rows to validate on: 'Typo' (1)" in result["told"]
 
 
 @pytest.mark.parametrize(
@@ -173,7 +174,8 @@ def test_awkward_names_and_a_class_of_one_row(tune, tmp_path):
         (["clean.csv", "--test", "missing.csv"], "no such file"),
         (["clean.csv", "--model", "nowhere/m"], "no folder"),
         (["clean.csv", "--model", "clean.csv"], "would overwrite"),
-        (["clean.csv", "--scoring", "f1"], "needs --objective cv"),
+        (["clean.csv", "--scoring", "nope"], "not one of scikit-learn's scorers"),
+        (["iris", "--scoring", "roc_auc"], "does not suit these 3 classes"),
         (["clean.csv", "--trials", "0"], "--trials"),
         (["clean.csv", "--timeout", "nan"], "--timeout"),
         (["clean.csv", "--sampler", "nope"], "--sampler"),
@@ -185,9 +187,11 @@ def test_a_refusal_is_one_line_and_leaves_no_file(arguments, cause, refusal, cle
     assert sorted(path.name for path in tmp_path.iterdir()) == ["clean.csv", "one.csv"]
 
 
-def test_too_many_rows_are_refused(refusal, monkeypatch):
-    monkeypatch.setattr(problem, "MAX_ROWS", 149)
-    assert "150 rows; the limit for learning is 149" in refusal("tune", "iris")
+def test_the_librarys_refusals_name_flags(refusal):
+    np.savez("wide.npz", X=np.eye(20, 600), y=np.arange(20) % 2)
+    line = refusal("compare", "wide.npz", "--widths", "per_feature")
+    assert "--widths per_feature takes at most" in line
+    assert "--widths shared" in line
 
 
 def test_a_missing_extra_names_the_install_command(refusal, monkeypatch):

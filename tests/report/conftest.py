@@ -45,7 +45,7 @@ def page(browser):
         route.abort()
 
     with browser.new_page(viewport={"width": 1200, "height": 700}) as page:
-        page.set_default_timeout(120_000)
+        page.set_default_timeout(60_000)
         page.errors, page.refused = [], []
         page.route(lambda url: urlsplit(url).hostname != "127.0.0.1", refuse)
         page.on("pageerror", lambda error: page.errors.append(str(error)))

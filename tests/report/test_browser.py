@@ -1,5 +1,14 @@
 """The real optuna-dashboard and the report, as headless Chromium draws them."""
 
+import re
+import shlex
+import socket
+import subprocess
+import sysconfig
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
 import optuna
 import optuna_dashboard
 import pandas as pd
@@ -7,6 +16,7 @@ import pytest
 from sklearn.datasets import load_iris
 
 from optuna_swarm import CLPSOBFGSSampler
+from optuna_swarm.cli import main
 from optuna_swarm.report import DashboardPanels, compare
 from optuna_swarm.svm import RadiusMarginBound
 from tests.report.helpers import HOSTILE, hostile, run
@@ -45,6 +55,52 @@ def test_the_dashboard_shows_trials_phases_and_panels_and_text_stays_text(page, 
     page.get_by_text('"phase": "line"').wait_for()
     assert page.evaluate("window.hacked") is None
     assert page.errors == []
+
+
+@pytest.fixture
+def dashboard():
+    """Run a dashboard command on a free loopback port, and return its address once it listens."""
+    with ExitStack() as stack:
+
+        def start(command):
+            with socket.create_server(("127.0.0.1", 0)) as free:
+                port = free.getsockname()[1]
+            program, *arguments = shlex.split(command)
+            argv = [
+                Path(sysconfig.get_path("scripts"), program),
+                *arguments,
+                "-q",
+                f"--port={port}",
+            ]
+            process = stack.enter_context(subprocess.Popen(argv))
+            stack.callback(process.kill)
+            while process.poll() is None:
+                with (
+                    suppress(ConnectionRefusedError),
+                    socket.create_connection(("127.0.0.1", port)),
+                ):
+                    return f"http://127.0.0.1:{port}"
+                time.sleep(0.2)
+            pytest.fail(f"{command} ended with status {process.returncode}")
+
+        yield start
+
+
+def test_the_command_that_tune_prints_opens_its_trials_and_panels(
+    page, dashboard, tmp_path, capsys
+):
+    X, y = load_iris(return_X_y=True)
+    pd.DataFrame(X, columns=HOSTILE).assign(label=y).to_csv(tmp_path / "a.csv", index=False)
+    flags = ["--widths=per_feature", "--study-name=<i>", f"--storage={tmp_path / 'my study.db'}"]
+    assert main(["tune", str(tmp_path / "a.csv"), *flags]) == 0
+
+    page.goto(dashboard(capsys.readouterr().out.splitlines()[-1]))
+    page.get_by_text(re.compile("<i>:widths$")).click()
+    assert "BFGS descents" in panel(page, "search").locator(".legendtext").all_text_contents()
+    names = panel(page, "relevances").locator(".ytick").all_text_contents()
+    assert sorted(names) == sorted(HOSTILE)
+    page.get_by_text("Best Trial").first.wait_for()
+    assert page.evaluate("window.hacked") is None
 
 
 def test_the_report_draws_itself_offline_and_text_stays_text(page, serve):

@@ -108,7 +108,7 @@ def test_a_sample_of_rows_per_feature_widths_and_hostile_names(capsys, tmp_path)
         (["iris", "--report", "optuna-swarm.db"], "would overwrite"),
         (["iris", "--objective", "cv", "--scoring", "nope"], "--scoring: 'nope'"),
         (["iris", "--scoring", "f1_macro"], "needs --objective cv"),
-        (["iris", "--objective", "cv", "--folds", "500"], "500"),
+        (["iris", "--objective", "cv", "--folds", "500"], "--folds 500"),
         (["iris", "--samplers", "pso,nope"], "'nope' is not one of"),
         (["iris", "--seeds", "0"], "--seeds"),
     ],

@@ -82,6 +82,16 @@ def test_axes_follow_the_distributions():
     assert set(traces(figure)["trials"].x) == {0, 1, 2}
 
 
+def test_an_axis_zooms_in_on_trials_that_use_little_of_it():
+    study = optuna.create_study()
+    for x, y in [(-5, 1), (5, 1.5)]:
+        study.enqueue_trial({"x": x, "y": y})
+    study.optimize(himmelblau, n_trials=2)
+    layout = plot_search(study).layout
+    assert layout.xaxis.range == pytest.approx((-6.36, 6.36))
+    assert layout.yaxis.range is None
+
+
 def test_one_parameter_is_drawn_against_the_value():
     study = run(lambda trial: trial.suggest_float("x", 1, 2) * 3, PSOSampler(seed=0), 20)
     study.set_metric_names(["cost"])
