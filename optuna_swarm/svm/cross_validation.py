@@ -13,9 +13,10 @@ from sklearn.metrics import check_scoring
 from optuna_swarm.svm.calibration import LazilyCalibratedSVC
 from optuna_swarm.svm.classifier import class_scores
 from optuna_swarm.svm.data import MAX_MATRIX_ROWS, ClassWeight, Loss, check_gamma, check_positive
-from optuna_swarm.svm.folds import Fold, Scoring, make_splits, scorer_name, solve_folds
+from optuna_swarm.svm.folds import Fold, make_splits, solve_folds
 from optuna_swarm.svm.kernel import Floats, Gamma, Indices
 from optuna_swarm.svm.objective import Range, SVMObjective, Widths
+from optuna_swarm.svm.scorers import Scoring, scorer_fingerprint, scorer_name
 
 
 @dataclass(frozen=True)
@@ -106,13 +107,16 @@ class CVAccuracy(SVMObjective):
         if not (isinstance(scoring, str) or callable(scoring)):
             raise ValueError(f"scoring must be one scorer or its name; got {scoring!r}.")
         self._scorer = None if scoring == "accuracy" else check_scoring(scoring=scoring)
+        self._metric = scorer_name(scoring)
         place, codes = self._rows.place, self._rows.codes
         splits = make_splits(cv, self._rows.X[place], self._classes[codes[place]], groups, seed)
         self._folds = [
             Fold((place[train], place[test]), codes, self._weights, class_weight)
             for train, test in splits
         ]
-        self._add_settings(scorer_name(scoring), *(part for split in splits for part in split))
+        self._add_settings(
+            scorer_fingerprint(scoring), *(part for split in splits for part in split)
+        )
 
     @classmethod
     def paper(cls, X: Any, y: ArrayLike, **options: Any) -> Self:
@@ -137,7 +141,7 @@ class CVAccuracy(SVMObjective):
             solutions = solve_folds(self._kernel(widths), self._rows, self._folds, C, self._loss)
             for fold, (alphas, biases, decisions) in zip(self._folds, solutions, strict=True):
                 if self._scorer is None:
-                    winners = class_scores(decisions, break_ties=False).argmax(axis=1)
+                    winners = class_scores(decisions, break_ties=self._break_ties).argmax(axis=1)
                     scores.append(float(np.mean(fold.present[winners] == codes[fold.test])))
                 else:
                     model = self._model(fold, C, widths)

@@ -22,6 +22,8 @@ ClassWeight: TypeAlias = Mapping[Any, float] | Literal["balanced"] | None
 LOSSES = ("squared_hinge", "hinge")
 MAX_MATRIX_ROWS = 10_000  # One n x n matrix is then 0.8 GB.
 MAX_CELLS = 250_000_000  # 2 GB
+MAX_ROWS = 200_000
+MAX_CLASSES = 200
 
 
 def check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
@@ -80,6 +82,17 @@ def encode(y: NDArray[Any]) -> tuple[NDArray[Any], Indices]:
     if len(classes) < 2:
         raise ValueError(
             f"y has only one class, {classes.tolist()[0]!r}; an SVM needs two or more."
+        )
+    if len(classes) > MAX_CLASSES:
+        raise ValueError(
+            f"y has {len(classes):,} classes, and an SVM is fitted for each pair of them, so the "
+            f"limit is {MAX_CLASSES}. If y is a quantity, use a regressor."
+        )
+    if len(y) > MAX_ROWS:
+        raise ValueError(
+            f"There are {len(y):,} rows, and a kernel SVM takes at most {MAX_ROWS:,}: its memory "
+            "grows with the rows, and its time with their square. Use fewer rows, or Nystroem "
+            "with LinearSVC."
         )
     return classes, codes
 

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from numbers import Integral
 from typing import Any, NamedTuple, TypeAlias
 
@@ -18,7 +17,6 @@ from optuna_swarm.svm.kernel import Floats, Indices, submatrix
 from optuna_swarm.svm.qp import Solution
 from optuna_swarm.svm.systems import DenseSystem
 
-Scoring: TypeAlias = str | Callable[..., float]
 Split: TypeAlias = tuple[Indices, Indices]
 
 
@@ -48,16 +46,6 @@ def make_splits(cv: Any, X: Any, y: NDArray[Any], groups: Any, seed: int) -> lis
         return [(everything[np.asarray(a)], everything[np.asarray(b)]) for a, b in parts]
     except IndexError as error:
         raise ValueError(f"cv has a split that does not index the {len(y)} rows.") from error
-
-
-def scorer_name(scoring: Any) -> str:
-    """Return a description of a scorer that is the same in every process."""
-    if isinstance(scoring, functools.partial):
-        return f"{scorer_name(scoring.func)}{scoring.args}{sorted(scoring.keywords.items())}"
-    if hasattr(scoring, "__qualname__"):
-        return str(scoring.__qualname__)
-    text = str(scoring)
-    return type(scoring).__qualname__ if " at 0x" in text else text
 
 
 class Fold:

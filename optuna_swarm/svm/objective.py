@@ -67,8 +67,9 @@ class SVMObjective(abc.ABC):
 
     direction: ClassVar[Literal["minimize", "maximize"]]
     _name: ClassVar[str]
-    _break_ties: ClassVar[bool]
     _merges_rows: ClassVar[bool]
+    _break_ties: bool
+    _metric: str
 
     def __init__(
         self,
@@ -149,7 +150,7 @@ class SVMObjective(abc.ABC):
         self._record["settings"] = stored.fingerprint(self._record["settings"], *settings)
 
     def _claim(self, study: Study) -> None:
-        is_new = stored.claim(study, self._record)
+        is_new = stored.claim(study, self._record, self._metric)
         if is_new and [d.name.lower() for d in study.directions] == [
             "maximize" if self.direction == "minimize" else "minimize"
         ]:

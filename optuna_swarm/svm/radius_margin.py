@@ -123,6 +123,7 @@ class RadiusMarginBound(SVMObjective):
         self._pull = 0.0 if pull == 0 else check_positive("pull", pull)
         if widths == "per_feature":
             self._add_settings(self._pull)
+        self._metric = "SER" if loss == "hinge" else "radius-margin bound"
         self._pairs = list(self._rows.pairs())
         # Recent points with their support sets. Replaced whole, so threads need no lock.
         self._recent: tuple[tuple[Floats, list[Any]], ...] = ()

@@ -1,4 +1,4 @@
-"""Runs `SwarmSVC`'s studies one after another.
+"""Runs `SwarmSVC`'s studies, each until more trials no longer pay.
 
 Every decision is a function of the stored trials, so a fit can resume and processes can share it.
 """
@@ -6,29 +6,54 @@ Every decision is a function of the stored trials, so a fit can resume and proce
 from __future__ import annotations
 
 import copy
+import functools
 import math
+import re
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import optuna
 from optuna import Study
 from optuna.samplers import BaseSampler
 from optuna.storages import BaseStorage
 from optuna.trial import FrozenTrial, TrialState
+from threadpoolctl import ThreadpoolController
 
 from optuna_swarm import CLPSOBFGSSampler
-from optuna_swarm.samplers import make_sampler
+from optuna_swarm.samplers import make_sampler, search_trace
 from optuna_swarm.svm import stored
 from optuna_swarm.svm.objective import SVMObjective
+from optuna_swarm.svm.refinement import Refinement
 
 Callback: TypeAlias = Callable[[Study, FrozenTrial], None]
+
+WIDTHS = ":widths"
+REFINED = ":refined-"
+
+_thread_pools = functools.cache(ThreadpoolController)  # Finding them takes milliseconds.
 
 
 def complete_trials(study: Study) -> list[FrozenTrial]:
     """Return the trials that have a value, without copying them."""
     return study.get_trials(deepcopy=False, states=[TrialState.COMPLETE])
+
+
+def _telling_trials(study: Study) -> list[FrozenTrial]:
+    """Return the complete trials, less the swarm's moves before the end of the last descent.
+
+    Spare workers move particles while a descent is under way, which says nothing of its progress.
+    """
+    steps = search_trace(study)
+    last = next((step.trial for step in reversed(steps) if step.search is not None), None)
+    end = -1 if last is None else last.number if last.state.is_finished() else math.inf
+    return [
+        step.trial
+        for step in steps
+        if step.trial.state is TrialState.COMPLETE
+        and (step.phase not in ("particle", "model") or step.trial.number > end)
+    ]
 
 
 @dataclass(frozen=True)
@@ -45,24 +70,26 @@ class Patience:
         for loss in losses:
             best.append(min(best[-1], loss))
         gains = zip(best, best[self.trials :], strict=False)
-        return len(losses) >= self.most or any(a - b <= self.gain * abs(b) for a, b in gains)
+        return any(before - after <= self.gain * abs(after) for before, after in gains)
 
 
 @dataclass(frozen=True)
 class Stage:
-    """One study. Its name is the search's name followed by ``suffix``."""
+    """One study, and when it ends."""
 
-    suffix: str
-    objective: SVMObjective
-    starts: Iterable[Mapping[str, float]]
+    name: str
+    objective: SVMObjective | Refinement
+    starts: Sequence[Mapping[str, float]]
     patience: Patience
-    share: float  # The most of a given number of trials that it and earlier stages may take.
-    initial_step: float = 0.1
+    descends: bool  # Whether the sampler follows the objective's gradient, step after step.
+    initial_step: float
+    leaves: int = 0  # How many of a given number of trials are for later stages.
+    takes_surplus: bool = True  # Whether it uses the others, even when they no longer pay.
 
 
 @dataclass
 class Search:
-    """The studies of one fit."""
+    """The studies of one fit, and the limits that they share."""
 
     name: str
     storage: BaseStorage
@@ -73,45 +100,65 @@ class Search:
     n_jobs: int
     callbacks: Sequence[Callback]
     show_progress_bar: bool
-    studies: list[Study] = field(default_factory=list)
+    studies: dict[str, Study] = field(init=False, default_factory=dict)
+    _stopped: bool = field(init=False, default=False)
+
+    @property
+    def follows_gradients(self) -> bool:
+        return self.sampler == "clpso-bfgs" or isinstance(self.sampler, CLPSOBFGSSampler)
 
     def run(self, stage: Stage) -> Study | None:
         """Run or resume a stage. Return its study, unless it has no result."""
-        study = self._open(stage)
-        has_result = bool(self.studies or complete_trials(study))
-        self.studies.append(study)
+        self._find_studies()
+        if stage.name not in self.studies and self._is_over(stage):
+            return None
+        study = self.studies[stage.name] = self._open(stage)
+        if not self._is_over(stage):
+            self._optimize(stage, study)
+            self._find_studies()
+        return study if complete_trials(study) else None
 
-        def is_over() -> bool:
-            return self._wanted(stage, study) <= 0 or time.monotonic() >= self.deadline
+    def _optimize(self, stage: Stage, study: Study) -> None:
+        wanted, verdicts = max(1, self._wanted(stage)), []
 
         def stop_if_over(study: Study, trial: FrozenTrial) -> None:
-            if is_over():
+            verdicts.append(self._is_over(stage))
+            if any(verdicts):
                 study.stop()
 
-        if not (has_result and is_over()):
-            for params in stage.starts:
-                study.enqueue_trial(dict(params), skip_if_exists=True)
+        for params in stage.starts:
+            study.enqueue_trial(dict(params), skip_if_exists=True)
+        # A descent cannot use a second trial at a time, so there the threads go to BLAS.
+        with _thread_pools().limit(limits=self.n_jobs if stage.descends else 1):
             study.optimize(
                 stage.objective,
-                n_trials=self._wanted(stage, study),
-                n_jobs=self.n_jobs,
+                n_trials=wanted,
+                n_jobs=1 if stage.descends else self.n_jobs,
                 callbacks=[*self.callbacks, stop_if_over],
                 show_progress_bar=self.show_progress_bar,
             )
-        return study if complete_trials(study) else None
+        self._stopped = len(verdicts) < wanted and not any(verdicts)  # by a user's callback
+
+    def _find_studies(self) -> None:
+        """Load the studies that earlier fits and other processes have begun."""
+        ours = re.compile(rf"{re.escape(self.name)}({WIDTHS})?({REFINED}\w+-\d+)?")
+        for name in optuna.get_all_study_names(self.storage):
+            if name not in self.studies and ours.fullmatch(name):
+                self.studies[name] = optuna.load_study(study_name=name, storage=self.storage)
 
     def _open(self, stage: Stage) -> Study:
         study = optuna.create_study(
-            study_name=self.name + stage.suffix,
+            study_name=stage.name,
             storage=self.storage,
             sampler=self._sampler(stage),
             direction=stage.objective.direction,
             load_if_exists=True,
         )
-        if complete_trials(study) and stored.read(study) is None:
+        is_foreign = complete_trials(study) and stored.read(study) is None
+        if is_foreign or [d.name.lower() for d in study.directions] != [stage.objective.direction]:
             raise ValueError(
-                f"Study {study.study_name!r} holds trials of another objective. Use another "
-                "study name or storage."
+                f"Study {stage.name!r} was made for another objective. Use another study name or "
+                "storage."
             )
         stage.objective._claim(study)
         return study
@@ -119,18 +166,34 @@ class Search:
     def _sampler(self, stage: Stage) -> BaseSampler:
         if isinstance(self.sampler, BaseSampler):
             return copy.deepcopy(self.sampler)
-        if self.sampler == "clpso-bfgs":
-            options: dict[str, Any] = {"n_startup_trials": 1, "initial_step": stage.initial_step}
-            return CLPSOBFGSSampler(seed=self.seed, tolerance=1e-4, **options)
-        return make_sampler(self.sampler, seed=self.seed)
+        if not stage.descends:
+            return make_sampler(self.sampler, seed=self.seed)
+        return CLPSOBFGSSampler(
+            seed=self.seed,
+            n_startup_trials=len(stage.starts),
+            tolerance=stage.patience.gain / 10,
+            initial_step=stage.initial_step,
+        )
 
-    def _wanted(self, stage: Stage, study: Study) -> int:
+    def _is_over(self, stage: Stage) -> bool:
+        if stage.name == self.name and not self._trials(stage):
+            return self._stopped  # However short the time, a model needs one trial.
+        return self._stopped or time.monotonic() >= self.deadline or self._wanted(stage) <= 0
+
+    def _trials(self, stage: Stage) -> list[FrozenTrial]:
+        return complete_trials(self.studies[stage.name]) if stage.name in self.studies else []
+
+    def _wanted(self, stage: Stage) -> int:
         """Return how many more trials the stage may take."""
+        trials = self._trials(stage)
+        paying = stage.patience.most - len(trials)
+        if trials and stage.descends:
+            trials = _telling_trials(self.studies[stage.name])
         sign = 1 if stage.objective.direction == "minimize" else -1
-        losses = [sign * trial.values[0] for trial in complete_trials(study)]
-        left = 0 if stage.patience.has_run_out(losses) else stage.patience.most - len(losses)
+        if stage.patience.has_run_out([sign * trial.values[0] for trial in trials]):
+            paying = 0
         if self.n_trials is None:
-            return left
-        allowed = math.ceil(stage.share * self.n_trials)
-        allowed -= sum(len(complete_trials(study)) for study in self.studies)
-        return allowed if stage.share == 1 else min(left, allowed)
+            return paying
+        spent = sum(len(complete_trials(study)) for study in self.studies.values())
+        allowed = self.n_trials - stage.leaves - spent
+        return allowed if stage.takes_surplus else min(paying, allowed)

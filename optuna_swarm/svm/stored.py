@@ -14,13 +14,17 @@ from __future__ import annotations
 
 import hashlib
 import json
+import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from optuna import Study
+from optuna.exceptions import ExperimentalWarning
 
 from optuna_swarm.svm.kernel import Floats, Gamma
+
+Record: TypeAlias = dict[str, Any]
 
 KEY = "swarm_svm"
 FORMAT = 1
@@ -54,9 +58,9 @@ def fingerprint(*parts: Any) -> str:
     return digest.hexdigest()[:32]
 
 
-def read(study: Study) -> dict[str, Any] | None:
+def read(study: Study) -> Record | None:
     """Return the study's attribute, if an SVM objective has used the study."""
-    record: dict[str, Any] | None = study.user_attrs.get(KEY)
+    record: Record | None = study.user_attrs.get(KEY)
     if record is not None and record["format"] != FORMAT:
         raise ValueError(
             f"Study {study.study_name!r} holds SVM trials of format {record['format']}, and this "
@@ -65,11 +69,17 @@ def read(study: Study) -> dict[str, Any] | None:
     return record
 
 
-def claim(study: Study, record: Mapping[str, Any]) -> bool:
-    """Mark a new study with the record, or refuse one that has another. Return if it was new."""
+def claim(study: Study, record: Record, metric: str) -> bool:
+    """Mark a new study with the record and the value's name, and return whether it was new.
+
+    A study with another record is refused.
+    """
     found = read(study)
     if found is None:
         study.set_user_attr(KEY, {"format": FORMAT, **record})
+        if study.metric_names is None and len(study.directions) == 1:
+            with warnings.catch_warnings(action="ignore", category=ExperimentalWarning):
+                study.set_metric_names([metric])
         return True
     for key, what in (
         ("data", "other data"),

@@ -57,14 +57,16 @@ class DenseSystem:
         bias = float((u.sum() - total) / v.sum())
         return u - bias * v, bias + shift
 
-    def inverse_diagonal(self, free: Indices) -> Floats:
-        """Return how much each x_i of `solve` moves with its own right-hand side."""
+    def inverse(self, free: Indices) -> Floats:
+        """Return the matrix that `solve` applies to the right-hand side when the total is zero."""
         if not np.array_equal(free, self._base):
             self._factorise(free)
-        inverse = np.tril(lapack.dtrtri(self._factor, lower=True)[0])
-        v = inverse.sum(axis=1) @ inverse
-        diagonal: Floats = np.einsum("ij,ij->j", inverse, inverse) - v**2 / v.sum()
-        return diagonal
+        lower = np.tril(lapack.dpotri(self._factor, lower=True)[0])
+        A: Floats = lower + lower.T
+        np.fill_diagonal(A, lower.diagonal())
+        v = A.sum(axis=0)
+        A -= np.outer(v, v / v.sum())
+        return A
 
     def _factorise(self, free: Indices) -> None:
         H = submatrix(self.K, free)

@@ -1,0 +1,60 @@
+"""The objective that moves C, and all widths together, from the bound's optimum.
+
+The bound ranks widths well, but where classes overlap it prefers too small a C and too narrow a
+kernel. An estimate of the error corrects that, and with two parameters it hardly overfits.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Literal
+
+import numpy as np
+from optuna import Study
+from optuna.trial import FrozenTrial, Trial
+
+from optuna_swarm import report_gradient
+from optuna_swarm.svm import stored
+from optuna_swarm.svm.cross_validation import CVAccuracy
+from optuna_swarm.svm.kernel import Gamma
+from optuna_swarm.svm.leave_one_out import LeaveOneOut
+
+_GREATEST_START = 4.0  # Where the bound chooses a larger C, it is almost flat in C.
+_PULL = 0.5
+
+
+class Refinement:
+    """Suggests ``"C"`` and ``"gamma_factor"``, and returns what the validator makes of them."""
+
+    def __init__(
+        self, validator: LeaveOneOut | CVAccuracy, C: float, gamma: Gamma, record: stored.Record
+    ) -> None:
+        self._validator, self._gamma = validator, gamma
+        self._record = {"objective": "Refinement", **record}
+        self.start = {"C": min(C, _GREATEST_START), "gamma_factor": 1.0}
+        self.direction: Literal["minimize", "maximize"] = (
+            "minimize" if isinstance(validator, LeaveOneOut) else "maximize"
+        )
+
+    def __call__(self, trial: Trial) -> float:
+        C = trial.suggest_float("C", self.start["C"] / 4, self.start["C"] * 1024, log=True)
+        factor = trial.suggest_float("gamma_factor", 1 / 64, 4.0, log=True)
+        if isinstance(self._validator, CVAccuracy):
+            return self._validator.evaluate(C=C, gamma=factor * self._gamma).value
+
+        estimate = self._validator.evaluate(C, factor * self._gamma, slopes=True)
+        offsets, weight = np.log([C / self.start["C"], factor]), _PULL / self._validator.n_rows
+        pull = math.exp(weight * offsets @ offsets)
+        slopes = pull * (estimate.slopes + estimate.loss * 2 * weight * offsets)
+        report_gradient(trial, {"C": slopes[0] / C, "gamma_factor": slopes[1] / factor})
+        trial.set_user_attr("accuracy", estimate.accuracy)
+        return pull * estimate.loss
+
+    def point(self, trial: FrozenTrial) -> tuple[float, Gamma]:
+        """Return a trial's C and widths."""
+        return trial.params["C"], trial.params["gamma_factor"] * self._gamma
+
+    def _claim(self, study: Study) -> None:
+        validator = self._validator
+        metric = validator._metric if isinstance(validator, CVAccuracy) else "leave-one-out loss"
+        stored.claim(study, self._record, metric)

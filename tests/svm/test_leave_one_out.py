@@ -1,0 +1,47 @@
+import numpy as np
+import optuna
+import pytest
+
+from optuna_swarm.samplers.records import read_gradient
+from optuna_swarm.svm import KernelSVC
+from optuna_swarm.svm.data import Rows
+from optuna_swarm.svm.leave_one_out import LeaveOneOut
+from optuna_swarm.svm.refinement import Refinement
+from tests.svm.problems import blobs, contradictory
+
+
+def estimator(X, y, weights):
+    return LeaveOneOut(Rows.arrange(X, y, merge=True), np.array(weights))
+
+
+@pytest.mark.parametrize("data", [blobs(40, spread=2.0), contradictory(40)])
+@pytest.mark.parametrize(("C", "tolerance"), [(0.05, 1e-7), (2.0, 0.1)], ids=["exact", "near"])
+def test_it_is_what_refitting_without_each_row_gives(data, C, tolerance):
+    X, y = data
+    model = KernelSVC(C=C, gamma=0.3, class_weight={0: 1.0, 1: 2.0})
+    margins = (2 * y - 1) * [
+        model.fit(np.delete(X, i, 0), np.delete(y, i)).decision_function(X[[i]])[0]
+        for i in range(len(y))
+    ]
+    found = estimator(X, y, [1.0, 2.0]).evaluate(C, 0.3)
+    loss = np.average(np.maximum(1 - margins, 0) ** 2, weights=1 + y)
+    assert found.loss == pytest.approx(loss, rel=tolerance)
+    assert found.accuracy == pytest.approx(np.average(margins > 0, weights=1 + y), rel=tolerance)
+
+
+@pytest.mark.parametrize("data", [blobs(classes=3), contradictory(classes=3)])
+def test_the_refinements_gradient_matches_central_differences(data):
+    X, y = data
+    objective = Refinement(estimator(X, y, [1.0, 2.0, 0.5]), 1.0, np.ones(X.shape[1]), {})
+    study = optuna.create_study()
+
+    def run(params):
+        study.enqueue_trial(params)
+        study.optimize(objective, n_trials=1)
+        return study.trials[-1]
+
+    for C, factor in np.exp(np.random.default_rng(0).uniform([-1, -4], [6, 1], (6, 2))).tolist():
+        point = {"C": C, "gamma_factor": factor}
+        for name, slope in read_gradient(run(point))[0].items():
+            up, down = (run(point | {name: point[name] * (1 + h)}).value for h in (1e-6, -1e-6))
+            assert slope * point[name] == pytest.approx((up - down) / 2e-6, rel=1e-3, abs=1e-7)

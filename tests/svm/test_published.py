@@ -1,0 +1,45 @@
+"""Li and Tan's Tables 3 and 4, and the corners of the papers' ranges on real data."""
+
+import math
+from itertools import product
+
+import numpy as np
+import pytest
+
+from benchmarks.svm_data import case_study, partition, published, to_unit_range
+from optuna_swarm.svm import CVAccuracy, RadiusMarginBound
+
+ROWS = [row for row in published("li-tan-tables-3-4") if row["reproducible"] == "yes"]
+
+pytestmark = pytest.mark.usefixtures("data_dir")
+
+
+def test_every_reproducible_row_is_listed():
+    assert len(ROWS) == 44
+
+
+@pytest.mark.parametrize("row", ROWS, ids=lambda r: f"{r['set']}-{r['loss']}-{r['ln_C']}")
+def test_published_row(row):
+    X, X_test, y, y_test = case_study(row["set"])
+    params = {"C": math.exp(float(row["ln_C"])), "gamma": math.exp(-float(row["ln_sigma2"])) / 2}
+    objective = RadiusMarginBound.paper(X, y, loss=row["loss"])
+    result = objective.evaluate(**params)
+    assert result.value == pytest.approx(float(row["bound"]), abs=5e-4)
+    assert result.n_support == pytest.approx(int(row["n_support"]), rel=0.025)
+    error = 1 - objective.fit(params).score(X_test, y_test)
+    assert error == pytest.approx(float(row["test_error"]), abs=0.0015)
+
+
+@pytest.mark.parametrize("loss", ["squared_hinge", "hinge"])
+@pytest.mark.parametrize("name", ["titanic", "flare_solar"])
+def test_contradictory_rows_give_finite_results_all_over_the_ranges(name, loss):
+    X, _, y, _ = partition(f"ida/{name}")
+    X = to_unit_range(X)
+    bound = RadiusMarginBound.paper(X, y, loss=loss)
+    for ln_C, ln_sigma2 in product(np.linspace(-10, 10, 5), repeat=2):
+        result = bound.evaluate(C=math.exp(ln_C), gamma=math.exp(-ln_sigma2) / 2)
+        assert result.value > 0
+        assert np.isfinite([result.value, *result.gradient.values()]).all()
+    accuracy = CVAccuracy.paper(X, y, cv=3, loss=loss)
+    for log_C, log_gamma in product([-5, 8, 20], [-20, -8, 3]):
+        assert 0.3 < accuracy.evaluate(C=2.0**log_C, gamma=2.0**log_gamma).value < 0.9
