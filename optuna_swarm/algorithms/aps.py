@@ -27,6 +27,7 @@ from optuna_swarm.algorithms.base import (
 
 _GIVEN = -1  # the cycle of the trials that no ant made
 _COLLAPSED = 1e-9
+_SCOUTS = 0.3  # the share of ants that run ahead
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,12 @@ class APS:
         shrinkage = size / (size + len(ants)) if settings.elitist or len(ants) <= size else 1e-3
         step = math.sqrt(1 - shrinkage) * rng.standard_normal(len(ants)) @ deviations
         step += math.sqrt(shrinkage * variance) * rng.standard_normal(size)
-        return Proposal(keep_inside(centre + settings.beta * step, centre, rng), note)
+        step *= settings.beta
+        earlier = self._cycles.get(min(cycle - 1, self._newest) - 2)
+        if settings.elitist and earlier and rng.random() < _SCOUTS:
+            # Selection alone shrinks the colony to a halt on a slope, so some ants run ahead.
+            step += 2 * rng.random() * (centre - positions(earlier.members).mean(axis=0))
+        return Proposal(keep_inside(centre + step, centre, rng), note)
 
     def _draw_cycle(self, newest: int, rng: np.random.Generator) -> list[Observation]:
         """Return the ants, best first, of a cycle of age h with weight rho**h.

@@ -124,6 +124,11 @@ def keep_inside(x: Array, origin: Array, rng: np.random.Generator) -> Array:
     return np.where(wall == x, x, wall + rng.random(len(x)) ** 2 * (origin - wall))
 
 
+def reflect(x: Array) -> Array:
+    """Mirror each coordinate that left the cube in the wall that it crossed."""
+    return np.asarray(np.abs((x + 1) % 2 - 1))
+
+
 def rounded(values: Array) -> list[float]:
     """Return ``values`` in a form that is short as JSON."""
     return list(values.round(9).tolist())

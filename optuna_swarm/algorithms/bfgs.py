@@ -19,12 +19,14 @@ from optuna_swarm.algorithms.hessian import Hessian
 from optuna_swarm.algorithms.line_search import Sample, next_step
 
 T = TypeVar("T")
-P = dict(pat=0.1, first=1e-6, hrel=1e-6, gap=1e-4, init=0.1, ls=8, join=0.02)
 
 _EPSILON = float(np.finfo(float).eps)
-_SHORTEST_PROBE, _LONGEST_PROBE = 1e-11, 1e-4
+_SHORTEST_PROBE, _FIRST_PROBE, _LONGEST_PROBE = 1e-11, 1e-6, 1e-4
 _SHORTEST_STEP = 1e-11
-_NUDGE = 0.02
+_LINE_TRIALS = 8
+_PATIENCE = 0.1  # of a line search; shared out over the trials that the next gradient will cost
+_NUDGE = 0.02  # a descent this near to a known optimum has joined it
+_RUNNER_UP_TOLERANCE = 1e-4  # of the distance in value to the best known optimum
 
 
 class Outcome(StrEnum):
@@ -75,7 +77,8 @@ class Descent:
         self._free = free
         self._spread = spread
         self._known = known
-        self._trusted = True
+        self._joining = _NUDGE
+        self._trusted = True  # whether reported gradients are used
         self._restoring = start.violation > 0  # descend the violation until a point is feasible
         self._hessian: Hessian | None = None
         self._gain = 0.0
@@ -85,6 +88,8 @@ class Descent:
         self._oblique = np.cos(2.4 * np.arange(free.sum()) + 0.7) + 1.2
 
     def run(self) -> Steps[Outcome]:
+        if not (self.here.usable and self._free.any()):  # the space has changed under the search
+            return Outcome.STALLED
         first = self.here.merit
         if self._restoring:
             outcome = yield from self._descend()
@@ -107,6 +112,8 @@ class Descent:
         while g is not None:
             before, x = self.here, self.here.x[self._free]
             pull = np.where(((x <= 0) & (g > 0)) | ((x >= 1) & (g < 0)), 0.0, g)
+            if not g.any() and moved == math.inf and np.isnan(self._reported(before)).all():
+                return Outcome.ROUGH
             if not pull.any():
                 return Outcome.CONVERGED
             if self._hessian is None:
@@ -139,7 +146,8 @@ class Descent:
             if g is not None:
                 y = g - previous
                 if fresh and s @ y > 0:
-                    self._hessian = Hessian(np.full(len(x), P["init"] * (s @ y) / (s @ s)))
+                    # The first step meets the highest curvature; the others are taken as lower.
+                    self._hessian = Hessian(np.full(len(x), 0.1 * (s @ y) / (s @ s)))
                 self._hessian.update(s, y)
                 fresh = False
         return Outcome.STALLED
@@ -156,7 +164,7 @@ class Descent:
         samples = [Sample(0.0, self._value(origin), float(g @ p))]
         probes = np.isnan(self._reported(origin)).sum()
         step: float | None = min(1.0, self._radius / reach)
-        while step is not None and step * reach > _SHORTEST_STEP and len(samples) <= P["ls"]:
+        while step is not None and step * reach > _SHORTEST_STEP and len(samples) <= _LINE_TRIALS:
             (seen,) = yield self._batch("line", [(x + step * p).clip(0.0, 1.0)])
             if seen is None or (seen.violation > 0 and not self._restoring):
                 self._blocked = True
@@ -168,7 +176,7 @@ class Descent:
                     self.here = seen
                 if self._restoring and seen.violation == 0:
                     return
-            step = next_step(samples, longest, P["pat"] / (1 + probes))
+            step = next_step(samples, longest, _PATIENCE / (1 + probes))
             if self.here is origin and step and -step * samples[0].slope < self._rounding():
                 return
 
@@ -207,13 +215,13 @@ class Descent:
         the axes lose most of their digits on an ill-conditioned objective; these do not.
         """
         if self._hessian is None:
-            return P["first"] * np.eye(missing.sum())
+            return _FIRST_PROBE * np.eye(missing.sum())
         inner = missing & (np.abs(self.here.x[self._free] - 0.5) < 0.5 - _LONGEST_PROBE)
         directions = np.diag(np.abs(self._hessian.matrix.diagonal()) ** -0.5)
         if inner.any():
             directions[np.ix_(inner, inner)] = self._hessian.conjugate_directions(inner)
         directions = directions[missing][:, missing]
-        size = max(math.sqrt(10 * self._rounding()), P["hrel"] * math.sqrt(self._gain))
+        size = max(math.sqrt(10 * self._rounding()), 1e-6 * math.sqrt(self._gain))
         reach = np.abs(directions).max(axis=1, keepdims=True)
         return np.asarray(directions / reach * (size * reach).clip(_SHORTEST_PROBE, _LONGEST_PROBE))
 
@@ -257,23 +265,21 @@ class Descent:
         if seen is None or seen.violation > 0:
             return False
         back = Descent(self._settings, seen, free, known=[end])
-        back._trusted, back._home = self._trusted, 0.2 * _NUDGE
+        back._trusted, back._joining = self._trusted, 0.2 * _NUDGE
         if seen.merit > end.merit + margin and (yield from back._descend()) is Outcome.KNOWN:
             return False
         return back.here.merit <= end.merit + margin
 
-    _home = None
-
     def _has_joined(self, optimum: Observation) -> bool:
         shared = self.here.active & optimum.active
         distance = math.hypot(*(self.here.x - optimum.x)[shared])
-        return distance < (self._home or P["join"]) and optimum.merit <= self.here.merit
+        return distance < self._joining and optimum.merit <= self.here.merit
 
     def _negligible(self) -> float:
         """Return the gain that is not worth another iteration."""
         value = self._value(self.here)
         behind = value - min((known.merit for known in self._known), default=value)
-        gap = 0.0 if self._restoring else P["gap"] * behind
+        gap = 0.0 if self._restoring else _RUNNER_UP_TOLERANCE * behind
         return max(self._settings.tolerance * abs(value), gap, 1e-30)
 
     def _rounding(self) -> float:

@@ -67,7 +67,7 @@ class Hybrid:
     def ask(
         self, number: int, rng: np.random.Generator, running: Running, movable: Mask | None
     ) -> Proposal:
-        if movable is None:
+        if movable is None or self._searches.awaited:
             return self._explore(number, rng, running)
         searches, ended, proposal = self._searches, {}, None
         replay = searches.under_way(running, movable)
@@ -98,17 +98,23 @@ class Hybrid:
         return True
 
     def _choose_start(self, number: int, movable: Mask) -> Observation | None:
-        diversity, best = self._diversity()
-        moves = {particle.moves for particle in self._clpso.swarm.particles}
-        gathered = len(moves) == 1 and diversity < self._settings.diversity_threshold
-        if gathered and self._can_start(best, movable):
+        if self._can_start(best := self._gathered_at(), movable):
             return best
         budget = self._settings.swarm.budget or math.inf
         due = self._settings.n_startup_trials or _FINAL_SEARCH * budget
-        given = self._leader is not None and not self._leader.note and number > len(moves)
+        # A point that the user gave has stood up to the first iteration of the swarm.
+        has_moved = all(particle.moves for particle in self._clpso.swarm.particles)
+        given = has_moved and self._leader is not None and not self._leader.note
         if (len(self._searches.trials) >= due or given) and self._can_start(self._leader, movable):
             return self._leader
         return None
+
+    def _gathered_at(self) -> Observation | None:
+        """Return the best particle's trial, if an iteration has ended with low diversity."""
+        if len({particle.moves for particle in self._clpso.swarm.particles}) > 1:
+            return None
+        diversity, best = self._diversity()
+        return best if diversity < self._settings.diversity_threshold else None
 
     def _can_start(self, start: Observation | None, movable: Mask) -> bool:
         if start is None or not start.usable or "slot" in start.note:
@@ -116,7 +122,7 @@ class Hybrid:
         return start.number not in self._starts and bool(self._free(start, movable).any())
 
     def _plan(self, start: Observation) -> Note:
-        return {"index": max(self._searches.endings, default=-1) + 1, "start": start.number}
+        return {"index": self._searches.last_ended + 1, "start": start.number}
 
     def _descent(self, plan: Note, movable: Mask) -> Descent:
         start = self._searches.trials[plan["start"]]

@@ -62,9 +62,12 @@ class PSO:
         )
         if settings.turbulence:
             # Keeps a small swarm from freezing, coordinate by coordinate, short of the optimum.
-            gap = bests[rng.integers(len(bests))].x - (leader if own is not leader else own).x
-            gap = np.append(gap[self._cube.ordered], 0.0)
-            v += settings.turbulence * np.sqrt(np.mean(gap**2)) * rng.standard_normal(size)
+            gap = (bests[rng.integers(len(bests))].x - leader.x)[self._cube.ordered]
+            v += (
+                settings.turbulence
+                * np.sqrt(gap @ gap / (len(gap) + 1))
+                * rng.standard_normal(size)
+            )
         v = v.clip(-settings.max_velocity, settings.max_velocity)
         if (np.abs(v) + np.abs(leader.x - x))[self._cube.ordered].max(initial=0.0) < _COLLAPSED:
             return Proposal(rng.random(size), note)

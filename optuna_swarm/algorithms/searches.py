@@ -33,6 +33,8 @@ class Ending:
     start: int
     outcome: Outcome
     end: int
+    witness: int
+    """The trial whose note records the ending."""
 
 
 def conflicts(note: Note, other: Note) -> bool:
@@ -97,6 +99,11 @@ class Searches:
     def __init__(self, make_descent: Callable[[Note, Mask], Descent]) -> None:
         self.trials: dict[int, Observation] = {}
         self.endings: dict[int, Ending] = {}
+        self.optima: dict[int, int] = {}
+        """The last trial of each search that converged, by the search's index."""
+        self.last_ended = -1
+        self.awaited: set[int] = set()
+        """Trials that finished ones refer to, but that were still running when they were read."""
         self.current: Search | None = None
         self._make_descent = make_descent
         self._replay: Replay | None = None
@@ -106,11 +113,12 @@ class Searches:
         note = observation.note
         self.trials[observation.number] = observation
         self._newest = max(self._newest, observation.number)
+        self.awaited.discard(observation.number)
         if "ended" in note:
-            index, start, outcome, end = note["ended"]
-            self.endings[index] = Ending(start, Outcome(outcome), end)
+            self._record(observation.number, *note["ended"])
         if "slot" not in note:
             return
+        self._await(note["search"]["start"])
         if self.current is None or _order(note["search"]) > _order(self.current.plan):
             self.current, self._replay = Search(note["search"]), None
         if note["search"] != self.current.plan:
@@ -121,6 +129,20 @@ class Searches:
             self.current.slots[note["slot"]] = observation
             if rival is not None:
                 self._replay = None
+
+    def _record(self, witness: int, index: int, start: int, outcome: str, end: int) -> None:
+        """Take in how a search ended. Where several trials say so, the first one counts."""
+        self._await(start, end)
+        if index in self.endings and self.endings[index].witness < witness:
+            return
+        self.endings[index] = Ending(start, Outcome(outcome), end, witness)
+        self.last_ended = max(self.last_ended, index)
+        self.optima.pop(index, None)
+        if outcome == Outcome.CONVERGED:
+            self.optima[index] = end
+
+    def _await(self, *numbers: int) -> None:
+        self.awaited.update(number for number in numbers if number not in self.trials)
 
     def under_way(self, running: Running, movable: Mask) -> Replay | None:
         """Return the replay of the newest search, unless a finished trial records its end."""

@@ -33,7 +33,8 @@ class APSSampler(SwarmSampler):
     rho : float
         The share of the pheromone that outlasts a cycle.
     elitist : bool
-        Whether the best trials so far join the ants of every cycle.
+        Whether the best trials so far join the ants of every cycle, and some ants run ahead in
+        the direction in which the colony is moving.
 
     References
     ----------

@@ -7,7 +7,7 @@ import secrets
 import threading
 import weakref
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from optuna import Study
 from optuna.distributions import BaseDistribution
 from optuna.samplers import BaseSampler
 from optuna.storages import BaseStorage
-from optuna.trial import FrozenTrial
+from optuna.trial import FrozenTrial, TrialState
 
 from optuna_swarm.algorithms.base import Algorithm, Cube, Mask, Note, Proposal
 from optuna_swarm.algorithms.mixed import Mixed
@@ -126,6 +126,12 @@ class SwarmSampler(BaseSampler, abc.ABC):
             wall = min(max(wanted, 0.0), 1.0)
             x = wall - x * min(max(wanted - wall, -1.0), 1.0)  # bounce back from the wall
         return axis.decode(x)
+
+    def after_trial(
+        self, study: Study, trial: FrozenTrial, state: TrialState, values: Sequence[float] | None
+    ) -> None:
+        if not records.has_note(trial):  # it was enqueued or retried whole
+            records.write_label(study, trial, {"role": "external"})
 
     def _cached(self, study: Study) -> _Fold | None:
         storage, study_id = records.identity(study)

@@ -101,7 +101,7 @@ class CLPSOBFGSSampler(SwarmSampler):
     @classmethod
     def paper(cls, seed: int | None = None, **overrides: Any) -> Self:
         """Return Li and Tan's method: 5 particles, L0 = 0.05, tolerance 1e-4 and 150 trials."""
-        published = PUBLISHED | {
+        published: dict[str, Any] = PUBLISHED | {
             "population_size": 5,
             "budget": 150,
             "tolerance": 1e-4,

@@ -39,6 +39,10 @@ def read_note(trial: FrozenTrial) -> Note:
     return _own(trial, RECORD_KEY)
 
 
+def has_note(trial: FrozenTrial) -> bool:
+    return bool(trial.system_attrs.get(RECORD_KEY, {}).get("number") == trial.number)
+
+
 def write_gradient(trial: Trial, slopes: Mapping[str, float], value: float | None) -> None:
     items = list(slopes.items())
     starts = range(0, max(len(items), 1), _SLOPES_PER_PART)

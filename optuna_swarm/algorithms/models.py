@@ -1,0 +1,117 @@
+"""Model steps: what the default schedule does, beside moving particles, between local searches.
+
+The quadratic is fitted to the trials of the current *epoch*. When it has nothing more to give, a
+new epoch starts from no trials, so that it can settle on another region.
+"""
+
+from __future__ import annotations
+
+import bisect
+import math
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from optuna_swarm.algorithms import quadratic
+from optuna_swarm.algorithms.base import (
+    Array,
+    Cube,
+    Elite,
+    Observation,
+    Proposal,
+    positions,
+    rank_of,
+)
+from optuna_swarm.algorithms.plateau import plateau_step
+
+_BEST, _LATEST = 80, 60  # the trials, of any epoch, that plateau steps go by
+_TIE_SAMPLE = 20
+_COLLAPSED = 1e-6
+_CLOSING_IN = 0.03  # a region this small around a known optimum only finds it again
+
+
+class Models:
+    def __init__(self, cube: Cube) -> None:
+        self._cube = cube
+        self._dimension = int(cube.ordered.sum())
+        self._best = Elite(_BEST)
+        self._latest: list[Observation] = []
+        self._start_epoch(0)
+
+    def _start_epoch(self, number: int) -> None:
+        self.epoch = number
+        """The trial at which the epoch began."""
+        self._sample = Elite(quadratic.sample_size(self._dimension))
+        self._numbers: list[int] = []
+        for observation in self._latest:
+            self._admit(observation)
+
+    @property
+    def sample(self) -> list[Observation]:
+        """The epoch's best trials, best first."""
+        return self._sample.members
+
+    def tell(self, observation: Observation) -> None:
+        if observation.note.get("epoch", 0) > self.epoch:
+            self._start_epoch(observation.note["epoch"])
+        self._admit(observation)
+        self._best.add(observation)
+        bisect.insort(self._latest, observation, key=lambda seen: seen.number)
+        del self._latest[:-_LATEST]
+
+    def _admit(self, observation: Observation) -> None:
+        note = observation.note
+        if note.get("epoch", 0) == self.epoch or (not note and observation.number > self.epoch):
+            bisect.insort(self._numbers, observation.number)
+            if observation.usable or observation.progress[0] < math.inf:
+                self._sample.add(observation)
+
+    def plateau_share(self) -> float:
+        """Return the share of plateau steps: more with ties, fewer in many dimensions."""
+        best = [seen for seen in self._best.members[:_TIE_SAMPLE] if seen.usable]
+        ties = sum(a.value == b.value for a, b in pairwise(best))
+        if len(best) < _TIE_SAMPLE / 2 or not self._dimension:
+            return 0.0
+        return min(2 * ties / len(best), 0.8) * min(2 / self._dimension, 1.0)
+
+    def plateau_step(self, rng: np.random.Generator) -> Proposal:
+        trials = sorted({*self._best.members, *self._latest}, key=rank_of)
+        levels = np.cumsum([0.0, *(a.rank[:3] != b.rank[:3] for a, b in pairwise(trials))])
+        return self._propose(plateau_step(self._ordered(trials), levels, rng), rng)
+
+    def quadratic_step(
+        self, known: Callable[[], Sequence[Observation]], rng: np.random.Generator
+    ) -> Proposal | None:
+        """Return None if the epoch is exhausted. ``known`` returns the optima found so far."""
+        x = self._ordered(self.sample)
+        region = quadratic.region(x)
+        if self._has_stagnated() or self._has_shrunk(region, known):
+            return None
+        y = quadratic.targets(self.sample)
+        return self._propose(quadratic.quadratic_step(x, y, region, rng), rng)
+
+    def _has_stagnated(self) -> bool:
+        newest = max(seen.number for seen in self.sample[: quadratic.region_size(self._dimension)])
+        since = len(self._numbers) - bisect.bisect(self._numbers, newest)
+        return since >= 20 + 8 * self._dimension
+
+    def _has_shrunk(
+        self, region: quadratic.Region, known: Callable[[], Sequence[Observation]]
+    ) -> bool:
+        radius = math.sqrt((region.deviations**2).sum())
+        if radius < _COLLAPSED:
+            return True
+        if radius > _CLOSING_IN * math.sqrt(self._dimension) or not self._cube.continuous.all():
+            return False
+        as_good = (optimum for optimum in known() if optimum.merit <= self.sample[0].merit)
+        centre = region.centre.tolist()
+        return any(math.dist(optimum.x.tolist(), centre) < radius for optimum in as_good)
+
+    def _ordered(self, trials: Sequence[Observation]) -> Array:
+        return positions(trials)[:, self._cube.ordered]
+
+    def _propose(self, ordered: Array, rng: np.random.Generator) -> Proposal:
+        x = rng.random(self._cube.size)
+        x[self._cube.ordered] = ordered
+        return Proposal(x, {"role": "model"})
