@@ -37,15 +37,15 @@ def with_gradient(trial):
     return value
 
 
-def himmelblau_study():
-    study = optuna.create_study(sampler=CLPSOBFGSSampler(seed=0))
-    study.optimize(with_gradient, n_trials=200)
+def himmelblau_study(sampler, n_trials):
+    study = optuna.create_study(sampler=sampler)
+    study.optimize(with_gradient, n_trials=n_trials)
     return study
 
 
 def search():
     """The figure as it comes, over contours of the function, which a study cannot know."""
-    study = himmelblau_study()
+    study = himmelblau_study(CLPSOBFGSSampler(seed=0), 200)
     figure = report.plot_search(study)
     ticks = np.linspace(-6.4, 6.4, 200)
     figure.add_contour(
@@ -65,13 +65,12 @@ def search():
 def iterations():
     X, y = load_wine(return_X_y=True)
     study = optuna.create_study(direction="maximize", sampler=APSSampler.paper(seed=0))
-    study.set_metric_names(["10-fold accuracy"])
     study.optimize(svm.CVAccuracy.paper((X - X.mean(0)) / X.std(0), y), n_trials=64)
     return report.plot_iterations(study)
 
 
 def diversity():
-    return report.plot_diversity(himmelblau_study())
+    return report.plot_diversity(himmelblau_study(CLPSOBFGSSampler.paper(seed=0), 300))
 
 
 def relevances():

@@ -67,6 +67,8 @@ def load_problem(args: argparse.Namespace, seed: int = 0) -> Problem:
     source = Columns(table, reading.decimal, reading.missing, args.keep_case)
     target = _choose_target(table, args.target)
     chosen = _chosen_kinds(table, args)
+    if chosen.get(target, CATEGORICAL) is None:
+        raise UserError(f"--drop names the target {target!r}: name another with --target")
     keys = _keep_labelled(source, target)
     spellings = source.spellings(target, keys)
     _check_classes(table, target, keys, spellings, trusted=chosen.get(target) == CATEGORICAL)
@@ -92,6 +94,8 @@ def load_problem(args: argparse.Namespace, seed: int = 0) -> Problem:
         test, y_test, split = _read_test(args.test, reading, schema, order)
     preprocessor = Preprocessor.fit(train, kinds)
     table.notes += preprocessor.unseen(train)
+    X_train, X_test = preprocessor.transform(train), preprocessor.transform(test)
+    split += _about_copies(X_train, X_test)
     is_default = args.target is None and table.target is None
     return Problem(
         name=re.sub(r"[^A-Za-z0-9_.]+", "-", Path(args.data).stem).strip("-")[:40] or "data",
@@ -99,9 +103,9 @@ def load_problem(args: argparse.Namespace, seed: int = 0) -> Problem:
         schema=schema,
         classes=classes,
         preprocessor=preprocessor,
-        X_train=preprocessor.transform(train),
+        X_train=X_train,
         y_train=y_train,
-        X_test=preprocessor.transform(test),
+        X_test=X_test,
         y_test=y_test,
         test_file=args.test,
         description=[*_describe(table, schema, classes, y, is_default), *split],
@@ -231,6 +235,18 @@ def _read_test(
     features = schema.features(source)
     head = f"Read {table.source}: {count(len(y), 'row')} for the error estimate."
     return features, y, [head, *(f"  {note}" for note in table.notes)]
+
+
+def _about_copies(X_train: NDArray[np.float64], X_test: NDArray[np.float64]) -> list[str]:
+    """Point out test rows that the search will have seen after all, if they are 5% or more."""
+    seen = {hash(row.tobytes()) for row in X_train}
+    copies = sum(hash(row.tobytes()) in seen for row in X_test)
+    if 20 * copies < len(X_test):
+        return []
+    return [
+        f"  {copies:,} of these equal a training row. If they are copies, and not cases that "
+        "happen to be alike, the estimate is optimistic."
+    ]
 
 
 def _describe(

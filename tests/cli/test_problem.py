@@ -75,6 +75,8 @@ def test_flags_drop_and_retype_columns(with_column):
     assert problem.input_names == ["length", "zone=0", "zone=1", "zone=2"]
     with pytest.raises(UserError, match="both name 'zone'"):
         load(path, "--drop", "zone", "--numeric", "zone")
+    with pytest.raises(UserError, match="--drop names the target 'label'"):
+        load(path, "--drop", "label")
     with pytest.raises(UserError, match="no column to learn from"):
         load(path, "--drop", "1,2,3,4")
 
@@ -141,6 +143,11 @@ def test_a_test_file_is_matched_by_name(clean_file, tmp_path):
     assert "Counted as errors: 1 row" in told(problem)
     with pytest.raises(UserError, match="lacks the target column 'label'"):
         load(clean_file, "--test", write(tmp_path / "test.csv", [row[:3] for row in rows]))
+
+
+def test_test_rows_that_copy_training_rows_are_pointed_out(clean, clean_file):
+    assert "equal a training row" not in told(clean)
+    assert "40 of these equal a training row" in told(load(clean_file, "--test", clean_file))
 
 
 def test_the_study_name_follows_data_and_settings(clean, clean_file, tmp_path):

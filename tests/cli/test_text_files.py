@@ -1,8 +1,10 @@
 """Delimited text as people save it: the clean file's data, or a message that names the remedy."""
 
+import csv
+
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from optuna_swarm.cli import cells
@@ -156,6 +158,30 @@ def test_an_unclosed_quote_swallows_no_rows(tmp_path):
 def test_a_file_without_a_table_is_refused(content, message, tmp_path):
     with pytest.raises(UserError, match=message):
         load(write(tmp_path / "data.csv", content))
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(
+    rows=st.builds(sample_rows, st.integers(12, 30), st.integers(0, 999)),
+    dialect=st.fixed_dictionaries(
+        {
+            "delimiter": st.sampled_from(",;\t|"),
+            "lineterminator": st.sampled_from(["\n", "\r\n", "\r\n\r\n"]),
+            "quoting": st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+        }
+    ),
+    top=st.sampled_from([[], [HEADER], [["Survey of May"], [], HEADER]]),
+    decimal=st.sampled_from(".,"),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig"]),
+)
+def test_habits_in_any_combination_give_the_clean_data(
+    rows, dialect, top, decimal, encoding, tmp_path
+):
+    with open(tmp_path / "saved.txt", "w", encoding=encoding, newline="") as file:
+        localised = [[cell.replace(".", decimal) for cell in row] for row in rows]
+        csv.writer(file, **dialect).writerows(top + localised)
+    expected = load(write(tmp_path / "plain.csv", [HEADER, *rows]))
+    assert_same_data(load(tmp_path / "saved.txt"), expected)
 
 
 @given(st.floats(-1e12, 1e12), st.sampled_from(".,"), st.sampled_from(["", " ", "'", "other"]))
