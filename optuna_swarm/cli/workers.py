@@ -19,8 +19,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
-from threadpoolctl import threadpool_limits
-
 from optuna_swarm.cli.errors import UserError, hide_passwords, say
 from optuna_swarm.cli.storage import open_storage
 
@@ -36,8 +34,7 @@ def extra_workers(search: Search, total: int) -> Iterator[None]:
 
     They end by themselves when the search is over. If the block raises, they are interrupted.
     """
-    threads = max(1, (os.cpu_count() or 1) // total)
-    job = pickle.dumps((search, threads))
+    job = pickle.dumps(search)
     leaving = threading.Event()
     processes: list[subprocess.Popen[bytes]] = []
 
@@ -59,8 +56,7 @@ def extra_workers(search: Search, total: int) -> Iterator[None]:
             )
             processes.append(process)
             threading.Thread(target=supply, args=[process], daemon=True).start()
-        with threadpool_limits(threads):
-            yield
+        yield
         if lost := sum(process.wait() != 0 for process in processes):
             say(f"Warning: {lost} of {total} workers ended early; the others did their share.")
     finally:
@@ -78,7 +74,7 @@ def _work() -> int:
     warnings.simplefilter("ignore")  # the leader gives the same ones
     signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
-        search, threads = pickle.load(sys.stdin.buffer)
+        search = pickle.load(sys.stdin.buffer)
     except (EOFError, pickle.UnpicklingError):  # the leader was stopped
         return 0
 
@@ -90,7 +86,7 @@ def _work() -> int:
 
     try:
         threading.Thread(target=stop_with_leader, daemon=True).start()
-        with threadpool_limits(threads), open_storage(search.location) as storage:
+        with open_storage(search.location) as storage:
             search.contribute(storage)
     except UserError as error:
         say(f"A worker stopped: {hide_passwords(str(error))}")
