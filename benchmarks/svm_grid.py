@@ -18,6 +18,7 @@ from sklearn.svm import SVC
 from threadpoolctl import threadpool_limits
 
 from benchmarks.common import Results, load, print_table
+from optuna_swarm.svm import SwarmSVC
 
 IDA = "thyroid titanic heart breast_cancer banana ringnorm twonorm waveform diabetis"
 IDA += " flare_solar german splice image"
@@ -59,8 +60,6 @@ def fit_tpe(X, y, seed):
 
 
 def fit_swarm(X, y, seed):
-    from optuna_swarm.svm import SwarmSVC
-
     return SwarmSVC(random_state=seed).fit(X, y)
 
 

@@ -211,17 +211,17 @@ class SwarmSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if self.__sklearn_is_fitted__():  # If this fit fails, the old model may not match X.
             delattr(self, "best_estimator_")
         found = self._search(X, y, groups)
-        choice = found.choice
-        model = KernelSVC(
-            C=choice.C, gamma=choice.gamma, loss=self.loss, class_weight=self.class_weight
-        ).fit(found.X, found.y)
+        choice, (C, gamma, score, _) = found.choice, found.choice.point
+        model = KernelSVC(C=C, gamma=gamma, loss=self.loss, class_weight=self.class_weight).fit(
+            found.X, found.y
+        )
         self._calibrated = calibrate(model, found.X, found.y) if self.probability else None
         self.classes_, self.scaler_, self.best_estimator_ = model.classes_, found.scaler, model
-        self.best_params_ = {"C": choice.C, "gamma": choice.gamma}
-        self.best_value_, self.validation_score_ = choice.optima[0].value, choice.score
+        self.best_params_ = {"C": C, "gamma": gamma}
+        self.best_value_, self.validation_score_ = choice.optima[0].value, score
         self.study_, self.studies_, self.optima_ = choice.study, found.studies, choice.optima
         self.feature_relevances_ = stored.relevances(
-            found.problem.names, choice.gamma, variances(found.problem.X)
+            found.problem.names, gamma, variances(found.problem.X)
         )
         self.n_samples_tuned_ = len(found.problem.X)
         return self

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import warnings
+import weakref
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, ClassVar, Literal, TypeAlias
@@ -34,6 +35,7 @@ Range: TypeAlias = tuple[float, float]
 Widths: TypeAlias = Literal["shared", "per_feature"]
 
 MAX_WIDTHS = 499
+_CACHES = ("_distances", "_claimed")
 
 
 def _check_range(name: str, given: Any) -> Range:
@@ -119,7 +121,7 @@ class SVMObjective(abc.ABC):
         """Suggest C and the widths, and return the trial's value."""
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key != "_distances"}
+        return {key: value for key, value in vars(self).items() if key not in _CACHES}
 
     @property
     def search_space(self) -> dict[str, BaseDistribution]:
@@ -150,7 +152,10 @@ class SVMObjective(abc.ABC):
         self._record["settings"] = stored.fingerprint(self._record["settings"], *settings)
 
     def _claim(self, study: Study) -> None:
+        if study in self._claimed:
+            return
         is_new = stored.claim(study, self._record, self._metric)
+        self._claimed.add(study)
         if is_new and [d.name.lower() for d in study.directions] == [
             "maximize" if self.direction == "minimize" else "minimize"
         ]:
@@ -167,6 +172,10 @@ class SVMObjective(abc.ABC):
             name: trial.suggest_float(name, *ends, log=True) for name, ends in self._ranges.items()
         }
         return params["C"], stored.gamma_of(params, self._n_features)
+
+    @cached_property
+    def _claimed(self) -> weakref.WeakSet[Study]:
+        return weakref.WeakSet()
 
     @cached_property
     def _distances(self) -> Floats:

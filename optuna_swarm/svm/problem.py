@@ -18,6 +18,7 @@ from optuna_swarm.svm.kernel import Floats, Gamma, Indices
 from optuna_swarm.svm.leave_one_out import LeaveOneOut
 from optuna_swarm.svm.objective import SVMObjective, Widths
 from optuna_swarm.svm.radius_margin import RadiusMarginBound
+from optuna_swarm.svm.refinement import Verdict
 from optuna_swarm.svm.scorers import Scoring, scorer_fingerprint
 
 _FOLDS = 5
@@ -102,11 +103,12 @@ class Problem:
         settings = self.shared._record["settings"], self.objective, scorer_fingerprint(self.scoring)
         return {"data": self.data, "settings": stored.fingerprint(*settings, *folds)}
 
-    def score(self, C: float, gamma: Gamma) -> float:
-        """Return the validator's score."""
+    def judge(self, C: float, gamma: Gamma) -> Verdict:
+        """Return what the validator makes of a point."""
         if isinstance(self.validator, LeaveOneOut):
-            return self.validator.evaluate(C, gamma).accuracy
-        return self.validator.evaluate(C=C, gamma=gamma).value
+            estimate = self.validator.evaluate(C, gamma)
+            return Verdict(C, gamma, estimate.accuracy, estimate.loss)
+        return Verdict(C, gamma, self.validator.evaluate(C=C, gamma=gamma).value)
 
     def _objective(self, widths: Widths) -> SVMObjective:
         objective: SVMObjective

@@ -7,7 +7,7 @@ kernel. An estimate of the error corrects that, and with two parameters it hardl
 from __future__ import annotations
 
 import math
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from optuna import Study
@@ -21,6 +21,21 @@ from optuna_swarm.svm.leave_one_out import LeaveOneOut
 
 _GREATEST_START = 4.0  # Where the bound chooses a larger C, it is almost flat in C.
 _PULL = 0.5
+_CLEARLY_LESS = 0.05  # A fall of the mean squared slack that outweighs a few more errors.
+
+
+class Verdict(NamedTuple):
+    """A point with its validation score and, if one row at a time was left out, its loss."""
+
+    C: float
+    gamma: Gamma
+    score: float
+    loss: float = 0.0
+
+    def beats(self, other: Verdict) -> bool:
+        """Tell whether there is evidence for this point. A tie is none."""
+        is_better = self.score > other.score + 1e-12 or self.loss < other.loss - _CLEARLY_LESS
+        return is_better or math.isnan(other.score)
 
 
 class Refinement:
@@ -48,11 +63,15 @@ class Refinement:
         slopes = pull * (estimate.slopes + estimate.loss * 2 * weight * offsets)
         report_gradient(trial, {"C": slopes[0] / C, "gamma_factor": slopes[1] / factor})
         trial.set_user_attr("accuracy", estimate.accuracy)
+        trial.set_user_attr("loss", estimate.loss)
         return pull * estimate.loss
 
-    def point(self, trial: FrozenTrial) -> tuple[float, Gamma]:
-        """Return a trial's C and widths."""
-        return trial.params["C"], trial.params["gamma_factor"] * self._gamma
+    def verdict(self, trial: FrozenTrial) -> Verdict:
+        """Return what a complete trial found."""
+        point = trial.params["C"], trial.params["gamma_factor"] * self._gamma
+        if isinstance(self._validator, CVAccuracy):
+            return Verdict(*point, trial.values[0])
+        return Verdict(*point, trial.user_attrs["accuracy"], trial.user_attrs["loss"])
 
     def _claim(self, study: Study) -> None:
         validator = self._validator

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -12,10 +13,9 @@ from optuna.trial import FrozenTrial
 from optuna_swarm import LocalOptimum, local_optima
 from optuna_swarm.samplers.records import read_gradient
 from optuna_swarm.svm import stored
-from optuna_swarm.svm.kernel import Gamma
 from optuna_swarm.svm.objective import MAX_WIDTHS, typical_gamma, variances
 from optuna_swarm.svm.problem import Problem
-from optuna_swarm.svm.refinement import Refinement
+from optuna_swarm.svm.refinement import Refinement, Verdict
 from optuna_swarm.svm.search import REFINED, WIDTHS, Patience, Search, Stage, complete_trials
 
 # With a gradient, and without one.
@@ -27,6 +27,7 @@ _REFINEMENT = Patience(3, 3e-3, 20), Patience(12, 1e-3, 30)
 # n rows, by less than _CHANCE_PER_WIDTH * d / n, and because of the pull by less than _CHANCE.
 _CHANCE_PER_WIDTH = 2.5
 _CHANCE = 0.15
+_NEAR_PLATEAU = 0.98
 _MOST_OPTIMA = 4
 _AS_GOOD = 0.01
 
@@ -34,9 +35,7 @@ _AS_GOOD = 0.01
 class Choice(NamedTuple):
     """The chosen parameters, and the study whose optima led to them."""
 
-    C: float
-    gamma: Gamma
-    score: float
+    point: Verdict
     study: Study
     optima: list[LocalOptimum]
 
@@ -73,7 +72,7 @@ def tune(problem: Problem, search: Search, widths: str) -> Choice:
             "folds?"
         )
     if per_feature:
-        best = study.best_params
+        best = _anchor(problem, study).params
         start = {"C": best["C"], **dict.fromkeys(stored.width_names(n_features), best["gamma"])}
         sequel = search.run(
             Stage(
@@ -92,58 +91,63 @@ def tune(problem: Problem, search: Search, widths: str) -> Choice:
     optima = local_optima(study)
     points = [(o.params["C"], stored.gamma_of(o.params, n_features)) for o in optima]
     if not is_bound:
-        return Choice(*points[0], optima[0].value, study, optima)
-    points = points[:_MOST_OPTIMA]
-    scores = [problem.score(*point) for point in points]
-    if refined := _refine(problem, search, study):
-        points.append(refined[0])
-        scores.append(refined[1])
-    # Of equal scores the first wins, so the bound's choice stands unless another is better.
-    winner = int(np.argmax(np.nan_to_num(scores, nan=-math.inf).round(12)))
-    return Choice(*points[winner], scores[winner], study, optima)
+        return Choice(Verdict(*points[0], optima[0].value), study, optima)
+    winner, *rivals = (problem.judge(*point) for point in points[:_MOST_OPTIMA])
+    for rival in [*rivals, _refine(problem, search, study)]:
+        if rival and rival.beats(winner):
+            winner = rival
+    return Choice(winner, study, optima)
+
+
+def _least_bound(study: Study) -> float:
+    """With the hinge loss a trial's value is SER, and the bound travels with the gradient."""
+    return min(read_gradient(trial)[1] or trial.values[0] for trial in complete_trials(study))
 
 
 def _widths_pay(problem: Problem, shared: Study, per_feature: Study) -> bool:
     """Tell whether the widths lowered the bound, pull included, by more than chance would."""
-
-    def least(study: Study) -> float:
-        # With the hinge loss, a trial's value is SER, and the bound travels with the gradient.
-        return min(math.log(read_gradient(t)[1] or t.values[0]) for t in complete_trials(study))
-
+    gain = math.log(_least_bound(shared) / _least_bound(per_feature))
     per_row = np.count_nonzero(variances(problem.X)) / len(problem.X)
-    return bool(least(shared) - least(per_feature) > min(_CHANCE_PER_WIDTH * per_row, _CHANCE))
+    return bool(gain > min(_CHANCE_PER_WIDTH * per_row, _CHANCE))
 
 
-def _refine(
-    problem: Problem, search: Search, study: Study
-) -> tuple[tuple[float, Gamma], float] | None:
-    """Return the refined point and its score, unless there was no trial or no time left."""
+def _anchor(problem: Problem, study: Study) -> FrozenTrial:
+    """Return the trial to go on from: the best or, if the bound has learnt nothing, the first.
+
+    A kernel so narrow that it is the identity has a bound that depends on the class sizes alone.
+    Where nothing is better, the search ends on that plateau, and no gradient leads off it.
+    """
+    if problem.objective == "bound":
+        sizes = np.unique(problem.y, return_counts=True)[1].tolist()
+        plateau = sum(4 * a * b / (a + b) for a, b in combinations(sizes, 2)) / len(problem.y)
+        if _least_bound(study) > _NEAR_PLATEAU * plateau:
+            return complete_trials(study)[0]
+    return study.best_trial
+
+
+def _refine(problem: Problem, search: Search, study: Study) -> Verdict | None:
+    """Return the refined point, unless there was no trial or no time left."""
     prefix = f"{study.study_name}{REFINED}{problem.record['settings'][:6]}-"
-    base = _base(study, [name[len(prefix) :] for name in search.studies if name.startswith(prefix)])
+    anchor = _anchor(problem, study)
+    # Another process may have begun from a trial about as good, before the last results came in.
+    begun = (
+        trial
+        for trial in complete_trials(study)
+        if f"{prefix}{trial.number}" in search.studies
+        and math.isclose(trial.values[0], anchor.values[0], rel_tol=_AS_GOOD)
+    )
+    base = next(begun, anchor)
     gamma = stored.gamma_of(base.params, problem.X.shape[1])
     objective = Refinement(problem.validator, base.params["C"], gamma, problem.record)
     descends = problem.splits is None and search.follows_gradients
-    stage = Stage(
-        f"{prefix}{base.number}",
-        objective,
-        starts=[objective.start],
-        patience=_REFINEMENT[not descends],
-        descends=descends,
-        initial_step=0.2,
+    refined = search.run(
+        Stage(
+            f"{prefix}{base.number}",
+            objective,
+            starts=[objective.start],
+            patience=_REFINEMENT[not descends],
+            descends=descends,
+            initial_step=0.2,
+        )
     )
-    if (refined := search.run(stage)) is None:
-        return None
-    best = refined.best_trial
-    return objective.point(best), best.user_attrs.get("accuracy", best.values[0])
-
-
-def _base(study: Study, begun: list[str]) -> FrozenTrial:
-    """Return the best trial, or one about as good whose refinement has begun.
-
-    Another process may have begun it before the study's last results came in.
-    """
-    best = study.best_trial
-    for trial in complete_trials(study):
-        if str(trial.number) in begun and trial.values[0] <= (1 + _AS_GOOD) * best.values[0]:
-            return trial
-    return best
+    return objective.verdict(refined.best_trial) if refined else None
