@@ -7,21 +7,17 @@ pure function of its start and of stored trials, and any worker can replay it.
 from __future__ import annotations
 
 import math
-from collections.abc import Generator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from optuna_swarm.algorithms.base import Array, Mask, Observation
 from optuna_swarm.algorithms.hessian import Hessian
 from optuna_swarm.algorithms.line_search import Sample, next_step
+from optuna_swarm.algorithms.probes import Prober, Steps
 
-T = TypeVar("T")
-
-_EPSILON = float(np.finfo(float).eps)
-_SHORTEST_PROBE, _FIRST_PROBE, _LONGEST_PROBE = 1e-11, 1e-6, 1e-4
 _SHORTEST_STEP = 1e-11
 _LINE_TRIALS = 8
 _PATIENCE = 0.1  # of a line search; shared out over the trials that the next gradient will cost
@@ -39,25 +35,13 @@ class Outcome(StrEnum):
     ROUGH = "rough"  # the objective is noisy or piecewise constant
 
 
-class Batch(NamedTuple):
-    """Points that can be evaluated side by side."""
-
-    role: str
-    points: list[Array]
-    origin: Array
-
-
-Steps = Generator[Batch, list[Observation | None], T]
-"""None answers a point that gave no usable value."""
-
-
 @dataclass(frozen=True)
 class BFGSSettings:
     tolerance: float
     initial_step: float
 
 
-class Descent:
+class Descent(Prober):
     """One local search from ``start`` over the coordinates ``free``.
 
     ``spread`` is the typical difference between values across the box; if it is not None, the
@@ -72,20 +56,13 @@ class Descent:
         spread: float | None = None,
         known: Sequence[Observation] = (),
     ) -> None:
-        self.here = start
+        super().__init__(start, free)
         self._settings = settings
-        self._free = free
         self._spread = spread
         self._known = known
         self._joining = _NUDGE
-        self._trusted = True  # whether reported gradients are used
-        self._restoring = start.violation > 0  # descend the violation until a point is feasible
-        self._hessian: Hessian | None = None
-        self._gain = 0.0
         self._radius = 1.0  # caps the first step of a line search
         self._blocked = False
-        # A direction with no structure in common with the objective's.
-        self._oblique = np.cos(2.4 * np.arange(free.sum()) + 0.7) + 1.2
 
     def run(self) -> Steps[Outcome]:
         if not (self.here.usable and self._free.any()):  # the space has changed under the search
@@ -97,7 +74,8 @@ class Descent:
                 return outcome
             self._restoring, self._hessian, self._spread = False, None, None
         outcome = yield from self._descend()
-        if outcome in (Outcome.CONVERGED, Outcome.STALLED) and (yield from self._is_misled()):
+        has_stopped = outcome in (Outcome.CONVERGED, Outcome.STALLED)
+        if has_stopped and (yield from self._is_misled(self._settings.tolerance)):
             self._trusted, self._hessian = False, None
             outcome = yield from self._descend()
         if outcome is Outcome.CONVERGED and (yield from self._is_in_known_valley(first)):
@@ -105,9 +83,10 @@ class Descent:
         return outcome
 
     def _descend(self) -> Steps[Outcome]:
-        if not (yield from self._is_smooth()):
+        if not (yield from self._is_smooth(self._spread)):
             return Outcome.ROUGH
         g = yield from self._gradient()
+        scales = np.ones(len(self._oblique)) if g is None else (yield from self._scales(g))
         moved, fresh, slow = math.inf, self._hessian is None, 0
         while g is not None:
             before, x = self.here, self.here.x[self._free]
@@ -118,7 +97,7 @@ class Descent:
                 return Outcome.CONVERGED
             if self._hessian is None:
                 length = min(self._settings.initial_step, 10 * moved)
-                self._hessian = Hessian(np.full(len(x), math.hypot(*pull) / length))
+                self._hessian = Hessian(scales * math.hypot(*pull / scales) / length)
             p = self._hessian.step(x, g)
             negligible = self._negligible()
             if not fresh and max(-(g @ p), self._gain * 0.01) <= negligible:
@@ -147,7 +126,7 @@ class Descent:
                 y = g - previous
                 if fresh and s @ y > 0:
                     # The first step meets the highest curvature; the others are taken as lower.
-                    self._hessian = Hessian(np.full(len(x), 0.1 * (s @ y) / (s @ s)))
+                    self._hessian = Hessian(scales * 0.1 * (s @ y) / (scales * s @ s))
                 self._hessian.update(s, y)
                 fresh = False
         return Outcome.STALLED
@@ -180,76 +159,6 @@ class Descent:
             if self.here is origin and step and -step * samples[0].slope < self._rounding():
                 return
 
-    def _gradient(self) -> Steps[Array | None]:
-        """Return the reported gradient, completed by forward differences."""
-        g, x = self._reported(self.here).copy(), self.here.x[self._free]
-        missing = np.isnan(g)
-        if not missing.any():
-            return g
-        offsets = np.zeros((missing.sum(), len(x)))
-        offsets[:, missing] = self._stencil(missing)
-        found: dict[int, Observation] = {}
-        for attempt in (1.0, -1.0, 0.7, -0.7, 0.4):
-            wanted = [i for i in range(len(offsets)) if i not in found]
-            points = [self._inward(attempt * offsets[i], 0.9) for i in wanted]
-            answers = yield self._batch("probe", points)
-            found |= {i: seen for i, seen in zip(wanted, answers, strict=True) if seen}
-            if len(found) == len(offsets):
-                break
-        else:
-            return None
-        s = np.array([seen.x[self._free] for seen in found.values()]) - x
-        rise = np.array([self._value(seen) for seen in found.values()]) - self._value(self.here)
-        if self._hessian is not None:
-            rise -= 0.5 * ((s @ self._hessian.matrix) * s).sum(axis=1) * (rise != 0)
-        try:
-            g[missing] = np.linalg.solve(s[:, missing], rise)
-        except np.linalg.LinAlgError:  # the parameters cannot resolve so short a step
-            return None
-        return g if np.isfinite(g).all() else None
-
-    def _stencil(self, missing: Mask) -> Array:
-        """Return one offset per missing coordinate.
-
-        They lie along conjugate directions and are scaled by the curvature. Differences along
-        the axes lose most of their digits on an ill-conditioned objective; these do not.
-        """
-        if self._hessian is None:
-            return _FIRST_PROBE * np.eye(missing.sum())
-        inner = missing & (np.abs(self.here.x[self._free] - 0.5) < 0.5 - _LONGEST_PROBE)
-        directions = np.diag(np.abs(self._hessian.matrix.diagonal()) ** -0.5)
-        if inner.any():
-            directions[np.ix_(inner, inner)] = self._hessian.conjugate_directions(inner)
-        directions = directions[missing][:, missing]
-        size = max(math.sqrt(10 * self._rounding()), 1e-6 * math.sqrt(self._gain))
-        reach = np.abs(directions).max(axis=1, keepdims=True)
-        return np.asarray(directions / reach * (size * reach).clip(_SHORTEST_PROBE, _LONGEST_PROBE))
-
-    def _is_smooth(self) -> Steps[bool]:
-        """Test, with one trial, whether a tiny step changes the value by a tiny amount."""
-        spread, self._spread = self._spread, None
-        if spread is None or not np.isnan(self._reported(self.here)).any():
-            self._spread = spread
-            return True
-        (seen,) = yield self._batch("probe", [self._inward(5e-7 * self._oblique)])
-        if seen is None or self._restoring:
-            return True
-        return 0 < abs(seen.merit - self.here.merit) < 3e-4 * max(spread, 1e-2 * abs(seen.merit))
-
-    def _is_misled(self) -> Steps[bool]:
-        """Test, with one trial, whether the reported gradient contradicts the values."""
-        if np.isnan(self._reported(self.here)).all():
-            return False
-        reported = ~np.isnan(self._reported(self.here))
-        (seen,) = yield self._batch("probe", [self._inward(1e-5 * self._oblique * reported)])
-        if seen is None:
-            return False
-        s = (seen.x - self.here.x)[self._free]
-        terms = np.nan_to_num([self._reported(self.here) * s, self._reported(seen) * s]) / 2
-        error = abs(seen.merit - self.here.merit - terms.sum())
-        floor = max(self._settings.tolerance, 1e-10) * abs(self.here.merit)
-        return bool(error > 0.1 * np.abs(terms).sum() + floor)
-
     def _is_in_known_valley(self, first: float) -> Steps[bool]:
         """Where a known optimum is as good, step toward it and see if a descent comes back."""
         end, free = self.here, self._free
@@ -281,24 +190,3 @@ class Descent:
         behind = value - min((known.merit for known in self._known), default=value)
         gap = 0.0 if self._restoring else _RUNNER_UP_TOLERANCE * behind
         return max(self._settings.tolerance * abs(value), gap, 1e-30)
-
-    def _rounding(self) -> float:
-        return 4 * _EPSILON * abs(self._value(self.here))
-
-    def _value(self, observation: Observation) -> float:
-        return observation.violation if self._restoring else observation.merit
-
-    def _reported(self, observation: Observation) -> Array:
-        if observation.gradient is None or self._restoring or not self._trusted:
-            return np.full(len(self._oblique), np.nan)
-        return observation.gradient[self._free]
-
-    def _inward(self, offset: Array, shrink: float = 1.0) -> Array:
-        """Return ``here + offset``, going the other way in coordinates that would leave the box."""
-        x = self.here.x[self._free]
-        return x + np.where(np.abs(x + offset - 0.5) > 0.5, -shrink * offset, offset)
-
-    def _batch(self, role: str, points: list[Array]) -> Batch:
-        whole = np.tile(self.here.x, (len(points), 1))
-        whole[:, self._free] = points
-        return Batch(role, list(whole), self.here.x)

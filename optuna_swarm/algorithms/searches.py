@@ -12,7 +12,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from optuna_swarm.algorithms.base import Array, Mask, Note, Observation, Proposal, Running
-from optuna_swarm.algorithms.bfgs import Batch, Descent, Outcome
+from optuna_swarm.algorithms.bfgs import Descent, Outcome
+from optuna_swarm.algorithms.probes import Batch
 
 _MISS = 0.05  # a trial answers a slot if it misses the point by less than this share of the step
 
