@@ -69,6 +69,10 @@ class Observation:
     def usable(self) -> bool:
         return self.value < math.inf
 
+    @property
+    def pruned(self) -> bool:
+        return self.progress[0] < math.inf
+
 
 @dataclass(slots=True)
 class Proposal:

@@ -18,7 +18,7 @@ from optuna_swarm.algorithms.base import (
     keep_inside,
     rounded,
 )
-from optuna_swarm.algorithms.swarm import Particle, Swarm
+from optuna_swarm.algorithms.swarm import Particle, Swarm, capped
 
 _LONGEST_FLIGHT = 50  # moves outside the box; in many dimensions a particle may never be back
 _SLOWEST = 1e-9  # the resolution of a stored velocity
@@ -70,7 +70,7 @@ class CLPSO:
         x, v = last.x, particle.velocity(settings.max_velocity, rng, size)
         for _ in range(_LONGEST_FLIGHT if settings.fly_outside else 1):
             v = w * v + settings.acceleration * rng.random(size) * (p - x)
-            v = v.clip(-settings.max_velocity, settings.max_velocity)
+            v = capped(v, settings.max_velocity, rng)
             x = x + v
             if x.min(initial=0.0) >= 0.0 and x.max(initial=1.0) <= 1.0:
                 break

@@ -66,28 +66,32 @@ class Mixed:
         proposal = self._inner.ask(number, rng, running, movable)
         shapes = sorted(self._shapes.values(), key=lambda best: best.rank)
         if proposal.origin is not None:
-            if self._is_visited(proposal.x, shapes, set()):
+            # Only at a wall can the step meet that of another trial in flight.
+            at_wall = (np.abs(proposal.x - 0.5) == 0.5).any()
+            if self._is_visited(proposal.x, shapes, pending() if at_wall else ()):
                 proposal.x += rng.uniform(0.001, 0.01) * (proposal.origin - proposal.x)
             return proposal
 
         x = proposal.x
         self._choose(x, rng)
         self._fill_dormant(x, shapes, rng)
-        # Only where a trial can be all discrete can it meet another one.
-        discrete = [s for s in shapes if not (s.active & self._cube.continuous).any()]
-        if discrete:
-            taken = {_key(other.x, other.active) for other in pending()}
-            for attempt in range(_ATTEMPTS):
-                if not self._is_visited(proposal.x, discrete, taken):
-                    break
-                reach = 0.01 * 1.15**attempt
-                proposal.x = keep_inside(x + reach * rng.standard_normal(len(x)), x, rng)
+        # Only where a trial can be all discrete can it meet one in flight.
+        is_discrete = any(not (shape.active & self._cube.continuous).any() for shape in shapes)
+        in_flight = pending() if is_discrete else ()
+        for attempt in range(_ATTEMPTS):
+            if not self._is_visited(proposal.x, shapes, in_flight):
+                break
+            reach = 0.01 * 1.15**attempt
+            proposal.x = keep_inside(x + reach * rng.standard_normal(len(x)), x, rng)
         return proposal
 
-    def _is_visited(self, x: Array, shapes: Sequence[Observation], taken: set[int]) -> bool:
+    def _is_visited(
+        self, x: Array, shapes: Sequence[Observation], in_flight: Sequence[Observation]
+    ) -> bool:
         x = self._snap(x)
         keys = {_key(x, shape.active) for shape in shapes}
-        return not (keys.isdisjoint(self._visited) and keys.isdisjoint(taken))
+        taken = (_key(other.x, other.active) for other in in_flight)
+        return not (self._visited.isdisjoint(keys) and keys.isdisjoint(taken))
 
     def _choose(self, x: Array, rng: np.random.Generator) -> None:
         """Take each choice from one of the best trials or, at times, try a neglected one."""

@@ -64,7 +64,7 @@ class Models:
         note = observation.note
         if note.get("epoch", 0) == self.epoch or (not note and observation.number > self.epoch):
             bisect.insort(self._numbers, observation.number)
-            if observation.usable or observation.progress[0] < math.inf:
+            if observation.usable or observation.pruned:
                 self._sample.add(observation)
 
     def plateau_share(self) -> float:
@@ -89,7 +89,9 @@ class Models:
         if self._has_stagnated() or self._has_shrunk(region, known):
             return None
         y = quadratic.targets(self.sample)
-        return self._propose(quadratic.quadratic_step(x, y, region, rng), rng)
+        limit = self.sample[len(self.sample) // 2].violation
+        barred = self._ordered([s for s in self._latest if s.violation > limit and not s.pruned])
+        return self._propose(quadratic.quadratic_step(x, y, region, barred, rng), rng)
 
     def _has_stagnated(self) -> bool:
         newest = max(seen.number for seen in self.sample[: quadratic.region_size(self._dimension)])
@@ -109,7 +111,7 @@ class Models:
         return any(math.dist(optimum.x.tolist(), centre) < radius for optimum in as_good)
 
     def _ordered(self, trials: Sequence[Observation]) -> Array:
-        return positions(trials)[:, self._cube.ordered]
+        return positions(trials).reshape(len(trials), self._cube.size)[:, self._cube.ordered]
 
     def _propose(self, ordered: Array, rng: np.random.Generator) -> Proposal:
         x = rng.random(self._cube.size)

@@ -16,7 +16,7 @@ from optuna_swarm.algorithms.base import (
     rank_of,
     rounded,
 )
-from optuna_swarm.algorithms.swarm import Swarm
+from optuna_swarm.algorithms.swarm import Swarm, capped
 
 _COLLAPSED = 1e-8  # a particle this slow and this near to the global best finds nothing new
 
@@ -68,7 +68,7 @@ class PSO:
                 * np.sqrt(gap @ gap / (len(gap) + 1))
                 * rng.standard_normal(size)
             )
-        v = v.clip(-settings.max_velocity, settings.max_velocity)
+        v = capped(v, settings.max_velocity, rng)
         if (np.abs(v) + np.abs(leader.x - x))[self._cube.ordered].max(initial=0.0) < _COLLAPSED:
             return Proposal(rng.random(size), note)
         moved = keep_inside(x + v, x, rng)

@@ -12,12 +12,14 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
+from scipy.spatial.distance import cdist
 
 from optuna_swarm.algorithms.base import Array, Observation, reflect
 
 _CANDIDATES = 30
 _WIDENING = 1.2  # of the region, from which the candidates are drawn
 _RIDGE = 0.05
+_SKEW = 0.01  # a median this near to the best value leaves a few bad trials to decide the fit
 
 
 class Region(NamedTuple):
@@ -39,12 +41,14 @@ def region_size(dimension: int) -> int:
 
 
 def targets(best: Sequence[Observation]) -> Array:
-    """Return what to fit: the values or, where they do not order the trials, the ranks."""
+    """Return what to fit: the values, or the ranks if values are missing or very skewed."""
     ranks = np.linspace(0.0, 1.0, len(best))
     if best[-1].violation > 0:
         return ranks
     values = np.array([seen.value for seen in best]) / 2  # so that no difference overflows
     values -= values[0]
+    if values[len(best) // 2] < _SKEW * values[-1]:
+        return ranks
     return np.asarray(values / (values[-1] or 1.0))
 
 
@@ -55,10 +59,13 @@ def region(x: Array) -> Region:
     return Region(centre, (top - centre) / math.sqrt(len(top)))
 
 
-def quadratic_step(x: Array, y: Array, within: Region, rng: np.random.Generator) -> Array:
+def quadratic_step(
+    x: Array, y: Array, within: Region, barred: Array, rng: np.random.Generator
+) -> Array:
     """Return the best, by the quadratic, of some random points of the region.
 
-    ``x`` holds the points, best first, and ``y`` their targets.
+    ``x`` holds the points, best first, and ``y`` their targets. ``barred`` holds failed and
+    infeasible points; a candidate that is nearer to one of them than to any of ``x`` comes last.
     """
     n, dimension = x.shape
     centre, deviations = within
@@ -80,4 +87,7 @@ def quadratic_step(x: Array, y: Array, within: Region, rng: np.random.Generator)
     kernel = (z @ z[:n].T) ** 2 + features @ features[:n].T
     noise = _RIDGE * (1 + 0.5 * radii[:n, 0] ** 2)  # far points count less
     _, weights, failed = lapack.dposv(kernel[:n] + np.diag(noise), y)
-    return np.asarray(candidates[0 if failed else np.argmin(kernel[n:] @ weights)])
+    predicted = np.zeros(_CANDIDATES) if failed else kernel[n:] @ weights
+    to_barred = cdist(candidates, barred).min(axis=1, initial=math.inf)
+    is_barred = to_barred < cdist(candidates, x).min(axis=1)
+    return np.asarray(candidates[np.lexsort((predicted, is_barred))[0]])

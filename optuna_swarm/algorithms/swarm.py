@@ -34,6 +34,12 @@ class Particle:
         return np.array(stored) if len(stored) == size else rng.uniform(-limit, limit, size)
 
 
+def capped(velocity: Array, limit: float, rng: np.random.Generator) -> Array:
+    """Cap a velocity. The cap wavers a little, so that two capped siblings do not coincide."""
+    limit *= rng.uniform(0.999, 1.0)
+    return velocity.clip(-limit, limit)
+
+
 class Swarm:
     """Each particle's last finished move and personal best.
 

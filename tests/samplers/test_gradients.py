@@ -67,6 +67,13 @@ def test_the_descent_follows_the_value_that_the_gradient_belongs_to(constructor)
     assert min(math.dist(t.params.values(), CENTRE[:2]) for t in study.trials) < 1e-6
 
 
+def test_parameters_of_very_different_weight_cost_few_iterations():
+    def objective(trial):
+        return float(np.logspace(0, 7, 8) @ (suggest(trial, 8) - 1) ** 2)
+
+    assert median_best(CLPSOBFGSSampler, objective, 120) < 1e-8
+
+
 def test_an_optimum_on_a_wall_is_reached_exactly():
     def objective(trial):
         x = suggest(trial, 3)

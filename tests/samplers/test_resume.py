@@ -84,7 +84,7 @@ def test_any_sampler_and_setting_continues_any_other(make, successor):
     study.sampler = successor(seed=0, population_size=4, budget=500)
     study.optimize(lambda t: sphere(t, 3), n_trials=90)
     assert len(set(points(study))) == 117
-    assert np.median([trial.value for trial in study.trials[-30:]]) < 15  # at random, 28
+    assert np.quantile([trial.value for trial in study.trials[27:]], 0.25) < 8  # at random, 18
 
 
 def test_a_search_survives_a_change_of_its_settings():

@@ -167,6 +167,16 @@ def test_threads(sampler_class):
     assert study.best_value < 0.3
 
 
+def test_moves_at_full_speed_do_not_coincide(make):
+    study, running = optuna.create_study(sampler=make(seed=0)), []
+    for _ in range(200):
+        trial = study.ask()
+        running.append((trial, trial.suggest_float("x", 0, 1)))
+        if len(running) == 16:
+            study.tell(*running.pop(0))
+    assert len(set(points(study))) == 200
+
+
 def test_a_rival_claim_between_reading_and_writing_is_yielded_to(monkeypatch):
     storage = optuna.storages.InMemoryStorage()
     ours = run(CLPSOBFGSSampler(seed=0), bowl, 0, storage=storage, study_name="s")
