@@ -125,8 +125,10 @@ class Descent(Prober):
             if g is not None:
                 y = g - previous
                 if fresh and s @ y > 0:
-                    # The first step meets the highest curvature; the others are taken as lower.
-                    self._hessian = Hessian(scales * 0.1 * (s @ y) / (scales * s @ s))
+                    # The first step meets the highest curvature. Taking the others as lower
+                    # saves iterations and costs line steps, which pays if gradients are dear.
+                    share = 0.1 if np.isnan(self._reported(self.here)).any() else 1.0
+                    self._hessian = Hessian(scales * share * (s @ y) / (scales * s @ s))
                 self._hessian.update(s, y)
                 fresh = False
         return Outcome.STALLED

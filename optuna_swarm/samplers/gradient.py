@@ -46,7 +46,7 @@ def report_gradient(
         raise TypeError(
             f"gradient must map parameter names to derivatives, got {type(gradient).__name__}."
         )
-    distributions = trial.distributions
+    distributions = records.distributions_of(trial)
     for name in gradient:
         if name not in distributions:
             raise ValueError(

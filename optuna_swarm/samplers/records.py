@@ -10,8 +10,9 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from optuna import Study, Trial
+from optuna.distributions import BaseDistribution
 from optuna.storages import BaseStorage, GrpcStorageProxy, _CachedStorage
-from optuna.trial import FrozenTrial
+from optuna.trial import BaseTrial, FrozenTrial
 
 from optuna_swarm.algorithms.base import Note
 
@@ -41,6 +42,11 @@ def read_note(trial: FrozenTrial) -> Note:
 
 def has_note(trial: FrozenTrial) -> bool:
     return bool(trial.system_attrs.get(RECORD_KEY, {}).get("number") == trial.number)
+
+
+def distributions_of(trial: BaseTrial) -> Mapping[str, BaseDistribution]:
+    """Return what a trial has suggested, without the deep copy that ``Trial`` makes."""
+    return (trial._cached_frozen_trial if isinstance(trial, Trial) else trial).distributions
 
 
 def write_gradient(trial: Trial, slopes: Mapping[str, float], value: float | None) -> None:
