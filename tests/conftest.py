@@ -24,3 +24,13 @@ def data_dir():
     if not folder:
         pytest.skip("OPTUNA_SWARM_DATA is not set")
     return Path(folder)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """CI provides the servers and the browser, so there their tests must not skip."""
+    report = yield
+    is_provided = item.get_closest_marker("server") or item.get_closest_marker("browser")
+    if report.skipped and is_provided and os.environ.get("OPTUNA_SWARM_NO_SKIPS"):
+        report.outcome = "failed"
+    return report
