@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
+from itertools import combinations_with_replacement
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -79,6 +81,30 @@ def kernel_times(X: Floats, gamma: Gamma, Z: Floats, weights: Floats) -> Floats:
             for rows in blocks(len(X), len(B[columns])):
                 product[rows] += _exponentiate(A[rows] @ B[columns].T) @ weights[columns]
     return product
+
+
+def symmetric_product(X: Floats, gamma: Gamma, allowed_error: float) -> Callable[[Floats], Floats]:
+    """Return a function for ``kernel(X, gamma) @ x`` that computes half the kernel and holds none.
+
+    It works in single precision, which is several times as fast, if the kernel's error then has a
+    norm below ``allowed_error``.
+    """
+    scaled = X * np.sqrt(gamma)
+    A, B = _factors(scaled, scaled)
+    if np.finfo(np.float32).eps * (1 - B[:, -1].min()) * np.sqrt(len(X)) < allowed_error:
+        A, B = A.astype(np.float32), B.astype(np.float32)
+    runs = list(blocks(len(X), math.isqrt(_BLOCK_CELLS)))
+
+    def times(x: Floats) -> Floats:
+        x, product = x.astype(A.dtype), np.zeros(len(x))
+        for rows, columns in combinations_with_replacement(runs, 2):
+            block = _exponentiate(A[rows] @ B[columns].T)
+            product[rows] += block @ x[columns]
+            if rows != columns:
+                product[columns] += x[rows] @ block
+        return product
+
+    return times
 
 
 def submatrix(K: Floats, rows: NDArray[Any]) -> Floats:

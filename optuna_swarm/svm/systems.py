@@ -11,7 +11,15 @@ import numpy as np
 from scipy.linalg import LinAlgError, blas, cho_factor, cho_solve, lapack, solve_triangular
 from scipy.sparse.linalg import LinearOperator, cg
 
-from optuna_swarm.svm.kernel import Floats, Gamma, Indices, kernel, kernel_times, submatrix
+from optuna_swarm.svm.kernel import (
+    Floats,
+    Gamma,
+    Indices,
+    kernel,
+    kernel_times,
+    submatrix,
+    symmetric_product,
+)
 
 
 class System(Protocol):
@@ -113,6 +121,7 @@ class StreamedSystem:
     """
 
     _RANK = 1000
+    _MOST_DIRECT = 5000
 
     def __init__(self, X: Floats, gamma: Gamma, ridge: Floats, tolerance: float) -> None:
         self.ridge = ridge
@@ -128,13 +137,34 @@ class StreamedSystem:
         return kernel_times(self._X, self._gamma, self._X[x != 0], x[x != 0])
 
     def solve(self, free: Indices, rhs: Floats, total: float) -> tuple[Floats, float]:
+        # Few support vectors go with a large C, on which conjugate gradients are slowest.
+        is_small = len(free) <= min(self._MOST_DIRECT, len(self._X) // 2)
+        x, bias = (self._solve_directly if is_small else self._iterate)(free, rhs, total)
+        self._last[:] = 0.0
+        self._last[free] = x
+        return x, bias
+
+    def _solve_directly(self, free: Indices, rhs: Floats, total: float) -> tuple[Floats, float]:
+        H = kernel(self._X[free], self._gamma)
+        H.flat[:: len(free) + 1] += self.ridge[free]
+        factor = cho_factor(H.T, lower=True, overwrite_a=True, check_finite=False)
+        u, v = cho_solve(factor, np.column_stack([rhs, np.ones(len(free))]), check_finite=False).T
+        bias = float((u.sum() - total) / v.sum())
+        return u - bias * v, bias
+
+    def _iterate(self, free: Indices, rhs: Floats, total: float) -> tuple[Floats, float]:
         X, root = self._X[free], np.sqrt(self._diagonal[free])
         F = self._F[free]
         F /= root[:, None]
         core = cho_factor(F.T @ F + np.eye(F.shape[1]), check_finite=False)
 
+        # The start's residual must be exact. For the correction, a rough kernel will do.
+        ridge = self.ridge[free]
+        exact = symmetric_product(X, self._gamma, 0.0)
+        rough = symmetric_product(X, self._gamma, 0.05 * ridge.min())
+
         def times(x: Floats) -> Floats:
-            return kernel_times(X, self._gamma, X, x) + self.ridge[free] * x
+            return rough(x) + ridge * x
 
         def woodbury(r: Floats) -> Floats:
             r = r / root
@@ -152,14 +182,13 @@ class StreamedSystem:
 
         shape = (len(free), len(free))
         x = restore(self._last[free], total)
-        x += cg(
+        residual = rhs - ridge * x - (exact(x) if x.any() else 0.0)
+        step = cg(
             LinearOperator(shape, lambda x: centre(times(x)), dtype=float),
-            centre(rhs - times(x)),
+            centre(residual),
             M=LinearOperator(shape, lambda r: restore(woodbury(r)), dtype=float),
             rtol=0.0,
             atol=self._tolerance * np.sqrt(len(free)),
             maxiter=500,
         )[0]
-        self._last[:] = 0.0
-        self._last[free] = x
-        return x, float(np.mean(rhs - times(x)))
+        return x + step, float(np.mean(residual - times(step)))

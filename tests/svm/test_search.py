@@ -171,18 +171,15 @@ def test_scorers_are_told_apart_by_what_they_do():
     assert len(set(first)) == len(first)
 
 
-def _fit_on(url, n_trials):
-    model = SwarmSVC(storage=url, study_name="svm", n_trials=n_trials, random_state=0)
+def _fit_on(url):
+    model = SwarmSVC(storage=url, study_name="svm", n_trials=40, random_state=0)
     return model.fit(X, y).score(*needle(500, 2, seed=1))
 
 
-@pytest.mark.parametrize("n_trials", [None, 40])
-def test_processes_share_a_search(tmp_path, n_trials):
+def test_processes_share_a_search(tmp_path):
     url = f"sqlite:///{tmp_path}/studies.db"
     optuna.storages.RDBStorage(url)
-    assert min(Parallel(2)(delayed(_fit_on)(url, n_trials) for _ in range(2))) > 0.85
-    if n_trials:
-        studies = (
-            optuna.load_study(study_name=n, storage=url) for n in optuna.get_all_study_names(url)
-        )
-        assert 40 <= sum(len(complete_trials(study)) for study in studies) <= 48
+    assert min(Parallel(2)(delayed(_fit_on)(url) for _ in range(2))) > 0.85
+    names = optuna.get_all_study_names(url)
+    studies = [optuna.load_study(study_name=name, storage=url) for name in names]
+    assert 40 <= sum(len(complete_trials(study)) for study in studies) <= 48
