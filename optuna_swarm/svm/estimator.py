@@ -211,7 +211,7 @@ class SwarmSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if self.__sklearn_is_fitted__():  # If this fit fails, the old model may not match X.
             delattr(self, "best_estimator_")
         found = self._search(X, y, groups)
-        choice, (C, gamma, score, _) = found.choice, found.choice.point
+        choice, (C, gamma, score, *_) = found.choice, found.choice.point
         model = KernelSVC(C=C, gamma=gamma, loss=self.loss, class_weight=self.class_weight).fit(
             found.X, found.y
         )

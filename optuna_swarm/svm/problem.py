@@ -107,7 +107,8 @@ class Problem:
         """Return what the validator makes of a point."""
         if isinstance(self.validator, LeaveOneOut):
             estimate = self.validator.evaluate(C, gamma)
-            return Verdict(C, gamma, estimate.accuracy, estimate.loss)
+            deviation = np.sqrt(max(estimate.accuracy * (1 - estimate.accuracy), 0) / len(self.X))
+            return Verdict(C, gamma, estimate.accuracy, estimate.loss, doubt=deviation / 2)
         return Verdict(C, gamma, self.validator.evaluate(C=C, gamma=gamma).value)
 
     def _objective(self, widths: Widths) -> SVMObjective:

@@ -31,11 +31,12 @@ class Verdict(NamedTuple):
     gamma: Gamma
     score: float
     loss: float = 0.0
+    doubt: float = 0.0  # How much more a rival must score.
 
     def beats(self, other: Verdict) -> bool:
         """Tell whether there is evidence for this point. A tie is none."""
-        is_better = self.score > other.score + 1e-12 or self.loss < other.loss - _CLEARLY_LESS
-        return is_better or math.isnan(other.score)
+        is_better = self.score > other.score + other.doubt + 1e-12
+        return is_better or self.loss < other.loss - _CLEARLY_LESS or math.isnan(other.score)
 
 
 class Refinement:
@@ -46,19 +47,25 @@ class Refinement:
     ) -> None:
         self._validator, self._gamma = validator, gamma
         self._record = {"objective": "Refinement", **record}
-        self.start = {"C": min(C, _GREATEST_START), "gamma_factor": 1.0}
+        self._C = min(C, _GREATEST_START)
+        # Good points lie along a valley on which C times gamma is about constant, and it may have
+        # a second minimum where the SVM is almost linear.
+        self.starts = [
+            {"C": self._C, "gamma_factor": 1.0},
+            {"C": self._C * 64, "gamma_factor": 1 / 32},
+        ]
         self.direction: Literal["minimize", "maximize"] = (
             "minimize" if isinstance(validator, LeaveOneOut) else "maximize"
         )
 
     def __call__(self, trial: Trial) -> float:
-        C = trial.suggest_float("C", self.start["C"] / 4, self.start["C"] * 1024, log=True)
-        factor = trial.suggest_float("gamma_factor", 1 / 64, 4.0, log=True)
+        C = trial.suggest_float("C", self._C / 4, self._C * 4096, log=True)
+        factor = trial.suggest_float("gamma_factor", 1 / 256, 4.0, log=True)
         if isinstance(self._validator, CVAccuracy):
             return self._validator.evaluate(C=C, gamma=factor * self._gamma).value
 
         estimate = self._validator.evaluate(C, factor * self._gamma, slopes=True)
-        offsets, weight = np.log([C / self.start["C"], factor]), _PULL / self._validator.n_rows
+        offsets, weight = np.log([C / self._C, factor]), _PULL / self._validator.n_rows
         pull = math.exp(weight * offsets @ offsets)
         slopes = pull * (estimate.slopes + estimate.loss * 2 * weight * offsets)
         report_gradient(trial, {"C": slopes[0] / C, "gamma_factor": slopes[1] / factor})

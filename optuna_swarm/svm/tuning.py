@@ -21,7 +21,7 @@ from optuna_swarm.svm.search import REFINED, WIDTHS, Patience, Search, Stage, co
 # With a gradient, and without one.
 _SHARED = Patience(4, 2e-3, 60), Patience(20, 1e-3, 60)
 _PER_FEATURE = Patience(5, 5e-3, 150), Patience(40, 3e-3, 150)
-_REFINEMENT = Patience(3, 3e-3, 20), Patience(12, 1e-3, 30)
+_REFINEMENT = Patience(4, 3e-3, 20), Patience(12, 1e-3, 30)
 
 # Widths for d features lower the logarithm of the bound even where all features matter alike: on
 # n rows, by less than _CHANCE_PER_WIDTH * d / n, and because of the pull by less than _CHANCE.
@@ -144,10 +144,10 @@ def _refine(problem: Problem, search: Search, study: Study) -> Verdict | None:
         Stage(
             f"{prefix}{base.number}",
             objective,
-            starts=[objective.start],
+            starts=objective.starts,
             patience=_REFINEMENT[not descends],
             descends=descends,
-            initial_step=0.2,
+            initial_step=0.12,
         )
     )
     return objective.verdict(refined.best_trial) if refined else None

@@ -13,6 +13,7 @@ from scipy.spatial.distance import cdist
 from optuna_swarm import CLPSOBFGSSampler
 from optuna_swarm.samplers import records
 from optuna_swarm.svm import RadiusMarginBound
+from tests.svm.gradients import assert_gradient_over_the_box, log_slope
 from tests.svm.problems import blobs, contradictory, needle
 
 each_loss = pytest.mark.parametrize("loss", ["squared_hinge", "hinge"])
@@ -39,11 +40,6 @@ def textbook_bound(X, signs, C, gamma, loss, weights):
     margin = 2 * maximum(K * np.outer(signs, signs), ones, upper, signs, 0)
     radius = maximum(2 * K, K.diagonal(), free, ones, 1)
     return (radius + (loss == "hinge") / C) * margin / len(X)
-
-
-def log_slope(function, point, k, step=1e-4):
-    shift = np.exp(step * np.eye(len(point))[k])
-    return (function(point * shift) - function(point / shift)) / (2 * step)
 
 
 @each_loss
@@ -76,13 +72,7 @@ def test_several_classes_sum_their_pairs(loss):
 )
 def test_gradient_matches_central_differences_over_the_papers_box(data, class_weight, loss):
     objective = RadiusMarginBound.paper(*data, loss=loss, class_weight=class_weight)
-    for point in np.exp(np.random.default_rng(1).uniform(-10, 10, (25, 2))) * [1, 0.5]:
-        result = objective.evaluate(C=point[0], gamma=point[1])
-        for k, name in enumerate(["C", "gamma"]):
-            slope = log_slope(lambda p: objective.evaluate(C=p[0], gamma=p[1]).value, point, k)
-            assert result.gradient[name] * point[k] == pytest.approx(
-                slope, rel=1e-3, abs=1e-6 * result.value
-            )
+    assert_gradient_over_the_box(objective, n_points=25)
 
 
 @each_loss

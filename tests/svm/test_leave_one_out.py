@@ -6,7 +6,7 @@ from optuna_swarm.samplers.records import read_gradient
 from optuna_swarm.svm import KernelSVC
 from optuna_swarm.svm.data import Rows
 from optuna_swarm.svm.leave_one_out import LeaveOneOut
-from optuna_swarm.svm.refinement import Refinement
+from optuna_swarm.svm.refinement import Refinement, Verdict
 from tests.svm.problems import blobs, contradictory
 
 
@@ -45,3 +45,11 @@ def test_the_refinements_gradient_matches_central_differences(data):
         for name, slope in read_gradient(run(point))[0].items():
             up, down = (run(point | {name: point[name] * (1 + h)}).value for h in (1e-6, -1e-6))
             assert slope * point[name] == pytest.approx((up - down) / 2e-6, rel=1e-3, abs=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("score", "loss", "wins"),
+    [(0.805, 0.49, False), (0.82, 0.5, True), (0.79, 0.4, True), (np.nan, 0.5, False)],
+)
+def test_a_rival_needs_clearly_fewer_errors_or_a_clearly_lower_loss(score, loss, wins):
+    assert Verdict(1.0, 1.0, score, loss).beats(Verdict(1.0, 1.0, 0.8, 0.5, doubt=0.01)) == wins

@@ -8,6 +8,7 @@ import pytest
 
 from benchmarks.svm_data import case_study, partition, published, to_unit_range
 from optuna_swarm.svm import CVAccuracy, RadiusMarginBound
+from tests.svm.gradients import assert_gradient_over_the_box
 
 ROWS = [row for row in published("li-tan-tables-3-4") if row["reproducible"] == "yes"]
 
@@ -43,3 +44,10 @@ def test_contradictory_rows_give_finite_results_all_over_the_ranges(name, loss):
     accuracy = CVAccuracy.paper(X, y, cv=3, loss=loss)
     for log_C, log_gamma in product([-5, 8, 20], [-20, -8, 3]):
         assert 0.3 < accuracy.evaluate(C=2.0**log_C, gamma=2.0**log_gamma).value < 0.9
+
+
+@pytest.mark.parametrize("loss", ["squared_hinge", "hinge"])
+@pytest.mark.parametrize("name", ["banana", "waveform"])
+def test_gradients_on_the_case_studies(name, loss):
+    X, _, y, _ = case_study(name)
+    assert_gradient_over_the_box(RadiusMarginBound.paper(X, y, loss=loss), n_points=6)
