@@ -144,3 +144,14 @@ def test_relevances_come_from_the_stored_study(make, tmp_path):
     found = relevances_of(optuna.load_study(study_name=None, storage=url))
     assert found == pytest.approx({"wide": 0.4, "narrow": 0.6, "constant": 0.0})
     assert relevances_of(run(make(frame, y))) is None
+
+
+def test_format_1_keeps_its_fingerprints():
+    """If these change, no stored study can be resumed."""
+    inputs, labels = np.arange(16).reshape(8, 2), np.arange(8) % 2
+    objectives = RadiusMarginBound(inputs, labels), CVAccuracy(inputs, labels, cv=2)
+    marks = [run(objective, 1).user_attrs["swarm_svm"] for objective in objectives]
+    assert [(mark["format"], mark["data"][:8], mark["settings"][:8]) for mark in marks] == [
+        (1, "30ca4143", "ec72c95e"),
+        (1, "30ca4143", "4956ee10"),
+    ]
