@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from numbers import Integral
 from typing import Any
@@ -76,6 +76,13 @@ class Problem:
     splits: list[Split] | None  # None stands for leaving one out.
     data: str  # A fingerprint of all rows as given, which no machine's rounding changes.
     preparation: str  # A fingerprint of their scaling and subsampling.
+    validator: LeaveOneOut | CVAccuracy = field(init=False)  # What judges the bound's optima.
+
+    def __post_init__(self) -> None:
+        if self.splits is None:
+            self.validator = LeaveOneOut(self.shared._rows, self.shared._weights)
+        else:
+            self.validator = self._cross_validation("shared")
 
     @cached_property
     def shared(self) -> SVMObjective:
@@ -88,13 +95,6 @@ class Problem:
         objective = self._objective("per_feature")
         objective._record["features"] = self.names
         return objective
-
-    @cached_property
-    def validator(self) -> LeaveOneOut | CVAccuracy:
-        """What judges the bound's optima."""
-        if self.splits is None:
-            return LeaveOneOut(self.shared._rows, self.shared._weights)
-        return self._cross_validation("shared")
 
     @cached_property
     def record(self) -> stored.Record:

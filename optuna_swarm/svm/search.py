@@ -40,6 +40,19 @@ def complete_trials(study: Study) -> list[FrozenTrial]:
     return study.get_trials(deepcopy=False, states=[TrialState.COMPLETE])
 
 
+def _enqueue(study: Study, starts: Sequence[Mapping[str, float]]) -> None:
+    """Enqueue the starts that are neither done nor waiting.
+
+    One that failed or is running may have been interrupted, and without it the search would begin
+    at a random point.
+    """
+    trials = study.get_trials(deepcopy=False, states=[TrialState.COMPLETE, TrialState.WAITING])
+    given = [trial.system_attrs.get("fixed_params") for trial in trials]
+    for params in starts:
+        if params not in given:
+            study.enqueue_trial(dict(params))
+
+
 def _telling_trials(study: Study) -> list[FrozenTrial]:
     """Return the complete trials, less the swarm's moves before the end of the last descent.
 
@@ -126,8 +139,7 @@ class Search:
             if any(verdicts):
                 study.stop()
 
-        for params in stage.starts:
-            study.enqueue_trial(dict(params), skip_if_exists=True)
+        _enqueue(study, stage.starts)
         # A descent cannot use a second trial at a time, so there the threads go to BLAS.
         with _thread_pools().limit(limits=self.n_jobs if stage.descends else 1):
             study.optimize(
@@ -190,7 +202,9 @@ class Search:
         if trials and stage.descends:
             trials = _telling_trials(self.studies[stage.name])
         sign = 1 if stage.objective.direction == "minimize" else -1
-        if stage.patience.has_run_out([sign * trial.values[0] for trial in trials]):
+        # Processes that begin a stage together each evaluate its starts, which count once.
+        losses = {frozenset(trial.params.items()): sign * trial.values[0] for trial in trials}
+        if stage.patience.has_run_out(list(losses.values())):
             paying = 0
         if self.n_trials is None:
             return paying

@@ -48,8 +48,6 @@ def tune(problem: Problem, search: Search, widths: str) -> Choice:
     if widths == "auto" and not (is_bound and 1 < n_features <= MAX_WIDTHS):
         widths = "shared"
     per_feature = None if widths == "shared" else problem.per_feature
-    if is_bound:
-        problem.validator  # noqa: B018 - so that a bad scorer or fold is refused before any trial
     total = search.n_trials or 0
     to_refine = min(total // 5, 20) if is_bound else 0
 

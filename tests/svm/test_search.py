@@ -80,6 +80,24 @@ def test_a_callback_stops_the_search_and_a_rerun_finishes_it(fit, after):
     assert resumed.decision_function(X) == pytest.approx(whole.decision_function(X), abs=1e-4)
 
 
+@pytest.mark.parametrize("state", ["interrupted", "killed", "repeated"])
+def test_the_per_feature_start_survives_mishaps(fit, state):
+    whole = fit(storage=None)
+    storage, start = InMemoryStorage(), whole.studies_[1].trials[0]
+    study = optuna.create_study(storage=storage, study_name="svm:widths")
+    study.set_user_attr("swarm_svm", whole.studies_[1].user_attrs["swarm_svm"])
+    if state == "repeated":
+        study.add_trials([start] * 8)
+    else:
+        study.enqueue_trial(start.params)
+        trial = study.ask()
+        if state == "interrupted":
+            study.tell(trial, state=optuna.trial.TrialState.FAIL)
+    model = fit(storage=storage, study_name="svm")
+    assert complete_trials(study)[0].params == start.params
+    assert model.best_value_ == pytest.approx(whole.best_value_, rel=0.02)
+
+
 def test_without_time_there_is_still_a_model(fit):
     model = fit(timeout=0)
     assert spent(model) == len(model.studies_) == 1
