@@ -24,8 +24,8 @@ TARGETS = np.logspace(2, -8, 51)
 FUNCTIONS = range(1, 25)
 GROUPS = {"all 24 functions": slice(0, 24), "f15-f24 (multimodal)": slice(14, 24)}
 METHODS = ["clpso-bfgs", "pso", "aps", "clpso", "tpe", "cmaes", "random", "slsqp", "gp"]
-# A GP trial costs about a hundred of any other sampler's, so it runs in 2-D on one instance.
-GP_DIMENSION = 2
+# The slowest peers run on the first few instances only.
+MOST_INSTANCES = {("tpe", 10): 3, ("gp", 2): 1, ("gp", 5): 0, ("gp", 10): 0}
 
 
 class _BudgetSpent(Exception):
@@ -128,10 +128,9 @@ def main() -> None:
     curves = {}
     for method in args.methods:
         for dimension in args.dimensions:
-            if method != "gp":
-                curves[method, dimension] = attainment(method, dimension, args.instances)
-            elif dimension == GP_DIMENSION and importlib.util.find_spec("torch"):
-                curves[method, dimension] = attainment(method, dimension, args.instances[:1])
+            instances = args.instances[: MOST_INSTANCES.get((method, dimension))]
+            if instances and (method != "gp" or importlib.util.find_spec("torch")):
+                curves[method, dimension] = attainment(method, dimension, instances)
 
     groups = dict(GROUPS)
     if args.by_function:

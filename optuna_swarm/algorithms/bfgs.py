@@ -100,7 +100,7 @@ class Descent(Prober):
                 self._hessian = Hessian(scales * math.hypot(*pull / scales) / length)
             p = self._hessian.step(x, g)
             negligible = self._negligible()
-            if not fresh and max(-(g @ p), self._gain * 0.01) <= negligible:
+            if not fresh and max(-float(g @ p), self._gain * 0.01) <= negligible:
                 return Outcome.CONVERGED
 
             yield from self._line_search(p, g, fresh)

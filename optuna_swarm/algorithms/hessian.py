@@ -24,7 +24,7 @@ class Hessian:
             return
         if 0 < sy < sbs:
             # BFGS is slow to lower a curvature that is too high, so the whole matrix gives way.
-            scale = math.sqrt(max(sy / sbs, 0.1))
+            scale = math.sqrt(max(float(sy / sbs), 0.1))
             self.matrix *= scale
             bs, sbs = scale * bs, scale * sbs
         if sy <= 1e-8 * sbs:
