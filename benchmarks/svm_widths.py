@@ -2,8 +2,8 @@
 
 python -m benchmarks.svm_widths [--seeds 3]
 
-Seed k uses partition k. Every sampler is given the best shared width as its first trial, and
-CMA-ES also has its first distribution centred there.
+Seed k uses partition k. Every sampler is given the best shared width as its first trial, in a box
+that is centred on it. The box is narrow, for the sake of the samplers that use no gradient.
 """
 
 from __future__ import annotations
@@ -21,6 +21,7 @@ from optuna_swarm import CLPSOBFGSSampler
 from optuna_swarm.svm import RadiusMarginBound, SwarmSVC
 
 STEPS = [1, 2, 3, 5, 7, 10, 15, 20, 30, 50, 75, 100, 125, 150]
+REACH = 16
 STYLES = {"CLPSO-BFGS": ("#0072b2", "-"), "TPE": ("#d55e00", "--"), "CMA-ES": ("#009e73", "-.")}
 
 
@@ -28,20 +29,21 @@ def run(method: str, seed: int) -> list[list[float]]:
     """Return the best trial's value and test error in % after each number of trials."""
     X, X_test, y, y_test = partition("ida/splice", seed)
     scaler = StandardScaler().fit(X)
-    objective = RadiusMarginBound(scaler.transform(X), y, widths="per_feature")
     shared = SwarmSVC(widths="shared", random_state=seed).fit(X, y).study_.best_params
+    box = {f"{name}_range": (value / REACH, value * REACH) for name, value in shared.items()}
+    objective = RadiusMarginBound(scaler.transform(X), y, widths="per_feature", **box)
     start = dict.fromkeys(objective.search_space, shared["gamma"]) | {"C": shared["C"]}
     if method == "CMA-ES":
-        sampler = optuna.samplers.CmaEsSampler(x0=start, seed=seed)
+        sampler = optuna.samplers.CmaEsSampler(seed=seed)
     elif method == "TPE":
         sampler = optuna.samplers.TPESampler(seed=seed)
     else:
-        sampler = CLPSOBFGSSampler(seed=seed)
+        sampler = CLPSOBFGSSampler(seed=seed, n_startup_trials=1)
     study = optuna.create_study(sampler=sampler)
     study.enqueue_trial(start)
     curve = []
-    for step in STEPS:
-        study.optimize(objective, step - len(study.trials))
+    for more in np.diff([0, *STEPS]).tolist():
+        study.optimize(objective, more)
         if not curve or study.best_value < curve[-1][0]:
             accuracy = objective.fit(study.best_params).score(scaler.transform(X_test), y_test)
         curve.append([study.best_value, 100 * (1 - accuracy)])
