@@ -1,0 +1,37 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+EXPECTED = {
+    "ask_and_tell": r"e-\d\d \{'x': ",
+    "dask_cluster": r"^60 distinct points",
+    "gradients": r"e-[123]\d$",
+    "quick_start": r"'layers': 3, 'activation': 'relu'",
+    "several_optima": r"\A(trial .*\n){4}\Z",
+    "shared_rdb": r"^30 ",
+}
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.stem)
+def test_example(path, tmp_path):
+    done = subprocess.run([sys.executable, path], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert re.search(EXPECTED.get(path.stem, r"\S"), done.stdout, re.MULTILINE), done.stdout
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/gradients.md", "docs/architecture.md"])
+def test_the_python_in_a_page_finds_its_optimum(page):
+    namespace = {"__name__": "page"}
+    for block in re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL):
+        exec(block, namespace)
+    assert namespace["study"].best_value < 1e-2
+
+
+def test_links_in_the_docs_lead_somewhere():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8")):
+            assert (page.parent / target).exists(), f"{page.name} links to {target}"
