@@ -103,7 +103,7 @@ class Descent(Prober):
             if not fresh and max(-float(g @ p), self._gain * 0.01) <= negligible:
                 return Outcome.CONVERGED
 
-            yield from self._line_search(p, g, fresh)
+            yield from self._line_search(p, g)
             if self.here is before:
                 if fresh or self._blocked or moved < 1e-8:
                     near = moved < 1e-4 or -(g @ p) <= negligible
@@ -133,7 +133,7 @@ class Descent(Prober):
                 fresh = False
         return Outcome.STALLED
 
-    def _line_search(self, p: Array, g: Array, fresh: bool) -> Steps[None]:
+    def _line_search(self, p: Array, g: Array) -> Steps[None]:
         """Move ``here`` to the best point found along ``p``."""
         origin, x = self.here, self.here.x[self._free]
         reach = float(np.abs(p).max())

@@ -116,9 +116,9 @@ class Prober:
 
     def _is_misled(self, tolerance: float) -> Steps[bool]:
         """Test, with one trial, whether the reported gradient contradicts the values."""
-        if np.isnan(self._reported(self.here)).all():
-            return False
         reported = ~np.isnan(self._reported(self.here))
+        if not reported.any():
+            return False
         (seen,) = yield self._batch("probe", [self._inward(1e-5 * self._oblique * reported)])
         if seen is None:
             return False

@@ -95,7 +95,7 @@ class SVMObjective(abc.ABC):
             )
         array = dense(checked)
         self._classes, codes = encode(labels)
-        self._loss, self._widths, self._class_weight = loss, widths, class_weight
+        self._loss, self._class_weight = loss, class_weight
         self._weights = class_weights(class_weight, self._classes, codes)
         self._rows = Rows.arrange(array, codes, merge=self._merges_rows)
         self._columns = getattr(X, "columns", None)
