@@ -10,7 +10,7 @@ import functools
 import math
 import re
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -26,6 +26,7 @@ from optuna_swarm.samplers import make_sampler, search_trace
 from optuna_swarm.svm import stored
 from optuna_swarm.svm.objective import SVMObjective
 from optuna_swarm.svm.refinement import Refinement
+from optuna_swarm.svm.starts import Start, starting_at
 
 Callback: TypeAlias = Callable[[Study, FrozenTrial], None]
 
@@ -38,19 +39,6 @@ _thread_pools = functools.cache(ThreadpoolController)  # Finding them takes mill
 def complete_trials(study: Study) -> list[FrozenTrial]:
     """Return the trials that have a value, without copying them."""
     return study.get_trials(deepcopy=False, states=[TrialState.COMPLETE])
-
-
-def _enqueue(study: Study, starts: Sequence[Mapping[str, float]]) -> None:
-    """Enqueue the starts that are neither done nor waiting.
-
-    One that failed or is running may have been interrupted, and without it the search would begin
-    at a random point.
-    """
-    trials = study.get_trials(deepcopy=False, states=[TrialState.COMPLETE, TrialState.WAITING])
-    given = [trial.system_attrs.get("fixed_params") for trial in trials]
-    for params in starts:
-        if params not in given:
-            study.enqueue_trial(dict(params))
 
 
 def _telling_trials(study: Study) -> list[FrozenTrial]:
@@ -92,7 +80,7 @@ class Stage:
 
     name: str
     objective: SVMObjective | Refinement
-    starts: Sequence[Mapping[str, float]]
+    starts: Sequence[Start]
     patience: Patience
     descends: bool  # Whether the sampler follows the objective's gradient, step after step.
     initial_step: float
@@ -139,9 +127,11 @@ class Search:
             if any(verdicts):
                 study.stop()
 
-        _enqueue(study, stage.starts)
         # A descent cannot use a second trial at a time, so there the threads go to BLAS.
-        with _thread_pools().limit(limits=self.n_jobs if stage.descends else 1):
+        with (
+            _thread_pools().limit(limits=self.n_jobs if stage.descends else 1),
+            starting_at(study, stage.starts),
+        ):
             study.optimize(
                 stage.objective,
                 n_trials=wanted,

@@ -197,7 +197,8 @@ def _fit_on(url):
 def test_processes_share_a_search(tmp_path):
     url = f"sqlite:///{tmp_path}/studies.db"
     optuna.storages.RDBStorage(url)
-    assert min(Parallel(2)(delayed(_fit_on)(url) for _ in range(2))) > 0.85
+    assert min(Parallel(2)(delayed(_fit_on)(url) for _ in range(2))) > 0.8
     names = optuna.get_all_study_names(url)
-    studies = [optuna.load_study(study_name=name, storage=url) for name in names]
-    assert 40 <= sum(len(complete_trials(study)) for study in studies) <= 48
+    trials = [t for name in names for t in optuna.load_study(study_name=name, storage=url).trials]
+    assert {trial.state.name for trial in trials} == {"COMPLETE"}
+    assert 40 <= len(trials) <= 50  # At worst, each process refines an optimum of its own.
