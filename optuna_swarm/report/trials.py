@@ -9,6 +9,8 @@ from optuna import Study
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
+from optuna_swarm.samplers.records import violation
+
 
 def sign_of(study: Study) -> int:
     """Return the factor that makes smaller values better."""
@@ -24,8 +26,7 @@ def value_of(trial: FrozenTrial) -> float:
     """Return the trial's value, or NaN unless it is complete, finite and feasible."""
     if trial.state != TrialState.COMPLETE or trial.value is None or not math.isfinite(trial.value):
         return math.nan
-    constraints = getattr(trial, "constraints", {})  # Optuna 4 has none.
-    return trial.value if all(value <= 0 for value in constraints.values()) else math.nan
+    return math.nan if violation(trial) else trial.value
 
 
 def improvements(trials: Iterable[FrozenTrial], sign: int) -> list[FrozenTrial]:

@@ -138,6 +138,20 @@ def test_infeasible_trials_are_not_counted_as_good():
     assert min(traces(plot_iterations(study))["best"].y) >= 0
 
 
+def test_constraints_in_the_list_form_of_optuna_4_count_too():
+    study = optuna.create_study()
+    for x in (0.5, -0.5, 0.25):
+        study.add_trial(
+            create_trial(
+                params={"x": x},
+                distributions={"x": FloatDistribution(-1, 1)},
+                value=x,
+                system_attrs={"constraints": [-x]},
+            )
+        )
+    assert list(traces(plot_search(study))["trials"].x) == [0.5, 0.25]
+
+
 @pytest.mark.parametrize("sampler", [PSOSampler, APSSampler])
 @pytest.mark.parametrize(("direction", "pick"), [("minimize", min), ("maximize", max)])
 def test_best_and_mean_per_iteration(sampler, direction, pick):
