@@ -82,6 +82,8 @@ class Proposal:
     note: Note
     origin: Array | None = None
     """For a step of a local search, the point that it steps from. Such a step is taken as is."""
+    coasts_from: Array | None = None
+    """For a move that nothing random went into, its start. Another worker may make it too."""
 
 
 class Algorithm(Protocol):

@@ -21,6 +21,7 @@ from optuna_swarm.algorithms.base import (
 
 _ELITE = 8
 _ATTEMPTS = 40
+_CORNER = 1e-10  # nearer than this to a corner, so few floats are left that trials meet by chance
 _MOST_SHAPES = 32  # different sets of active coordinates that are checked for repeats
 
 
@@ -72,6 +73,7 @@ class Mixed:
                 proposal.x += rng.uniform(0.001, 0.01) * (proposal.origin - proposal.x)
             return proposal
 
+        self._keep_apart(proposal, number, rng, pending)
         x = proposal.x
         self._choose(x, rng)
         self._fill_dormant(x, shapes, rng)
@@ -84,6 +86,24 @@ class Mixed:
             reach = 0.01 * 1.15**attempt
             proposal.x = keep_inside(x + reach * rng.standard_normal(len(x)), x, rng)
         return proposal
+
+    def _keep_apart(
+        self,
+        proposal: Proposal,
+        number: int,
+        rng: np.random.Generator,
+        pending: Callable[[], Sequence[Observation]],
+    ) -> None:
+        """Vary a move that a trial in flight may share, even one that has no parameters yet."""
+        x, start = proposal.x, proposal.coasts_from
+        to_wall = np.minimum(x, 1 - x)[self._cube.continuous]
+        is_cornered = to_wall.size > 0 and to_wall.max() < _CORNER
+        if (start is None and not is_cornered) or all(o.number == number for o in pending()):
+            return
+        if start is None or is_cornered:
+            proposal.x = x + rng.uniform(0.001, 0.01, len(x)) * (0.5 - x)
+        else:
+            proposal.x = start + rng.uniform(0.5, 1.0) * (x - start)
 
     def _is_visited(
         self, x: Array, shapes: Sequence[Observation], in_flight: Sequence[Observation]

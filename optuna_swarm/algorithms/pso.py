@@ -55,8 +55,9 @@ class PSO:
 
         x = (particle.last or own).x
         attractor = own if own.usable else leader
+        kept = settings.inertia * particle.velocity(settings.max_velocity, rng, size)
         v = (
-            settings.inertia * particle.velocity(settings.max_velocity, rng, size)
+            kept
             + settings.cognitive * rng.random(size) * (attractor.x - x)
             + settings.social * rng.random(size) * (leader.x - x)
         )
@@ -68,8 +69,10 @@ class PSO:
                 * np.sqrt(gap @ gap / (len(gap) + 1))
                 * rng.standard_normal(size)
             )
+        coasts = (v == kept)[self._cube.ordered].all()  # nothing pulls the leader itself
         v = capped(v, settings.max_velocity, rng)
         if (np.abs(v) + np.abs(leader.x - x))[self._cube.ordered].max(initial=0.0) < _COLLAPSED:
             return Proposal(rng.random(size), note)
         moved = keep_inside(x + v, x, rng)
-        return Proposal(moved, note | {"velocity": rounded(moved - x)})
+        note |= {"velocity": rounded(moved - x)}
+        return Proposal(moved, note, coasts_from=x if coasts else None)

@@ -17,8 +17,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from optuna.trial import TrialState
 
-from optuna_swarm import CLPSOBFGSSampler, report_gradient
+from optuna_swarm import CLPSOBFGSSampler, PSOSampler, report_gradient
 from optuna_swarm.samplers import records
+from optuna_swarm.samplers.history import History
 from tests.samplers.support import (
     SAMPLERS,
     bowl,
@@ -173,6 +174,28 @@ def test_moves_at_full_speed_do_not_coincide(make):
         trial = study.ask()
         running.append((trial, trial.suggest_float("x", 0, 1)))
         if len(running) == 16:
+            study.tell(*running.pop(0))
+    assert len(set(points(study))) == 200
+
+
+def test_two_moves_of_a_leader_that_nothing_pulls_differ(monkeypatch):
+    """Each worker reads the study before the other has written anything to its trial."""
+    monkeypatch.setattr(History, "running", lambda self: {})
+    study = optuna.create_study(sampler=PSOSampler(seed=0, population_size=2, turbulence=0.0))
+    for _ in range(100):
+        pair = [study.ask(), study.ask()]
+        for trial, value in [(trial, sphere(trial)) for trial in pair]:
+            study.tell(trial, value)
+    assert len(set(points(study))) == 200
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_workers_that_close_in_on_a_corner_do_not_coincide(make, seed):
+    study, running = optuna.create_study(sampler=make(seed=seed)), []
+    for _ in range(200):
+        trial = study.ask()
+        running.append((trial, suggest(trial, 2).sum()))
+        if len(running) == 4:
             study.tell(*running.pop(0))
     assert len(set(points(study))) == 200
 
