@@ -177,6 +177,8 @@ def interior_point(H: Floats, program: Program) -> Solution:
     """Solve by PIQP, which is slower than Newton's method but needs no good conditioning."""
     solver = piqp.DenseSolver()
     solver.settings.eps_abs = solver.settings.eps_duality_gap_abs = 1e-10
+    # Moving variables onto their bounds, below, magnifies what error is left.
+    solver.settings.eps_rel = solver.settings.eps_duality_gap_rel = 1e-12
     solver.settings.max_iter = 100
     ones = np.ones((1, len(H)), order="F")
     solver.setup(

@@ -59,8 +59,9 @@ def test_the_ball_holds_every_row_and_rests_on_its_support(problem):
     assert distances.max() == pytest.approx(beta @ distances, rel=1e-4, abs=1e-10)
 
 
-def test_the_interior_point_fallback_solves_the_same_program():
-    X, y = contradictory()
+@pytest.mark.parametrize("seed", range(10))
+def test_the_interior_point_fallback_solves_the_same_program(seed):
+    X, y = contradictory(seed=seed)
     K, signs, costs = kernel(X, 0.01), 2.0 * y - 1, np.full(len(y), 1e4)
     solution = qp.interior_point(K, solvers._margin_program(signs, costs))
     assert relative_gap(K, signs, costs, solution) < 1e-5
