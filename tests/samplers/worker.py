@@ -3,6 +3,7 @@
 Starting Python is slow, so it stays up, and takes one job per line of its standard input.
 """
 
+import gc
 import json
 import os
 import signal
@@ -30,4 +31,5 @@ if __name__ == "__main__":
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     for line in sys.stdin:
         work(**json.loads(line))
+        gc.collect()  # closes the job's connections, of which a server has only so many
         print("done", flush=True)
