@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import _thread
 import os
 import signal
 import socket
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -39,10 +41,32 @@ def prompt_stop() -> Iterator[None]:
     threading.Thread(target=watch, daemon=True).start()
     previous = signal.set_wakeup_fd(announcer.fileno())
     try:
-        yield
+        with repeating_lost_interrupts():
+            yield
     except KeyboardInterrupt:
         raise KeyboardInterrupt(_MESSAGE) from None
     finally:
         ended.set()
         signal.set_wakeup_fd(previous)
         announcer.close()
+
+
+@contextmanager
+def repeating_lost_interrupts() -> Iterator[None]:
+    """Interrupt again if a ``KeyboardInterrupt`` lands in a finaliser, as SQLAlchemy has many.
+
+    Python would print its traceback and carry on.
+    """
+    previous = sys.unraisablehook
+
+    def hook(unraisable: sys.UnraisableHookArgs) -> None:
+        if unraisable.exc_type is KeyboardInterrupt:
+            threading.Timer(0.1, _thread.interrupt_main).start()  # once this hook has returned
+        else:
+            previous(unraisable)
+
+    sys.unraisablehook = hook
+    try:
+        yield
+    finally:
+        sys.unraisablehook = previous

@@ -20,6 +20,7 @@ from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from optuna_swarm.cli.errors import UserError, hide_passwords, say
+from optuna_swarm.cli.interrupts import repeating_lost_interrupts
 from optuna_swarm.cli.storage import open_storage
 
 if TYPE_CHECKING:
@@ -86,7 +87,7 @@ def _work() -> int:
 
     try:
         threading.Thread(target=stop_with_leader, daemon=True).start()
-        with open_storage(search.location) as storage:
+        with repeating_lost_interrupts(), open_storage(search.location) as storage:
             search.contribute(storage)
     except UserError as error:
         say(f"A worker stopped: {hide_passwords(str(error))}")

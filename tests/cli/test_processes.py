@@ -66,7 +66,9 @@ def test_workers_share_a_study_stop_on_ctrl_c_and_the_command_resumes(start, com
     wait_until(process, overlap)
     process.send_signal(signal.SIGINT)
     out, err = process.communicate(timeout=60)
-    assert (process.returncode, out) == (130, "")
+    # Under -m, Python ends by the signal if the interrupt crossed an exec(). Shells say 130 too.
+    assert process.returncode in (130, -signal.SIGINT), err
+    assert out == ""
     assert err.splitlines()[-1].endswith("the same command resumes.")
     assert "Traceback" not in err
 
@@ -134,3 +136,28 @@ def test_ctrl_c_ends_a_long_call_of_compiled_code(start):
     process.send_signal(signal.SIGINT)
     assert "same command resumes" in process.communicate(timeout=60)[1]
     assert process.returncode == 130
+
+
+IN_A_FINALISER = """
+import signal, time
+from optuna_swarm.cli import interrupts
+interrupts._GRACE_SECONDS = 60
+
+class Unlucky:
+    def __del__(self):
+        signal.raise_signal(signal.SIGINT)
+
+try:
+    with interrupts.prompt_stop():
+        Unlucky()
+        for _ in range(3000):
+            time.sleep(0.01)
+except KeyboardInterrupt as interrupt:
+    print(interrupt)
+"""
+
+
+def test_ctrl_c_that_lands_in_a_finaliser_is_not_lost(start):
+    out, err = start("-c", IN_A_FINALISER).communicate(timeout=60)
+    assert "same command resumes" in out
+    assert err == ""
