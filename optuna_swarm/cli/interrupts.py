@@ -29,14 +29,16 @@ def prompt_stop() -> Iterator[None]:
         return
     listener, announcer = socket.socketpair()
     announcer.setblocking(False)
-    ended = threading.Event()
+    heard, ended = threading.Event(), threading.Event()
 
     def watch() -> None:
         with listener:
             while received := listener.recv(1):
-                if received[0] == signal.SIGINT and not ended.wait(_GRACE_SECONDS):
-                    say("", _MESSAGE)
-                    os._exit(130)
+                if received[0] == signal.SIGINT:
+                    heard.set()
+                    if not ended.wait(_GRACE_SECONDS):
+                        say("", _MESSAGE)
+                        os._exit(130)
 
     threading.Thread(target=watch, daemon=True).start()
     previous = signal.set_wakeup_fd(announcer.fileno())
@@ -45,6 +47,10 @@ def prompt_stop() -> Iterator[None]:
             yield
     except KeyboardInterrupt:
         raise KeyboardInterrupt(_MESSAGE) from None
+    except Exception:
+        if heard.is_set():  # an interrupted database session fails in its own words
+            raise KeyboardInterrupt(_MESSAGE) from None
+        raise
     finally:
         ended.set()
         signal.set_wakeup_fd(previous)
@@ -58,10 +64,12 @@ def repeating_lost_interrupts() -> Iterator[None]:
     Python would print its traceback and carry on.
     """
     previous = sys.unraisablehook
+    repeats: list[threading.Timer] = []
 
     def hook(unraisable: sys.UnraisableHookArgs) -> None:
         if unraisable.exc_type is KeyboardInterrupt:
-            threading.Timer(0.1, _thread.interrupt_main).start()  # once this hook has returned
+            repeats.append(threading.Timer(0.1, _thread.interrupt_main))
+            repeats[-1].start()  # raised from within this hook, it would be lost again
         else:
             previous(unraisable)
 
@@ -70,3 +78,5 @@ def repeating_lost_interrupts() -> Iterator[None]:
         yield
     finally:
         sys.unraisablehook = previous
+        for repeat in repeats:
+            repeat.cancel()

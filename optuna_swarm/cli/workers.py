@@ -79,8 +79,11 @@ def _work() -> int:
     except (EOFError, pickle.UnpicklingError):  # the leader was stopped
         return 0
 
+    stopped = threading.Event()
+
     def stop_with_leader() -> None:
         os.read(sys.stdin.fileno(), 1)
+        stopped.set()
         _thread.interrupt_main()  # Optuna then marks the running trial as failed
         time.sleep(_GRACE_SECONDS)
         os._exit(0)
@@ -90,7 +93,8 @@ def _work() -> int:
         with repeating_lost_interrupts(), open_storage(search.location) as storage:
             search.contribute(storage)
     except UserError as error:
-        say(f"A worker stopped: {hide_passwords(str(error))}")
+        if not stopped.is_set():
+            say(f"A worker stopped: {hide_passwords(str(error))}")
         return 1
     except KeyboardInterrupt:
         pass

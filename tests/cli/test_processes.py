@@ -138,8 +138,8 @@ def test_ctrl_c_ends_a_long_call_of_compiled_code(start):
     assert process.returncode == 130
 
 
-IN_A_FINALISER = """
-import signal, time
+HIDDEN = """
+import contextlib, signal, time
 from optuna_swarm.cli import interrupts
 interrupts._GRACE_SECONDS = 60
 
@@ -147,17 +147,27 @@ class Unlucky:
     def __del__(self):
         signal.raise_signal(signal.SIGINT)
 
+def in_a_finaliser():
+    Unlucky()
+    for _ in range(3000):
+        time.sleep(0.01)
+
+def behind_another_error():
+    with contextlib.suppress(KeyboardInterrupt):
+        signal.raise_signal(signal.SIGINT)
+    time.sleep(2)
+    raise RuntimeError("a broken session")
+
 try:
     with interrupts.prompt_stop():
-        Unlucky()
-        for _ in range(3000):
-            time.sleep(0.01)
+        {}()
 except KeyboardInterrupt as interrupt:
     print(interrupt)
 """
 
 
-def test_ctrl_c_that_lands_in_a_finaliser_is_not_lost(start):
-    out, err = start("-c", IN_A_FINALISER).communicate(timeout=60)
+@pytest.mark.parametrize("where", ["in_a_finaliser", "behind_another_error"])
+def test_ctrl_c_is_not_lost(start, where):
+    out, err = start("-c", HIDDEN.format(where)).communicate(timeout=60)
     assert "same command resumes" in out
     assert err == ""
