@@ -100,9 +100,9 @@ class Mixed:
         is_cornered = to_wall.size > 0 and to_wall.max() < _CORNER
         if (start is None and not is_cornered) or all(o.number == number for o in pending()):
             return
-        if start is None or is_cornered:
+        if is_cornered:
             proposal.x = x + rng.uniform(0.001, 0.01, len(x)) * (0.5 - x)
-        else:
+        elif start is not None:
             proposal.x = start + rng.uniform(0.5, 1.0) * (x - start)
 
     def _is_visited(
