@@ -17,12 +17,16 @@ IMAGES = Path(__file__).parent.parent / "docs" / "images"
 optuna.logging.set_verbosity(optuna.logging.ERROR)
 
 
-def load(name: str) -> dict[str, np.ndarray]:
-    """Return the arrays of a set such as ``"uci/wine"``."""
+def data_folder() -> Path:
     folder = os.environ.get("OPTUNA_SWARM_DATA")
     if not folder:
         raise SystemExit("Set OPTUNA_SWARM_DATA to the folder of benchmark data.")
-    with np.load(Path(folder) / f"{name}.npz", allow_pickle=False) as arrays:
+    return Path(folder)
+
+
+def load(name: str) -> dict[str, np.ndarray]:
+    """Return the arrays of a set such as ``"uci/wine"``."""
+    with np.load(data_folder() / f"{name}.npz", allow_pickle=False) as arrays:
         return dict(arrays)
 
 

@@ -1,0 +1,73 @@
+"""The tuning tasks of the data folder's ``hpo``, and learning curves for them."""
+
+from __future__ import annotations
+
+import functools
+import importlib.util
+import zlib
+from collections.abc import Callable
+from types import ModuleType
+
+import numpy as np
+import optuna
+
+from benchmarks.common import data_folder
+
+Objective = Callable[[optuna.Trial], float]
+EPOCHS = 9
+LAG = 0.1  # how much the speed of learning varies between trials, so that curves cross
+
+
+@functools.cache
+def module() -> ModuleType:
+    spec = importlib.util.spec_from_file_location("tasks", data_folder() / "hpo" / "tasks.py")
+    tasks = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(tasks)
+    return tasks
+
+
+def reported() -> list[str]:
+    return list(module().TASKS)
+
+
+def for_tuning() -> list[str]:
+    """Return as many other instances of each surrogate and table, where there are any."""
+    names = []
+    for suite, used in (module()._SURROGATES | module()._TABLES).items():
+        meta, arrays = module()._load(suite)
+        known = arrays if suite in module()._TABLES else meta["encoding"][meta["cat"][0]]
+        others = sorted(set(known) - {*used, "#na#"})
+        drawn = np.random.default_rng(0).permutation(others)[: len(used)]
+        names += [f"{suite}/{name}" for name in drawn]
+    return names
+
+
+def objective(task: str) -> Objective:
+    suite, instance = task.split("/")
+    evaluate = module()._table if suite in module()._TABLES else module()._surrogate
+    return functools.partial(evaluate, suite, instance)
+
+
+@functools.cache
+def random_values(task: str) -> np.ndarray:
+    study = optuna.create_study(sampler=optuna.samplers.RandomSampler(12345))
+    study.optimize(objective(task), n_trials=200)
+    return np.array([trial.value for trial in study.get_trials(deepcopy=False)])
+
+
+def with_learning_curve(task: str) -> Objective:
+    """Report a curve that falls as 1 / epoch to the task's value, at a speed of its own."""
+    values = random_values(task)
+    height = np.median(values) - values.min()
+
+    def train(trial: optuna.Trial) -> float:
+        final = objective(task)(trial)
+        rng = np.random.default_rng(zlib.crc32(repr(sorted(trial.params.items())).encode()))
+        lag = height * rng.lognormal(0, LAG)
+        for epoch in range(1, EPOCHS + 1):
+            trial.report(final + lag * (1 / epoch - 1 / EPOCHS), epoch)
+            if epoch < EPOCHS and trial.should_prune():
+                raise optuna.TrialPruned
+        return final
+
+    return train
