@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import bisect
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from optuna_swarm.algorithms.notes import Note
+
 Array = NDArray[np.float64]
 Mask = NDArray[np.bool_]
-Note = dict[str, Any]
-"""What an algorithm stores with a trial in order to continue from it. JSON types only."""
-
 Running = Mapping[int, Note]
 """The notes of unfinished trials, by trial number."""
 
@@ -57,8 +56,7 @@ class Observation:
     """NaN where none was reported."""
     progress: tuple[float, float] = (math.inf, math.inf)
     """Orders pruned trials among themselves, the most promising first."""
-    note: Note = field(default_factory=dict)
-    """Empty if none of our samplers placed the trial."""
+    note: Note = field(default_factory=Note)
     rank: tuple[float, float, tuple[float, float], int] = field(init=False)
     """Lower is better: feasible trials by value, infeasible by violation, pruned, failed."""
 
@@ -82,8 +80,22 @@ class Proposal:
     note: Note
     origin: Array | None = None
     """For a step of a local search, the point that it steps from. Such a step is taken as is."""
-    coasts_from: Array | None = None
+    unperturbed_from: Array | None = None
     """For a move that nothing random went into, its start. Another worker may make it too."""
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    """What is known when a trial is asked for, beside the finished trials."""
+
+    number: int
+    rng: np.random.Generator
+    """Seeded from the sampler's seed and the trial's number: the only source of randomness."""
+    running: Running = field(default_factory=dict)
+    movable: Mask | None = None
+    """The coordinates that the user has not fixed; None if the trial must not be a local step."""
+    pending: Callable[[], Sequence[Observation]] = tuple
+    """Returns where the unfinished trials are, as far as they have been suggested."""
 
 
 class Algorithm(Protocol):
@@ -91,14 +103,7 @@ class Algorithm(Protocol):
 
     def tell(self, observation: Observation) -> None: ...
 
-    def ask(
-        self, number: int, rng: np.random.Generator, running: Running, movable: Mask | None
-    ) -> Proposal:
-        """Propose trial ``number``.
-
-        ``movable`` marks the coordinates that the user has not fixed. It is None if this trial
-        must not take a step of a local search.
-        """
+    def ask(self, context: Context) -> Proposal: ...
 
 
 class Elite:

@@ -7,8 +7,8 @@ from typing import Any, Self
 
 from optuna.distributions import BaseDistribution
 
-from optuna_swarm.algorithms.aps import APS, APSSettings
 from optuna_swarm.algorithms.base import Algorithm, Cube
+from optuna_swarm.algorithms.swarms.aps import APS, APSSettings
 from optuna_swarm.samplers.base import SwarmSampler
 from optuna_swarm.samplers.checks import check_count, check_flag, check_population, check_real
 

@@ -17,12 +17,13 @@ from optuna.samplers import BaseSampler
 from optuna.storages import BaseStorage
 from optuna.trial import FrozenTrial, TrialState
 
-from optuna_swarm.algorithms.base import Algorithm, Cube, Mask, Note, Proposal
-from optuna_swarm.algorithms.mixed import Mixed
-from optuna_swarm.algorithms.searches import conflicts
-from optuna_swarm.samplers import records
+from optuna_swarm.algorithms.base import Algorithm, Context, Cube, Mask, Proposal
+from optuna_swarm.algorithms.notes import Claim, Note
+from optuna_swarm.algorithms.swarms.mixed import Mixed
+from optuna_swarm.samplers import internals, records
 from optuna_swarm.samplers.checks import check_integer, check_search_space
 from optuna_swarm.samplers.history import History
+from optuna_swarm.samplers.positional import adapted
 from optuna_swarm.samplers.space import Axis, Space
 
 
@@ -37,7 +38,8 @@ class _Fold:
 
     def _restart(self) -> None:
         self.space: Space = self.history.space
-        self._algorithm = Mixed(self._start(self.space.cube), self.space.cube, self.space.snap)
+        cube = self.space.cube
+        self._algorithm = Mixed(adapted(self._start(cube)), cube, self.space.snap)
         self._told = 0
 
     def ask(self, number: int, rng: np.random.Generator, movable: Mask | None) -> Proposal:
@@ -48,7 +50,9 @@ class _Fold:
             self._algorithm.tell(history.observe(trial))
             self.proposed.pop(trial.number, None)
             self._told += 1
-        return self._algorithm.ask(number, rng, history.running(), movable, history.pending)
+        return self._algorithm.ask(
+            Context(number, rng, history.running(), movable, history.pending)
+        )
 
 
 class SwarmSampler(BaseSampler, abc.ABC):
@@ -95,11 +99,11 @@ class SwarmSampler(BaseSampler, abc.ABC):
             if fold is None or trial.number not in fold.history.unfinished:
                 fold = self._refreshed(study, trial)
             movable = None
-            if not records.is_partly_fixed(trial):
+            if not internals.is_partly_fixed(trial):
                 movable = np.array([name in search_space for name in fold.history.space.axes], bool)
             proposal = fold.ask(trial.number, rng, movable)
             records.write_note(study, trial, proposal.note)
-            if "slot" in proposal.note and self._is_contested(study, trial, proposal.note, fold):
+            if (claim := proposal.note.claim) and self._is_contested(study, trial, claim, fold):
                 proposal = fold.ask(trial.number, rng, None)
                 records.write_note(study, trial, proposal.note)
             params = fold.proposed[trial.number] = fold.space.decode(proposal.x)
@@ -131,14 +135,14 @@ class SwarmSampler(BaseSampler, abc.ABC):
         self, study: Study, trial: FrozenTrial, state: TrialState, values: Sequence[float] | None
     ) -> None:
         if not records.has_note(trial):  # it was enqueued or retried whole
-            records.write_label(study, trial, {"role": "external"})
+            records.write_label(study, trial, Note())
 
     def _cached(self, study: Study) -> _Fold | None:
-        storage, study_id = records.identity(study)
+        storage, study_id = internals.identity(study)
         return self._folds.get(storage, {}).get(study_id)
 
     def _refreshed(self, study: Study, trial: FrozenTrial) -> _Fold:
-        storage, study_id = records.identity(study)
+        storage, study_id = internals.identity(study)
         folds = self._folds.setdefault(storage, {})
         # Out of the cache while it is read, so that an error leaves nothing half updated.
         fold = folds.pop(study_id, None)
@@ -148,7 +152,7 @@ class SwarmSampler(BaseSampler, abc.ABC):
         folds[study_id] = fold
         return fold
 
-    def _is_contested(self, study: Study, trial: FrozenTrial, claim: Note, fold: _Fold) -> bool:
+    def _is_contested(self, study: Study, trial: FrozenTrial, claim: Claim, fold: _Fold) -> bool:
         """Look for a rival after writing a claim. Both may yield; both never go ahead."""
         history = fold.history
         known = len(history.finished)
@@ -156,5 +160,7 @@ class SwarmSampler(BaseSampler, abc.ABC):
         notes = history.running() | {
             t.number: records.read_note(t) for t in history.finished[known:]
         }
-        ignored = (trial.number, *claim.get("replaces", ()))
-        return any(conflicts(claim, note) for n, note in notes.items() if n not in ignored)
+        ignored = (trial.number, *claim.replaces)
+        return any(
+            claim.conflicts_with(note.claim) for n, note in notes.items() if n not in ignored
+        )

@@ -8,7 +8,7 @@ from typing import Any, Self
 from optuna.distributions import BaseDistribution
 
 from optuna_swarm.algorithms.base import Algorithm, Cube
-from optuna_swarm.algorithms.clpso import CLPSO, CLPSOSettings
+from optuna_swarm.algorithms.swarms.clpso import CLPSO, CLPSOSettings
 from optuna_swarm.samplers.base import SwarmSampler
 from optuna_swarm.samplers.checks import (
     check_count,

@@ -7,10 +7,13 @@ from typing import Any, Self
 
 from optuna.distributions import BaseDistribution
 
-from optuna_swarm.algorithms.adaptive import AdaptiveHybrid
 from optuna_swarm.algorithms.base import Algorithm, Cube
-from optuna_swarm.algorithms.bfgs import BFGSSettings
-from optuna_swarm.algorithms.hybrid import Hybrid, HybridSettings
+from optuna_swarm.algorithms.hybrid.default import DefaultSchedule
+from optuna_swarm.algorithms.hybrid.driver import Hybrid
+from optuna_swarm.algorithms.hybrid.paper import PaperSchedule
+from optuna_swarm.algorithms.hybrid.swarm import RepulsedSwarm
+from optuna_swarm.algorithms.local.bfgs import BFGS
+from optuna_swarm.algorithms.swarms.clpso import CLPSO
 from optuna_swarm.samplers.base import SwarmSampler
 from optuna_swarm.samplers.checks import check_count, check_flag, check_real
 from optuna_swarm.samplers.clpso import PUBLISHED, swarm_settings
@@ -80,23 +83,15 @@ class CLPSOBFGSSampler(SwarmSampler):
     ) -> None:
         super().__init__(seed, search_space)
         self._adaptive = check_flag("adaptive", adaptive)
-        self._settings = HybridSettings(
-            swarm=swarm_settings(
-                population_size,
-                budget,
-                inertia,
-                acceleration,
-                refresh_gap,
-                max_velocity,
-                fly_outside,
-            ),
-            descent=BFGSSettings(
-                tolerance=check_real("tolerance", tolerance, "[0, 1)"),
-                initial_step=check_real("initial_step", initial_step, "(0, 1]"),
-            ),
-            diversity_threshold=check_real("diversity_threshold", diversity_threshold, "[0, 1]"),
-            n_startup_trials=check_count("n_startup_trials", n_startup_trials),
+        self._swarm = swarm_settings(
+            population_size, budget, inertia, acceleration, refresh_gap, max_velocity, fly_outside
         )
+        self._bfgs = BFGS(
+            tolerance=check_real("tolerance", tolerance, "[0, 1)"),
+            initial_step=check_real("initial_step", initial_step, "(0, 1]"),
+        )
+        self._threshold = check_real("diversity_threshold", diversity_threshold, "[0, 1]")
+        self._n_startup_trials = check_count("n_startup_trials", n_startup_trials)
 
     @classmethod
     def paper(cls, seed: int | None = None, **overrides: Any) -> Self:
@@ -111,4 +106,7 @@ class CLPSOBFGSSampler(SwarmSampler):
         return cls(seed=seed, **published | overrides)
 
     def _start(self, cube: Cube) -> Algorithm:
-        return (AdaptiveHybrid if self._adaptive else Hybrid)(self._settings, cube)
+        clpso, timing = CLPSO(self._swarm, cube), (self._swarm.budget, self._n_startup_trials)
+        swarm = RepulsedSwarm(clpso, cube, self._threshold, forgetful=self._adaptive)
+        schedule = DefaultSchedule(cube, *timing) if self._adaptive else PaperSchedule(*timing)
+        return Hybrid(cube, swarm, schedule, [self._bfgs])

@@ -9,7 +9,7 @@ from typing import SupportsFloat
 from optuna.distributions import CategoricalDistribution
 from optuna.trial import BaseTrial, Trial
 
-from optuna_swarm.samplers import records
+from optuna_swarm.samplers import internals, records
 
 
 def report_gradient(
@@ -46,7 +46,7 @@ def report_gradient(
         raise TypeError(
             f"gradient must map parameter names to derivatives, got {type(gradient).__name__}."
         )
-    distributions = records.distributions_of(trial)
+    distributions = internals.distributions_of(trial)
     for name in gradient:
         if name not in distributions:
             raise ValueError(

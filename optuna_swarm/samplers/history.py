@@ -11,8 +11,9 @@ from optuna.distributions import BaseDistribution
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
-from optuna_swarm.algorithms.base import Note, Observation
-from optuna_swarm.samplers import records
+from optuna_swarm.algorithms.base import Observation
+from optuna_swarm.algorithms.notes import Note
+from optuna_swarm.samplers import internals, records
 from optuna_swarm.samplers.space import SpaceLearner
 
 _ROUNDING = 1e-12
@@ -34,14 +35,14 @@ class History:
         if not self.finished:
             return False
         known = self.finished[-1]
-        stored = records.read_trial(study, known.number)
+        stored = internals.read_trial(study, known.number)
         return stored is known or stored == known
 
     def refresh(self, study: Study, own: int | None = None) -> None:
         """Read what is new, skipping the trial ``own`` that is being sampled."""
-        trials = records.read_trials(study, self.unfinished.keys() - {own}, self._next, own)
+        trials = internals.read_trials(study, self.unfinished.keys() - {own}, self._next, own)
         for trial in trials:
-            records.read_note(trial)  # refuse an unknown format before anything is taken in
+            records.read(trial, records.RECORD_KEY)  # refuses a newer format, before any change
         end = max([self._next, *(t.number + 1 for t in trials[-1:]), 0 if own is None else own + 1])
         self.unfinished |= dict.fromkeys(range(self._next, end))
         self._next = end
@@ -59,7 +60,7 @@ class History:
     def running(self) -> dict[int, Note]:
         """Return the notes of the unfinished trials that have one."""
         trials = (trial for trial in self.unfinished.values() if trial)
-        return {trial.number: note for trial in trials if (note := records.read_note(trial))}
+        return {t.number: records.read_note(t) for t in trials if records.has_note(t)}
 
     def pending(self) -> list[Observation]:
         """Return where the unfinished trials are, as far as they have been suggested."""

@@ -8,7 +8,7 @@ from typing import Any
 from optuna import Study
 from optuna.trial import FrozenTrial
 
-from optuna_swarm.algorithms.optima import distinct_optima
+from optuna_swarm.algorithms.local.optima import distinct_optima
 from optuna_swarm.samplers import records
 from optuna_swarm.samplers.history import History
 
@@ -66,21 +66,24 @@ class Step:
     """For a probe or a line step, the number of the trial at which its local search started."""
     diversity: float | None
     """The local diversity index when :class:`CLPSOBFGSSampler` moved this particle."""
+    ended: str | None = None
+    """On the first trial after a local search, how that ended: ``"converged"``, ``"flat"``,
+    ``"known"``, ``"stalled"``, ``"rough"`` or ``"superseded"``."""
 
 
 def search_trace(study: Study) -> list[Step]:
     """Return one :class:`Step` for each trial of a study, in order."""
-    steps = []
-    for trial in study.get_trials(deepcopy=False):
-        note = records.read_note(trial)
-        steps.append(
-            Step(
-                trial=trial,
-                phase=note.get("role", "external"),
-                particle=note.get("particle"),
-                iteration=note.get("iteration"),
-                search=note.get("search", {}).get("start"),
-                diversity=note.get("diversity"),
-            )
+    trials = study.get_trials(deepcopy=False)
+    notes = [records.read_note(trial) for trial in trials]
+    return [
+        Step(
+            trial=trial,
+            phase=note.role,
+            particle=note.particle,
+            iteration=note.iteration,
+            search=note.claim.plan.start if note.claim else None,
+            diversity=note.diversity,
+            ended=note.ended.outcome.value if note.ended else None,
         )
-    return steps
+        for trial, note in zip(trials, notes, strict=True)
+    ]

@@ -8,7 +8,7 @@ from typing import Any, Self
 from optuna.distributions import BaseDistribution
 
 from optuna_swarm.algorithms.base import Algorithm, Cube
-from optuna_swarm.algorithms.pso import PSO, PSOSettings
+from optuna_swarm.algorithms.swarms.pso import PSO, PSOSettings
 from optuna_swarm.samplers.base import SwarmSampler
 from optuna_swarm.samplers.checks import check_count, check_population, check_real
 

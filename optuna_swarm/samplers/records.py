@@ -1,52 +1,126 @@
-"""What is stored with a trial, and every call to Optuna's private interface.
+"""What is stored with a trial, and how earlier formats are upgraded on reading.
 
 The format is described in docs/sharing.md.
 """
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from optuna import Study, Trial
-from optuna.distributions import BaseDistribution
-from optuna.storages import BaseStorage, GrpcStorageProxy, _CachedStorage
-from optuna.trial import BaseTrial, FrozenTrial
+from optuna.trial import FrozenTrial
 
-from optuna_swarm.algorithms.base import Note
+from optuna_swarm.algorithms.notes import Claim, Ending, Flight, Note, Outcome, Plan
+from optuna_swarm.samplers import internals
 
-FORMAT = 1
+Record = dict[str, Any]
+
+FORMAT = 2
 RECORD_KEY = "optuna_swarm:record"
 GRADIENT_KEY = "optuna_swarm:gradient"
 USER_KEY = "swarm"
 
 _SLOPES_PER_PART = 100  # keeps a part under MySQL's 65,535 bytes, even with long names
+_PLAIN_FIELDS = {
+    name: getattr(Note(), name)
+    for name in ("role", "particle", "iteration", "born", "ant", "diversity", "epoch")
+}
+"""The fields of a note that are stored as they are, unless they have these defaults."""
+
+
+def _upgrade_1(record: Record) -> Record:
+    """Format 2 stamps a search with its method, and names the parts of an ending."""
+    record = dict(record)
+    if "search" in record:
+        record["search"] = record["search"] | {"method": "bfgs/1"}
+    if "ended" in record:
+        record["ended"] = dict(
+            zip(("index", "start", "outcome", "end"), record["ended"], strict=True)
+        )
+    return record
+
+
+_UPGRADES: dict[int, Callable[[Record], Record]] = {1: _upgrade_1}
+
+
+def read(trial: FrozenTrial, key: str) -> Record:
+    """Return one of a trial's records in today's format. It is empty if there is none."""
+    record: Record | None = trial.system_attrs.get(key)
+    if record is None:
+        return {}
+    version = record.get("format")
+    if version != FORMAT and version not in _UPGRADES:
+        raise ValueError(
+            f"Trial {trial.number} was stored in format {version}, but this release of "
+            f"optuna-swarm reads formats up to {FORMAT}. Upgrade optuna-swarm to use the study."
+        )
+    # A retry and ``add_trial`` copy the record to a trial that it does not describe.
+    if record["number"] != trial.number:
+        return {}
+    for earlier in range(record["format"], FORMAT):
+        record = _UPGRADES[earlier](record)
+    return record
+
+
+def write(study: Study, trial: Trial | FrozenTrial, key: str, record: Record) -> None:
+    stamped = {"format": FORMAT, "number": trial.number, **record}
+    internals.set_system_attr(study, trial, key, stamped)
+
+
+def to_record(note: Note) -> Record:
+    record = dict(note.extra)
+    for name, default in _PLAIN_FIELDS.items():
+        if (value := getattr(note, name)) != default:
+            record[name] = value
+    if flight := note.flight:
+        record["velocity"] = flight.velocity
+        if flight.exemplars:
+            record |= {"exemplars": flight.exemplars, "stalled": flight.stalled}
+    if claim := note.claim:
+        record |= {"search": _fields(claim.plan), "slot": claim.slot, "aim": claim.aim}
+        if claim.replaces:
+            record["replaces"] = claim.replaces
+    if note.ended:
+        record["ended"] = _fields(note.ended) | {"outcome": note.ended.outcome.value}
+    return record
+
+
+def to_note(record: Record) -> Note:
+    rest = {key: value for key, value in record.items() if key not in ("format", "number")}
+    note = Note(**{name: rest.pop(name) for name in _PLAIN_FIELDS if name in rest})
+    if "velocity" in rest:
+        note.flight = Flight(
+            rest.pop("velocity"), rest.pop("exemplars", ()), rest.pop("stalled", 0)
+        )
+    if "search" in rest and "slot" in rest:
+        plan = Plan(**rest.pop("search"))
+        note.claim = Claim(plan, rest.pop("slot"), rest.pop("aim", None), rest.pop("replaces", ()))
+    if ended := rest.pop("ended", None):
+        note.ended = Ending(**ended | {"outcome": Outcome(ended["outcome"])})
+    note.extra = rest
+    return note
+
+
+def _fields(part: Plan | Ending) -> Record:
+    return {name: value for name in part.__slots__ if (value := getattr(part, name)) is not None}
 
 
 def write_note(study: Study, trial: FrozenTrial, note: Note) -> None:
-    record = {"format": FORMAT, "number": trial.number, **note}
-    study._storage.set_trial_system_attr(trial._trial_id, RECORD_KEY, record)
-
-
-def write_label(study: Study, trial: FrozenTrial, note: Note) -> None:
-    """Set the user attribute, which optuna-dashboard shows and no sampler reads."""
-    label = {"phase": note["role"], "particle": note.get("particle")}
-    study._storage.set_trial_user_attr(trial._trial_id, USER_KEY, label)
+    write(study, trial, RECORD_KEY, to_record(note))
 
 
 def read_note(trial: FrozenTrial) -> Note:
-    """Return a trial's note, which is empty if none of our samplers placed the trial."""
-    return _own(trial, RECORD_KEY)
+    return to_note(read(trial, RECORD_KEY))
 
 
 def has_note(trial: FrozenTrial) -> bool:
     return bool(trial.system_attrs.get(RECORD_KEY, {}).get("number") == trial.number)
 
 
-def distributions_of(trial: BaseTrial) -> Mapping[str, BaseDistribution]:
-    """Return what a trial has suggested, without the deep copy that ``Trial`` makes."""
-    return (trial._cached_frozen_trial if isinstance(trial, Trial) else trial).distributions
+def write_label(study: Study, trial: FrozenTrial, note: Note) -> None:
+    """Set the user attribute, which optuna-dashboard shows and no sampler reads."""
+    internals.set_user_attr(study, trial, USER_KEY, {"phase": note.role, "particle": note.particle})
 
 
 def write_gradient(trial: Trial, slopes: Mapping[str, float], value: float | None) -> None:
@@ -54,35 +128,20 @@ def write_gradient(trial: Trial, slopes: Mapping[str, float], value: float | Non
     starts = range(0, max(len(items), 1), _SLOPES_PER_PART)
     for part, start in enumerate(starts):
         record = {
-            "format": FORMAT,
-            "number": trial.number,
             "parts": len(starts),
             "value": value,
             "slopes": dict(items[start : start + _SLOPES_PER_PART]),
         }
-        trial.storage.set_trial_system_attr(trial._trial_id, f"{GRADIENT_KEY}:{part}", record)
+        write(trial.study, trial, f"{GRADIENT_KEY}:{part}", record)
 
 
 def read_gradient(trial: FrozenTrial) -> tuple[dict[str, float], float | None]:
     """Return the reported derivatives by name, and the value that they belong to, if given."""
-    first = _own(trial, f"{GRADIENT_KEY}:0")
+    first = read(trial, f"{GRADIENT_KEY}:0")
     slopes: dict[str, float] = {}
     for part in range(first.get("parts", 0)):
-        slopes |= _own(trial, f"{GRADIENT_KEY}:{part}").get("slopes", {})
+        slopes |= read(trial, f"{GRADIENT_KEY}:{part}").get("slopes", {})
     return slopes, first.get("value")
-
-
-def _own(trial: FrozenTrial, key: str) -> dict[str, Any]:
-    record: dict[str, Any] | None = trial.system_attrs.get(key)
-    if record is None:
-        return {}
-    if record.get("format") != FORMAT:
-        raise ValueError(
-            f"Trial {trial.number} was stored in format {record.get('format')}, but this "
-            f"release of optuna-swarm reads format {FORMAT}. Upgrade optuna-swarm to use the study."
-        )
-    # A retry and ``add_trial`` copy the record to a trial that it does not describe.
-    return record if record["number"] == trial.number else {}
 
 
 def violation(trial: FrozenTrial) -> float:
@@ -90,41 +149,3 @@ def violation(trial: FrozenTrial) -> float:
     constraints = getattr(trial, "constraints", None)
     values = trial.system_attrs.get("constraints") if constraints is None else constraints.values()
     return float(sum(value for value in values or () if value > 0))
-
-
-def is_partly_fixed(trial: FrozenTrial) -> bool:
-    """Tell whether an enqueued or retried trial brings some of its parameters along."""
-    given = any(not distribution.single() for distribution in trial.distributions.values())
-    return given or bool(trial.system_attrs.get("fixed_params"))
-
-
-def identity(study: Study) -> tuple[BaseStorage, int]:
-    return study._storage, study._study_id
-
-
-def read_trial(study: Study, number: int) -> FrozenTrial | None:
-    """Return a trial by number. This sees past the bracket that ``HyperbandPruner`` shows."""
-    storage = study._storage
-    try:
-        trial_id = storage.get_trial_id_from_study_id_trial_number(study._study_id, number)
-        return storage.get_trial(trial_id)
-    except KeyError:
-        return None
-
-
-def read_trials(
-    study: Study, numbers: Collection[int], start: int, own: int | None
-) -> list[FrozenTrial]:
-    """Return the trials ``numbers`` and all from ``start`` on, in order, except trial ``own``.
-
-    The cost does not grow with the study, unless one query for everything is the cheaper way.
-    """
-    storage = study._storage
-    has_client_cache = isinstance(storage, _CachedStorage | GrpcStorageProxy)
-    expected = len(numbers) + (own or 0) - start
-    if own is None or expected > (2 if has_client_cache else 64):
-        trials = storage.get_all_trials(study._study_id, deepcopy=False)
-        return [t for t in trials if t.number != own and (t.number >= start or t.number in numbers)]
-    found = [read_trial(study, number) for number in sorted(numbers) if number != own]
-    newer = (read_trial(study, number) for number in itertools.count(start) if number != own)
-    return [trial for trial in found if trial] + [t for t in itertools.takewhile(bool, newer) if t]

@@ -5,9 +5,11 @@ from hypothesis import strategies as st
 from scipy.optimize import lsq_linear
 
 from optuna_swarm.algorithms.base import Observation
-from optuna_swarm.algorithms.bfgs import BFGSSettings, Descent, Outcome
-from optuna_swarm.algorithms.hessian import Hessian
-from optuna_swarm.algorithms.line_search import Sample, next_step
+from optuna_swarm.algorithms.local.bfgs import BFGS
+from optuna_swarm.algorithms.local.hessian import Hessian
+from optuna_swarm.algorithms.local.line_search import Sample, next_step
+from optuna_swarm.algorithms.local.method import Surroundings
+from optuna_swarm.algorithms.notes import Outcome
 
 seeds = st.integers(0, 2**32)
 
@@ -20,14 +22,13 @@ def descend(f, x, gradient=None, spread=None):
         assert ((x >= 0) & (x <= 1)).all()
         return Observation(0, x, everything, f(x), 0.0, f(x), gradient and gradient(x))
 
-    descent = Descent(BFGSSettings(1e-12, 0.1), observe(x), everything, spread)
-    steps = descent.run()
+    steps = BFGS(1e-12, 0.1).run(observe(x), everything, Surroundings(spread))
     try:
         batch = next(steps)
         for _ in range(1000):
             batch = steps.send([observe(point) for point in batch.points])
     except StopIteration as stop:
-        return stop.value, descent.here
+        return stop.value
     pytest.fail("the descent does not end")
 
 

@@ -5,10 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from optuna_swarm.algorithms.aps import APS, APSSettings
-from optuna_swarm.algorithms.base import Cube, Observation, keep_inside, reflect
-from optuna_swarm.algorithms.clpso import CLPSO, CLPSOSettings
-from optuna_swarm.algorithms.hybrid import local_diversity
+from optuna_swarm.algorithms.base import Context, Cube, Observation, keep_inside, reflect
+from optuna_swarm.algorithms.hybrid.swarm import local_diversity
+from optuna_swarm.algorithms.notes import Note
+from optuna_swarm.algorithms.swarms.aps import APS, APSSettings
+from optuna_swarm.algorithms.swarms.clpso import CLPSO, CLPSOSettings
 
 
 def cube(size):
@@ -17,7 +18,7 @@ def cube(size):
 
 def tell(algorithm, number, x, value, **note):
     active = np.ones(len(x), dtype=bool)
-    algorithm.tell(Observation(number, np.array(x), active, value, 0.0, value, note=note))
+    algorithm.tell(Observation(number, np.array(x), active, value, 0.0, value, note=Note(**note)))
 
 
 def test_local_diversity_is_the_distance_to_the_two_nearest_over_the_diagonal():
@@ -39,11 +40,13 @@ def test_clpso_learns_with_the_published_probabilities(particle, probability):
     clpso = CLPSO(CLPSOSettings(5, 100, (0.9, 0.4), 1.49445, 7, 0.2, False), cube(size))
     for i in range(5):
         tell(clpso, i, rng.random(size), i, role="particle", particle=i, iteration=0)
-    note = clpso.move(clpso.swarm.particles[particle], {"particle": particle}, 5, rng).note
-    exemplars = np.array(note["exemplars"])
+    note = clpso.move(
+        clpso.swarm.particles[particle], Note("particle", particle), Context(5, rng)
+    ).note
+    exemplars = np.array(note.flight.exemplars)
     assert np.mean(exemplars != particle) == pytest.approx(probability, abs=0.02)
     assert max(set(range(5)) - {particle}) not in exemplars  # the worst loses every tournament
-    assert np.abs(note["velocity"]).max() <= 0.2
+    assert np.abs(note.flight.velocity).max() <= 0.2
 
 
 def test_aps_mixes_the_uniform_density_with_gaussians_weighted_by_rank():
@@ -51,7 +54,7 @@ def test_aps_mixes_the_uniform_density_with_gaussians_weighted_by_rank():
     aps = APS(APSSettings(3, alpha=2, beta=0.01, rho=0.5, elitist=False), cube(1))
     for ant, x in enumerate([0.2, 0.5, 0.8]):
         tell(aps, ant, [x], ant, role="ant", ant=ant)
-    drawn = np.array([aps.ask(3, rng, {}, None).x[0] for _ in range(4000)])
+    drawn = np.array([aps.ask(Context(3, rng)).x[0] for _ in range(4000)])
     shares = [np.mean(np.abs(drawn - x) < 0.01) for x in (0.2, 0.5, 0.8)]
     expected = 2 / 3 * np.array([9, 4, 1]) / 14 + 1 / 3 * 0.02
     np.testing.assert_allclose(shares, expected, atol=0.02)

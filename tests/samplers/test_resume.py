@@ -1,6 +1,5 @@
 import json
 import pickle
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -9,8 +8,8 @@ import numpy as np
 import optuna
 import pytest
 
-from optuna_swarm import CLPSOBFGSSampler, local_optima
-from optuna_swarm.samplers import records, search_trace
+from optuna_swarm import CLPSOBFGSSampler
+from optuna_swarm.samplers import records
 from tests.samplers.support import (
     SAMPLERS,
     bowl,
@@ -24,7 +23,6 @@ from tests.samplers.support import (
 )
 
 ROOT = Path(__file__).parents[2]
-FORMAT_1 = Path(__file__).parent / "fixtures" / "format-1.log"
 
 
 def rugged(trial):
@@ -122,17 +120,6 @@ def test_a_pickled_sampler_holds_only_settings(make):
     assert points(study) == points(run(sampler, bowl, 40))
 
 
-def test_a_newer_format_is_refused_and_nothing_is_lost(sampler_class):
-    study = run(sampler_class(seed=0), bowl, 5)
-    newer = {records.RECORD_KEY: {"format": records.FORMAT + 1}}
-    study.add_trial(optuna.create_trial(value=1e9, system_attrs=newer))
-    before = study.trials
-    for read in (local_optima, lambda s: s.optimize(bowl, n_trials=1)):
-        with pytest.raises(ValueError, match="Upgrade optuna-swarm"):
-            read(study)
-    assert study.trials[:6] == before
-
-
 def test_records_fit_in_a_mysql_attribute(sampler_class):
     def objective(trial):
         x = suggest(trial, 500)
@@ -142,25 +129,3 @@ def test_records_fit_in_a_mysql_attribute(sampler_class):
     study = run(sampler_class(seed=0, population_size=3), objective, 8)
     attributes = [value for trial in study.trials for value in trial.system_attrs.values()]
     assert max(len(json.dumps(value)) for value in attributes) < 65_535 / 4  # so 2,000 fit too
-
-
-@pytest.fixture
-def format_1(tmp_path):
-    """A journal with one study per sampler, written by release 0.1.0. Never regenerate it."""
-    return open_storage(str(shutil.copy(FORMAT_1, tmp_path)))
-
-
-def test_format_1_continues(format_1, sampler_class):
-    study = optuna.load_study(
-        study_name=sampler_class.__name__, storage=format_1, sampler=sampler_class(seed=0)
-    )
-    stored = study.trials
-    assert [step.phase for step in search_trace(study)][1:] == phases(study)[1:]
-    study.optimize(mixed, n_trials=30)
-    assert study.trials[: len(stored)] == stored
-    assert len(set(points(study))) == len(stored) + 30
-
-
-def test_format_1_keeps_its_optima(format_1):
-    optima = local_optima(optuna.load_study(study_name="two wells", storage=format_1))
-    assert sorted(round(o.params["x"], 3) for o in optima if o.converged) == [-1, 1]

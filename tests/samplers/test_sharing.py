@@ -84,8 +84,8 @@ def new_study(address, **kwargs):
 
 def duplicate_claims(study):
     notes = [records.read_note(trial) for trial in study.get_trials(deepcopy=False)]
-    first_claims = [note for note in notes if "slot" in note and "replaces" not in note]
-    claims = Counter((note["search"]["index"], note["slot"]) for note in first_claims)
+    first_claims = [note.claim for note in notes if note.claim and not note.claim.replaces]
+    claims = Counter((claim.plan.index, claim.slot) for claim in first_claims)
     return [claim for claim, count in claims.items() if count > 1]
 
 
@@ -133,7 +133,8 @@ def test_the_others_go_on_after_a_kill(address, workers, sampler, phase):
     assert after[: len(before)] == before
     assert [trial.state for trial in after[len(before) :]] == [TrialState.COMPLETE] * 2 * n_trials
     if phase in ("probe", "line"):
-        assert any(before[-1].number in records.read_note(t).get("replaces", ()) for t in after)
+        claims = [claim for trial in after if (claim := records.read_note(trial).claim)]
+        assert any(before[-1].number in claim.replaces for claim in claims)
         assert study.best_value < 1e-6
 
 
@@ -207,7 +208,7 @@ def test_a_rival_claim_between_reading_and_writing_is_yielded_to(monkeypatch):
     write, interrupted = records.write_note, []
 
     def write_after_rival(study, trial, note):
-        if study is ours and "slot" in note:
+        if study is ours and note.claim:
             interrupted.append(rival.ask())
             bowl(interrupted[-1])
         write(study, trial, note)

@@ -1,4 +1,11 @@
-"""The BFGS approximation of the Hessian, and the steps that it suggests inside the box."""
+"""The BFGS approximation of the Hessian, and the steps that it suggests inside the box.
+
+B   the approximation (``matrix``)
+s   a step, and y the change of the gradient g over it
+p   the quasi-Newton step, which solves B p = -g
+
+Equation numbers are those of Nocedal and Wright, Numerical Optimization, 2nd edition.
+"""
 
 from __future__ import annotations
 
@@ -28,17 +35,17 @@ class Hessian:
             self.matrix *= scale
             bs, sbs = scale * bs, scale * sbs
         if sy <= 1e-8 * sbs:
-            theta = (1 - _DAMPING) * sbs / (sbs - sy)
+            theta = (1 - _DAMPING) * sbs / (sbs - sy)  # (18.15)
             y, sy = theta * y + (1 - theta) * bs, _DAMPING * sbs
-        self.matrix += np.outer(y, y / sy) - np.outer(bs, bs / sbs)
+        self.matrix += np.outer(y, y / sy) - np.outer(bs, bs / sbs)  # (6.19)
 
     def step(self, x: Array, g: Array) -> Array:
         """Return the quasi-Newton step, with the coordinates that meet a wall stopping at it."""
         free = ~(((x <= 0) & (g > 0)) | ((x >= 1) & (g < 0)))
         p = np.zeros_like(x)
         while free.any():
-            pull = g + self.matrix @ np.where(free, 0.0, p)
-            p[free] = -lapack.dpotrs(self._factor(free), pull[free])[0]
+            slope = g + self.matrix @ np.where(free, 0.0, p)
+            p[free] = -lapack.dpotrs(self._factor(free), slope[free])[0]
             inside = (x + p).clip(0.0, 1.0)
             crossed = free & (inside != x + p)
             if not crossed.any():

@@ -1,13 +1,26 @@
-"""Chooses step lengths along a direction, by interpolation, one evaluation at a time."""
+"""Chooses step lengths along a direction, by interpolation, one evaluation at a time.
+
+A step t along p leads from x to x + t p, clipped to the box. A sample's slope is the derivative
+with respect to t. The conditions are those of Nocedal and Wright, Numerical Optimization, (3.7).
+"""
 
 from __future__ import annotations
 
 import math
 from typing import NamedTuple
 
+import numpy as np
+
+from optuna_swarm.algorithms.base import Array, Observation
+from optuna_swarm.algorithms.local.method import Steps
+from optuna_swarm.algorithms.local.target import Target
+
 _SUFFICIENT_DECREASE = 1e-4  # Armijo's constant
 _CURVATURE = 0.7  # Wolfe's constant
-_CLIFF = 5.0
+_CLIFF = 5.0  # a rise of this many times the gain so far says nothing about the minimum
+_SHORTEST_STEP = 1e-11
+_MOST_TRIALS = 8
+_PATIENCE = 0.1  # shared out over the trials that the next gradient will cost
 
 
 class Sample(NamedTuple):
@@ -15,6 +28,40 @@ class Sample(NamedTuple):
     value: float
     """Infinite where the trial failed or was infeasible."""
     slope: float = math.nan
+
+
+def search_line(
+    target: Target, origin: Observation, p: Array, g: Array, radius: float
+) -> Steps[tuple[Observation, bool]]:
+    """Return the best trial along ``p``, and whether a failed or infeasible one was in the way.
+
+    ``radius`` caps the first step in every coordinate.
+    """
+    best, blocked, x = origin, False, origin.x[target.free]
+    reach = float(np.abs(p).max())
+    if not reach > 0:
+        return best, blocked
+    room = np.where(p > 0, 1 - x, x)[p != 0] / np.abs(p[p != 0])
+    longest = max(float(np.minimum(room, 1e12).max()), 1.0)
+    samples = [Sample(0.0, target.value(origin), float(g @ p))]
+    probes = np.isnan(target.reported(origin)).sum()
+    step: float | None = min(1.0, radius / reach)
+    while step is not None and step * reach > _SHORTEST_STEP and len(samples) <= _MOST_TRIALS:
+        (seen,) = yield target.batch("line", best, [(x + step * p).clip(0.0, 1.0)])
+        if seen is None or (seen.violation > 0 and not target.restoring):
+            blocked = True
+            samples.append(Sample(step, math.inf))
+        else:
+            slope = target.reported(seen) @ np.where(np.abs(x + step * p - 0.5) > 0.5, 0, p)
+            samples.append(Sample(step, target.value(seen), float(slope)))
+            if target.value(seen) < target.value(best):
+                best = seen
+            if target.restoring and seen.violation == 0:
+                break
+        step = next_step(samples, longest, _PATIENCE / (1 + probes))
+        if best is origin and step and -step * samples[0].slope < target.rounding(best):
+            break
+    return best, blocked
 
 
 def next_step(samples: list[Sample], longest: float, patience: float) -> float | None:

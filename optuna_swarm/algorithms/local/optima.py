@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from optuna_swarm.algorithms.base import Cube, Observation, rank_of
-from optuna_swarm.algorithms.bfgs import Outcome
+from optuna_swarm.algorithms.notes import Outcome
 
 _SAME_PLACE = 0.01  # on the unit cube
 
@@ -18,9 +18,9 @@ def distinct_optima(
     usable = {seen.number: seen for seen in observations if seen.usable}
     if not usable:
         return []
-    endings = [seen.note["ended"] for seen in observations if "ended" in seen.note]
-    ends = {usable[end] for _, _, why, end in endings if why == Outcome.CONVERGED and end in usable}
-    flat = {usable[end] for _, _, why, end in endings if why == Outcome.FLAT and end in usable}
+    endings = [e for seen in observations if (e := seen.note.ended) and e.end in usable]
+    ends = {usable[ending.end] for ending in endings if ending.outcome is Outcome.CONVERGED}
+    flat = {usable[ending.end] for ending in endings if ending.outcome is Outcome.FLAT}
 
     # The best trial always counts. In a valley that is listed already, it speaks for the valley.
     best = min(usable.values(), key=rank_of)
@@ -37,7 +37,7 @@ def distinct_optima(
 
 
 def _searched_together(a: Observation, b: Observation) -> bool:
-    return "search" in a.note and a.note["search"] == b.note.get("search")
+    return bool(a.note.claim and b.note.claim and a.note.claim.plan == b.note.claim.plan)
 
 
 def _same(a: Observation, b: Observation, cube: Cube) -> bool:

@@ -13,7 +13,6 @@ from itertools import pairwise
 
 import numpy as np
 
-from optuna_swarm.algorithms import quadratic
 from optuna_swarm.algorithms.base import (
     Array,
     Cube,
@@ -23,7 +22,9 @@ from optuna_swarm.algorithms.base import (
     positions,
     rank_of,
 )
-from optuna_swarm.algorithms.plateau import plateau_step
+from optuna_swarm.algorithms.notes import Note
+from optuna_swarm.algorithms.surrogates import quadratic
+from optuna_swarm.algorithms.surrogates.plateau import plateau_step
 
 _BEST, _LATEST = 80, 60  # the trials, of any epoch, that plateau steps go by
 _TIE_SAMPLE = 20
@@ -53,8 +54,8 @@ class Models:
         return self._sample.members
 
     def tell(self, observation: Observation) -> None:
-        if observation.note.get("epoch", 0) > self.epoch:
-            self._start_epoch(observation.note["epoch"])
+        if observation.note.epoch > self.epoch:
+            self._start_epoch(observation.note.epoch)
         self._admit(observation)
         self._best.add(observation)
         bisect.insort(self._latest, observation, key=lambda seen: seen.number)
@@ -62,7 +63,7 @@ class Models:
 
     def _admit(self, observation: Observation) -> None:
         note = observation.note
-        if note.get("epoch", 0) == self.epoch or (not note and observation.number > self.epoch):
+        if note.epoch == self.epoch or (note.is_external and observation.number > self.epoch):
             bisect.insort(self._numbers, observation.number)
             if observation.usable or observation.pruned:
                 self._sample.add(observation)
@@ -116,4 +117,4 @@ class Models:
     def _propose(self, ordered: Array, rng: np.random.Generator) -> Proposal:
         x = rng.random(self._cube.size)
         x[self._cube.ordered] = ordered
-        return Proposal(x, {"role": "model"})
+        return Proposal(x, Note("model"))

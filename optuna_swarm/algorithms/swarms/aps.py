@@ -14,16 +14,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from optuna_swarm.algorithms.base import (
+    Context,
     Cube,
     Elite,
-    Mask,
     Observation,
     Proposal,
-    Running,
     keep_inside,
     positions,
     rank_of,
 )
+from optuna_swarm.algorithms.notes import Note
 
 _GIVEN = -1  # the cycle of the trials that no ant made
 _COLLAPSED = 1e-9
@@ -51,20 +51,19 @@ class APS:
 
     def tell(self, observation: Observation) -> None:
         cycle = _GIVEN
-        if observation.note.get("role") == "ant":
-            cycle = observation.note["ant"] // self._m
-            self._ants = max(self._ants, observation.note["ant"] + 1)
+        if observation.note.ant is not None:
+            cycle = observation.note.ant // self._m
+            self._ants = max(self._ants, observation.note.ant + 1)
         self._cycles[cycle].add(observation)
         self._elite.add(observation)
         self._newest = max(self._newest, cycle)
 
-    def ask(
-        self, number: int, rng: np.random.Generator, running: Running, movable: Mask | None
-    ) -> Proposal:
+    def ask(self, context: Context) -> Proposal:
         settings, size = self._settings, self._cube.size
-        ant = max([self._ants, *(note["ant"] + 1 for note in running.values() if "ant" in note)])
+        rng, running = context.rng, context.running.values()
+        ant = max([self._ants, *(note.ant + 1 for note in running if note.ant is not None)])
         cycle, index = divmod(ant, self._m)
-        note = {"role": "ant", "particle": index, "iteration": cycle, "ant": ant}
+        note = Note("ant", index, cycle, ant=ant)
 
         ants = self._draw_cycle(min(cycle - 1, self._newest), rng)
         if len(ants) < 2 or not ants[0].usable:

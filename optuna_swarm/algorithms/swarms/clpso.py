@@ -1,4 +1,11 @@
-"""Comprehensive learning PSO (Liang, Qin, Suganthan and Baskar, IEEE TEC 10(3), 2006)."""
+"""Comprehensive learning PSO (Liang, Qin, Suganthan and Baskar, IEEE TEC 10(3), 2006).
+
+x, v   a particle's position and velocity
+p      for each coordinate, the personal best of the particle that it follows (its exemplar)
+w, c   the inertia and the acceleration
+
+A move is v = w v + c r (p - x), with r uniform in [0, 1] for each coordinate.
+"""
 
 from __future__ import annotations
 
@@ -9,16 +16,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from optuna_swarm.algorithms.base import (
+    Context,
     Cube,
-    Mask,
-    Note,
     Observation,
     Proposal,
-    Running,
     keep_inside,
     rounded,
 )
-from optuna_swarm.algorithms.swarm import Particle, Swarm, capped
+from optuna_swarm.algorithms.notes import Flight, Note
+from optuna_swarm.algorithms.swarms.particles import Particle, Swarm, capped
 
 _LONGEST_FLIGHT = 50  # moves outside the box; in many dimensions a particle may never be back
 _SLOWEST = 1e-9  # the resolution of a stored velocity
@@ -44,15 +50,11 @@ class CLPSO:
     def tell(self, observation: Observation) -> None:
         self.swarm.tell(observation)
 
-    def ask(
-        self, number: int, rng: np.random.Generator, running: Running, movable: Mask | None
-    ) -> Proposal:
-        return self.move(*self.swarm.next_move(running), number, rng)
+    def ask(self, context: Context) -> Proposal:
+        return self.move(*self.swarm.next_move(context.running), context)
 
-    def move(
-        self, particle: Particle, note: Note, number: int, rng: np.random.Generator
-    ) -> Proposal:
-        settings, size = self._settings, self._size
+    def move(self, particle: Particle, note: Note, context: Context) -> Proposal:
+        settings, size, rng = self._settings, self._size, context.rng
         own = particle.best
         bests = [other.best or own for other in self.swarm.particles]
         if own is None or not any(best and best.usable for best in bests):
@@ -60,13 +62,14 @@ class CLPSO:
         known = [best or own for best in bests]
 
         last = particle.last or own
-        stalled = 0 if last is own else last.note.get("stalled", 0) + 1
-        exemplars = np.array(last.note.get("exemplars", ()), dtype=int) % len(known)
+        flight = last.note.flight or Flight(())
+        stalled = 0 if last is own else flight.stalled + 1
+        exemplars = np.array(flight.exemplars, dtype=int) % len(known)
         if len(exemplars) != size or stalled >= settings.refresh_gap:
-            exemplars, stalled = self._choose_exemplars(note["particle"], known, rng), 0
+            exemplars, stalled = self._choose_exemplars(note.particle or 0, known, rng), 0
         p = np.array([best.x for best in known])[exemplars, np.arange(size)]
 
-        w = self._inertia(number)
+        w = self._inertia(context.number)
         x, v = last.x, particle.velocity(settings.max_velocity, rng, size)
         for _ in range(_LONGEST_FLIGHT if settings.fly_outside else 1):
             v = w * v + settings.acceleration * rng.random(size) * (p - x)
@@ -81,8 +84,8 @@ class CLPSO:
             return Proposal(rng.random(size), note)
         if np.array_equal(p, last.x):  # nothing random went in, so a sibling would coincide
             x = last.x + rng.uniform(0.5, 1.0) * (x - last.x)
-        state = {"velocity": rounded(v), "exemplars": exemplars.tolist(), "stalled": stalled}
-        return Proposal(x, note | state)
+        note.flight = Flight(rounded(v), exemplars.tolist(), stalled)
+        return Proposal(x, note)
 
     def _inertia(self, number: int) -> float:
         first, final = self._settings.inertia

@@ -10,12 +10,12 @@ import numpy as np
 from optuna_swarm.algorithms.base import (
     Algorithm,
     Array,
+    Context,
     Cube,
     Elite,
     Mask,
     Observation,
     Proposal,
-    Running,
     keep_inside,
 )
 
@@ -48,23 +48,16 @@ class Mixed:
             self._shapes[shape] = observation
             if len(self._shapes) > _MOST_SHAPES:
                 del self._shapes[max(self._shapes, key=lambda key: self._shapes[key].rank)]
-        if "slot" in observation.note:  # a local search repeats its start's choices
+        if observation.note.claim:  # a local search repeats its start's choices
             return
         if observation.usable:
             self._elite.add(observation)
         for i, tried in self._tried.items():
             tried[int(observation.x[i] * len(tried))] += observation.active[i]
 
-    def ask(
-        self,
-        number: int,
-        rng: np.random.Generator,
-        running: Running,
-        movable: Mask | None,
-        pending: Callable[[], Sequence[Observation]] = tuple,
-    ) -> Proposal:
-        """Propose a trial. ``pending`` returns where the unfinished trials are."""
-        proposal = self._inner.ask(number, rng, running, movable)
+    def ask(self, context: Context) -> Proposal:
+        rng, pending = context.rng, context.pending
+        proposal = self._inner.ask(context)
         shapes = sorted(self._shapes.values(), key=lambda best: best.rank)
         if proposal.origin is not None:
             # Only at a wall can the step meet that of another trial in flight.
@@ -73,7 +66,7 @@ class Mixed:
                 proposal.x += rng.uniform(0.001, 0.01) * (proposal.origin - proposal.x)
             return proposal
 
-        self._keep_apart(proposal, number, rng, pending)
+        self._keep_apart(proposal, context)
         x = proposal.x
         self._choose(x, rng)
         self._fill_dormant(x, shapes, rng)
@@ -87,15 +80,10 @@ class Mixed:
             proposal.x = keep_inside(x + reach * rng.standard_normal(len(x)), x, rng)
         return proposal
 
-    def _keep_apart(
-        self,
-        proposal: Proposal,
-        number: int,
-        rng: np.random.Generator,
-        pending: Callable[[], Sequence[Observation]],
-    ) -> None:
+    def _keep_apart(self, proposal: Proposal, context: Context) -> None:
         """Vary a move that a trial in flight may share, even one that has no parameters yet."""
-        x, start = proposal.x, proposal.coasts_from
+        number, rng, pending = context.number, context.rng, context.pending
+        x, start = proposal.x, proposal.unperturbed_from
         to_wall = np.minimum(x, 1 - x)[self._cube.continuous]
         is_cornered = to_wall.size > 0 and to_wall.max() < _CORNER
         if (start is None and not is_cornered) or all(o.number == number for o in pending()):

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from optuna_swarm.algorithms.base import Array, Note, Observation, Running, rank_of
+from optuna_swarm.algorithms.base import Array, Observation, Running, rank_of
+from optuna_swarm.algorithms.notes import Flight, Note
 
 
 @dataclass(slots=True)
@@ -28,9 +29,13 @@ class Particle:
             return self.found
         return self.given if self.found is None else min(self.given, self.found, key=rank_of)
 
+    @property
+    def flight(self) -> Flight | None:
+        return self.last.note.flight if self.last else None
+
     def velocity(self, limit: float, rng: np.random.Generator, size: int) -> Array:
         """Return the velocity of the last move, or a random one if there is none to continue."""
-        stored = self.last.note.get("velocity", ()) if self.last else ()
+        stored = self.flight.velocity if self.flight else ()
         return np.array(stored) if len(stored) == size else rng.uniform(-limit, limit, size)
 
 
@@ -52,19 +57,20 @@ class Swarm:
 
     def index_of(self, observation: Observation) -> int:
         """Return the particle that made a trial. Trials that none made are dealt out in turn."""
-        return int(observation.note.get("particle", observation.number)) % len(self.particles)
+        particle = observation.note.particle
+        return (observation.number if particle is None else particle) % len(self.particles)
 
     def tell(self, observation: Observation) -> None:
         note = observation.note
         particle = self.particles[self.index_of(observation)]
-        if note.get("role") != "particle":
+        if note.role != "particle" or note.iteration is None:
             if particle.given is None or observation.rank < particle.given.rank:
                 particle.given = observation
             return
-        particle.moves = max(particle.moves, note["iteration"] + 1)
+        particle.moves = max(particle.moves, note.iteration + 1)
         if particle.last is None or observation.number > particle.last.number:
             particle.last = observation
-        born = note.get("born", 0)
+        born = note.born
         if born > particle.born:
             particle.born, particle.found = born, None
         if born == particle.born and (
@@ -76,11 +82,10 @@ class Swarm:
         """Return the particle that has moved least, and the start of its move's note."""
         moves = [particle.moves for particle in self.particles]
         for note in running.values():
-            if note["role"] == "particle":
-                index = note["particle"] % len(moves)
-                moves[index] = max(moves[index], note["iteration"] + 1)
+            if note.role == "particle" and note.particle is not None and note.iteration is not None:
+                index = note.particle % len(moves)
+                moves[index] = max(moves[index], note.iteration + 1)
         iteration = min(moves)
         index = moves.index(iteration)
         particle = self.particles[index]
-        note = {"role": "particle", "particle": index, "iteration": iteration}
-        return particle, note | ({"born": particle.born} if particle.born else {})
+        return particle, Note("particle", index, iteration, born=particle.born)

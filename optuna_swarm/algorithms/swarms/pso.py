@@ -1,4 +1,12 @@
-"""Particle swarm optimisation with a global best (Kennedy and Eberhart's gbest model)."""
+"""Particle swarm optimisation with a global best (Kennedy and Eberhart's gbest model).
+
+x, v     a particle's position and velocity
+p, g     its personal best, and the best of all of those
+w        the inertia
+c1, c2   the cognitive and the social acceleration
+
+A move is v = w v + c1 r1 (p - x) + c2 r2 (g - x), with r1, r2 uniform in [0, 1] per coordinate.
+"""
 
 from __future__ import annotations
 
@@ -7,16 +15,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from optuna_swarm.algorithms.base import (
+    Context,
     Cube,
-    Mask,
     Observation,
     Proposal,
-    Running,
     keep_inside,
     rank_of,
     rounded,
 )
-from optuna_swarm.algorithms.swarm import Swarm, capped
+from optuna_swarm.algorithms.notes import Flight
+from optuna_swarm.algorithms.swarms.particles import Swarm, capped
 
 _COLLAPSED = 1e-8  # a particle this slow and this near to the global best finds nothing new
 
@@ -40,11 +48,9 @@ class PSO:
     def tell(self, observation: Observation) -> None:
         self._swarm.tell(observation)
 
-    def ask(
-        self, number: int, rng: np.random.Generator, running: Running, movable: Mask | None
-    ) -> Proposal:
-        settings, size = self._settings, self._cube.size
-        particle, note = self._swarm.next_move(running)
+    def ask(self, context: Context) -> Proposal:
+        settings, size, rng = self._settings, self._cube.size, context.rng
+        particle, note = self._swarm.next_move(context.running)
         bests = [best for other in self._swarm.particles if (best := other.best) is not None]
         own = particle.best
         if own is None:
@@ -69,10 +75,10 @@ class PSO:
                 * np.sqrt(gap @ gap / (len(gap) + 1))
                 * rng.standard_normal(size)
             )
-        coasts = (v == kept)[self._cube.ordered].all()  # nothing pulls the leader itself
+        is_inertial = (v == kept)[self._cube.ordered].all()  # nothing pulls the leader itself
         v = capped(v, settings.max_velocity, rng)
         if (np.abs(v) + np.abs(leader.x - x))[self._cube.ordered].max(initial=0.0) < _COLLAPSED:
             return Proposal(rng.random(size), note)
         moved = keep_inside(x + v, x, rng)
-        note |= {"velocity": rounded(moved - x)}
-        return Proposal(moved, note, coasts_from=x if coasts else None)
+        note.flight = Flight(rounded(moved - x))
+        return Proposal(moved, note, unperturbed_from=x if is_inertial else None)

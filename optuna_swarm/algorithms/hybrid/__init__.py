@@ -1,0 +1,1 @@
+"""CLPSO-BFGS: one driver, and the schedules that it can be given."""

@@ -1,0 +1,105 @@
+"""What an algorithm stores with a trial, in order to continue from it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+EXTERNAL = "external"
+"""The role of a trial that none of our samplers placed."""
+
+
+class Outcome(StrEnum):
+    """Why a local search ended. The values are stored."""
+
+    CONVERGED = "converged"
+    FLAT = "flat"  # in the same valley or plateau as a known optimum
+    KNOWN = "known"  # at a known optimum
+    STALLED = "stalled"  # before failing or infeasible trials, or at a ridge
+    ROUGH = "rough"  # the objective is noisy or piecewise constant
+    SUPERSEDED = "superseded"  # it cannot be replayed, so another goes on from its best trial
+
+
+@dataclass(frozen=True, slots=True)
+class Flight:
+    """How a particle moved."""
+
+    velocity: Sequence[float]
+    exemplars: Sequence[int] = ()
+    """In CLPSO, the particle that each coordinate follows."""
+    stalled: int = 0
+    """In CLPSO, the moves since the personal best improved."""
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """All that is needed, beside its trials, to replay a local search."""
+
+    index: int
+    """Its place among the study's searches."""
+    start: int
+    """The number of the trial that it starts from."""
+    method: str
+    """The stamp of its method: a name and a version, such as ``"bfgs/1"``."""
+    spread: float | None = None
+    """The typical difference between values, if the search is to test for smoothness first."""
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    """A trial's claim on a *slot*: one of the points, numbered in order, that a search asks for."""
+
+    plan: Plan
+    slot: int
+    aim: float | None = None
+    """A checksum of the step that was asked for, by which a changed replay is recognised."""
+    replaces: Sequence[int] = ()
+    """The unfinished trials whose claims on the slot have lapsed."""
+
+    def conflicts_with(self, other: Claim | None) -> bool:
+        """Tell whether both claim one slot, or begin one search in two ways."""
+        if other is None or other.plan.index != self.plan.index:
+            return False
+        return other.slot == self.slot or other.plan != self.plan
+
+
+@dataclass(frozen=True, slots=True)
+class Ending:
+    """How a local search ended. ``start`` and ``end`` are trial numbers."""
+
+    index: int
+    start: int
+    outcome: Outcome
+    end: int
+
+
+@dataclass(slots=True)
+class Note:
+    """The part that one trial plays in the search."""
+
+    role: str = EXTERNAL
+    particle: int | None = None
+    """The particle or ant that moved, or whose trial a local search started from."""
+    iteration: int | None = None
+    """How often it has moved before."""
+    flight: Flight | None = None
+    """None for a particle that was placed at random."""
+    born: int = 0
+    """The trial at which the particle last forgot its personal best."""
+    ant: int | None = None
+    """The ant's serial number."""
+    diversity: float | None = None
+    """The swarm's local diversity index before the move."""
+    epoch: int = 0
+    """The trial at which the quadratic model last started afresh."""
+    claim: Claim | None = None
+    ended: Ending | None = None
+    """The search that was found to have ended when this trial was placed."""
+    extra: dict[str, Any] = field(default_factory=dict)
+    """For algorithms of other packages. JSON types only."""
+
+    @property
+    def is_external(self) -> bool:
+        return self.role == EXTERNAL

@@ -1,0 +1,1 @@
+"""Populations that search the whole cube, and their moves in mixed spaces."""

@@ -1,0 +1,63 @@
+"""Every call to Optuna's private interface."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from optuna import Study, Trial
+from optuna.distributions import BaseDistribution
+from optuna.storages import BaseStorage, GrpcStorageProxy, _CachedStorage
+from optuna.trial import BaseTrial, FrozenTrial
+
+
+def set_system_attr(study: Study, trial: Trial | FrozenTrial, key: str, value: Any) -> None:
+    study._storage.set_trial_system_attr(trial._trial_id, key, value)
+
+
+def set_user_attr(study: Study, trial: FrozenTrial, key: str, value: Any) -> None:
+    study._storage.set_trial_user_attr(trial._trial_id, key, value)
+
+
+def distributions_of(trial: BaseTrial) -> Mapping[str, BaseDistribution]:
+    """Return what a trial has suggested, without the deep copy that ``Trial`` makes."""
+    return (trial._cached_frozen_trial if isinstance(trial, Trial) else trial).distributions
+
+
+def is_partly_fixed(trial: FrozenTrial) -> bool:
+    """Tell whether an enqueued or retried trial brings some of its parameters along."""
+    given = any(not distribution.single() for distribution in trial.distributions.values())
+    return given or bool(trial.system_attrs.get("fixed_params"))
+
+
+def identity(study: Study) -> tuple[BaseStorage, int]:
+    return study._storage, study._study_id
+
+
+def read_trial(study: Study, number: int) -> FrozenTrial | None:
+    """Return a trial by number. This sees past the bracket that ``HyperbandPruner`` shows."""
+    storage = study._storage
+    try:
+        trial_id = storage.get_trial_id_from_study_id_trial_number(study._study_id, number)
+        return storage.get_trial(trial_id)
+    except KeyError:
+        return None
+
+
+def read_trials(
+    study: Study, numbers: Collection[int], start: int, own: int | None
+) -> list[FrozenTrial]:
+    """Return the trials ``numbers`` and all from ``start`` on, in order, except trial ``own``.
+
+    The cost does not grow with the study, unless one query for everything is the cheaper way.
+    """
+    storage = study._storage
+    has_client_cache = isinstance(storage, _CachedStorage | GrpcStorageProxy)
+    expected = len(numbers) + (own or 0) - start
+    if own is None or expected > (2 if has_client_cache else 64):
+        trials = storage.get_all_trials(study._study_id, deepcopy=False)
+        return [t for t in trials if t.number != own and (t.number >= start or t.number in numbers)]
+    found = [read_trial(study, number) for number in sorted(numbers) if number != own]
+    newer = (read_trial(study, number) for number in itertools.count(start) if number != own)
+    return [trial for trial in found if trial] + [t for t in itertools.takewhile(bool, newer) if t]

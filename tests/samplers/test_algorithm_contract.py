@@ -1,0 +1,57 @@
+"""What the base class asks of an algorithm, and what it gives."""
+
+import numpy as np
+import pytest
+
+from optuna_swarm.algorithms.base import Context, Elite, Proposal, keep_inside
+from optuna_swarm.algorithms.swarms.mixed import Mixed
+from optuna_swarm.samplers.base import SwarmSampler
+from optuna_swarm.samplers.history import History
+from tests.samplers.support import bowl, mixed, phases, run, sphere
+
+
+@pytest.mark.parametrize("objective", [bowl, mixed])
+@pytest.mark.parametrize("n_trials", [17, 40, 90])
+def test_the_order_of_tell_is_irrelevant(make, objective, n_trials):
+    sampler = make(seed=0, budget=30)
+    study = run(sampler, objective, n_trials)
+    history = History(study, {})
+    history.refresh(study)
+    space, proposals = history.space, set()
+    for seed in range(4):
+        algorithm = Mixed(sampler._start(space.cube), space.cube, space.snap)
+        for i in np.random.default_rng(seed).permutation(n_trials):
+            algorithm.tell(history.observe(history.finished[i]))
+        movable = np.ones(space.cube.size, dtype=bool)
+        proposal = algorithm.ask(Context(n_trials, np.random.default_rng(0), {}, movable))
+        proposals.add((proposal.x.tobytes(), repr(proposal.note)))
+    assert len(proposals) == 1
+
+
+class PositionalClimber:
+    """Has the first release's interface, and keeps its step length in its notes."""
+
+    def __init__(self, cube):
+        self._size, self._elite = cube.size, Elite(1)
+
+    def tell(self, observation):
+        self._elite.add(observation)
+
+    def ask(self, number, rng, running, movable):
+        if not self._elite.members:
+            return Proposal(rng.random(self._size), {"role": "climber", "step": 0.2})
+        best = self._elite.members[0]
+        step = best.note["step"] * rng.uniform(0.5, 1.1)
+        x = keep_inside(best.x + step * rng.standard_normal(self._size), best.x, rng)
+        return Proposal(x, {"role": "climber", "step": step})
+
+
+class PositionalSampler(SwarmSampler):
+    def _start(self, cube):
+        return PositionalClimber(cube)
+
+
+def test_an_algorithm_may_take_positional_arguments_and_dictionaries():
+    study = run(PositionalSampler(seed=0, search_space=None), lambda t: sphere(t, 2), 100)
+    assert set(phases(study)) == {"climber"}
+    assert study.best_value < 0.05

@@ -1,0 +1,99 @@
+"""Stored studies outlive the code that made them."""
+
+import json
+import shutil
+from pathlib import Path
+
+import optuna
+import pytest
+
+from optuna_swarm import CLPSOBFGSSampler, CLPSOSampler, local_optima
+from optuna_swarm.algorithms.local import differences
+from optuna_swarm.algorithms.local.bfgs import BFGS
+from optuna_swarm.samplers import records, search_trace
+from tests.samplers import trajectories
+from tests.samplers.support import bowl, mixed, open_storage, phases, points, run, sphere
+
+FIXTURES = Path(__file__).parent / "fixtures"
+"""Journals written by the release that introduced their format. Never regenerate them."""
+
+
+def load(journal, name, sampler, folder):
+    stored = open_storage(str(shutil.copy(FIXTURES / journal, folder)))
+    storage = optuna.storages.InMemoryStorage()  # for speed; the records stay as they are
+    optuna.copy_study(from_study_name=name, from_storage=stored, to_storage=storage)
+    return optuna.load_study(study_name=name, storage=storage, sampler=sampler)
+
+
+def endings(study):
+    return [step.ended for step in search_trace(study) if step.ended]
+
+
+@pytest.mark.parametrize("name", trajectories.RUNS)
+def test_seeded_runs_are_as_recorded(name):
+    recorded = json.loads(trajectories.RECORDED.read_text())[name]
+    for params, expected in zip(trajectories.trajectory(name), recorded, strict=True):
+        assert params.pop("kind", None) == expected.pop("kind", None)
+        assert params == pytest.approx(expected, rel=1e-3, abs=1e-4)
+
+
+def test_format_1_opens_whole(sampler_class, tmp_path):
+    study = load("format-1.log", sampler_class.__name__, sampler_class(seed=0), tmp_path)
+    stored = study.trials
+    assert [step.phase for step in search_trace(study)][1:] == phases(study)[1:]
+    study.optimize(mixed, n_trials=30)
+    assert study.trials[: len(stored)] == stored
+    assert len(set(points(study))) == len(stored) + 30
+
+
+def test_format_1_keeps_its_optima(tmp_path):
+    optima = local_optima(load("format-1.log", "two wells", None, tmp_path))
+    assert sorted(round(o.params["x"], 3) for o in optima if o.converged) == [-1, 1]
+
+
+UNFINISHED = ["format-1-unfinished.log"]
+
+
+@pytest.mark.parametrize("journal", UNFINISHED)
+def test_a_stored_study_converges_when_continued(journal, sampler_class, tmp_path):
+    study = load(journal, sampler_class.__name__, sampler_class(seed=0), tmp_path)
+    if sampler_class is CLPSOBFGSSampler:
+        study.optimize(bowl, n_trials=70)
+        assert study.best_value < 1e-12
+    else:
+        study.optimize(lambda trial: sphere(trial, 3), n_trials=600)
+        assert study.best_value < 0.01  # the best of as many random trials is about 0.4
+
+
+@pytest.mark.parametrize("journal", UNFINISHED)
+def test_a_stored_search_of_the_paper_converges_when_continued(journal, tmp_path):
+    study = load(journal, "paper", CLPSOBFGSSampler.paper(0, budget=20), tmp_path)
+    study.optimize(bowl, n_trials=90)
+    assert study.best_value < 1e-8
+    assert "stalled" not in endings(study)
+
+
+@pytest.mark.parametrize("change", ["stamp", "constant", "setting"])
+def test_a_search_that_cannot_be_replayed_is_superseded(change, monkeypatch):
+    study = run(CLPSOBFGSSampler(seed=0, n_startup_trials=8), bowl, 25)
+    best = study.best_trial.number
+    if change == "stamp":
+        monkeypatch.setattr(BFGS, "name", "bfgs/1000")
+    if change == "constant":
+        monkeypatch.setattr(differences, "_FIRST_PROBE", 3 * differences._FIRST_PROBE)
+    study.sampler = CLPSOBFGSSampler(seed=0, initial_step=0.02 if change == "setting" else 0.1)
+    study.optimize(bowl, n_trials=70)
+    trace = search_trace(study)
+    assert (trace[25].ended, trace[26].search) == ("superseded", best)
+    assert study.best_value < 1e-12
+
+
+def test_a_newer_format_is_refused_and_nothing_is_lost(sampler_class):
+    study = run(sampler_class(seed=0), bowl, 5)
+    newer = {records.RECORD_KEY: {"format": records.FORMAT + 1}}
+    study.add_trial(optuna.create_trial(value=1e9, system_attrs=newer))
+    before = study.trials
+    for read in (local_optima, lambda s: s.optimize(bowl, n_trials=1)):
+        with pytest.raises(ValueError, match="Upgrade optuna-swarm"):
+            read(study)
+    assert study.trials[:6] == before
