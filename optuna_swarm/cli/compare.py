@@ -102,7 +102,7 @@ def _samplers(text: str) -> list[str]:
 
 def _sampled(problem: Problem, most: int, seed: int) -> Problem:
     """Keep the training rows that ``tune`` would search on."""
-    from optuna_swarm.svm.problem import subsample
+    from optuna_swarm.svm.tuning.criteria import subsample
 
     y = problem.y_train
     if len(y) <= most:

@@ -14,7 +14,7 @@ from tqdm import tqdm
 
 from optuna_swarm.cli.errors import say
 from optuna_swarm.report.style import value_name
-from optuna_swarm.svm.search import complete_trials
+from optuna_swarm.svm.tuning.runner import complete_trials
 
 _BAR_SECONDS = 0.25
 _LINE_SECONDS = 10.0

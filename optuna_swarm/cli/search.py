@@ -16,7 +16,7 @@ from optuna_swarm.cli.library import calling_library
 from optuna_swarm.cli.workers import extra_workers
 from optuna_swarm.report import DashboardPanels
 from optuna_swarm.svm import SwarmSVC
-from optuna_swarm.svm.search import Callback
+from optuna_swarm.svm.tuning.runner import Callback
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Search:
         """Run trials until the search is over, and fit no model."""
         estimator = self._estimator(storage, callbacks)
         with calling_library():
-            estimator._search(pd.DataFrame(self.X, columns=self.names), self.y)
+            estimator.search(pd.DataFrame(self.X, columns=self.names), self.y)
 
     def _estimator(self, storage: BaseStorage, callbacks: Sequence[Callback]) -> SwarmSVC:
         timeout = self.deadline and max(0.0, self.deadline - time.time())

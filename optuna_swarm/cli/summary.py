@@ -11,8 +11,8 @@ from optuna_swarm.cli.errors import count, listing
 from optuna_swarm.cli.problem import Problem
 from optuna_swarm.report.style import value_name
 from optuna_swarm.svm import SwarmSVC, relevances_of
-from optuna_swarm.svm.search import complete_trials
-from optuna_swarm.svm.stored import gamma_of
+from optuna_swarm.svm.objectives.identity import gamma_of
+from optuna_swarm.svm.tuning.runner import complete_trials
 
 _MOST_OPTIMA = 5
 _MOST_FEATURES = 10

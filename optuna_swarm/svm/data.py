@@ -14,7 +14,7 @@ from scipy.sparse import issparse
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 
-from optuna_swarm.svm.kernel import Floats, Gamma, Indices
+from optuna_swarm.svm.arrays import Floats, Gamma, Indices
 
 Loss: TypeAlias = Literal["squared_hinge", "hinge"]
 ClassWeight: TypeAlias = Mapping[Any, float] | Literal["balanced"] | None

@@ -7,7 +7,8 @@ from scipy.spatial.distance import cdist
 from sklearn.svm import SVC
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from optuna_swarm.svm import KernelSVC, classifier
+from optuna_swarm.svm import KernelSVC
+from optuna_swarm.svm.models import classifier
 from tests.svm.problems import blobs, contradictory
 
 each_loss = pytest.mark.parametrize("loss", ["squared_hinge", "hinge"])

@@ -8,8 +8,10 @@ from sklearn.model_selection import GroupKFold, ShuffleSplit, StratifiedKFold, c
 from sklearn.svm import SVC
 
 from optuna_swarm import PSOSampler
-from optuna_swarm.svm import CVAccuracy, KernelSVC, cross_validation, solvers
-from optuna_swarm.svm.calibration import calibrate
+from optuna_swarm.svm import CVAccuracy, KernelSVC
+from optuna_swarm.svm.models.calibration import calibrate
+from optuna_swarm.svm.objectives import cross_validation
+from optuna_swarm.svm.solvers import machines
 from tests.svm.problems import blobs, contradictory
 
 FOLDS = StratifiedKFold(4, shuffle=True, random_state=0)
@@ -91,7 +93,7 @@ def test_per_feature_widths_rescale_the_columns():
 
 def test_the_exact_solver_takes_over_where_libsvm_runs_out(monkeypatch):
     X, y = blobs(120, classes=3, spread=2.0)
-    monkeypatch.setattr(solvers, "_iteration_limit", lambda n_rows: 3)
+    monkeypatch.setattr(machines, "_iteration_limit", lambda n_rows: 3)
     expected = cross_val_score(SVC(tol=1e-7, **POINT), X, y, cv=FOLDS)
     assert CVAccuracy(X, y, cv=4).evaluate(**POINT).scores == pytest.approx(expected)
 

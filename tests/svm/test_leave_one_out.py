@@ -5,8 +5,10 @@ import pytest
 from optuna_swarm.samplers.records import read_gradient
 from optuna_swarm.svm import KernelSVC
 from optuna_swarm.svm.data import Rows
-from optuna_swarm.svm.leave_one_out import LeaveOneOut
-from optuna_swarm.svm.refinement import Refinement, Verdict
+from optuna_swarm.svm.kernels.gaussian import Gaussian
+from optuna_swarm.svm.objectives.identity import Identity
+from optuna_swarm.svm.objectives.leave_one_out import LeaveOneOut
+from optuna_swarm.svm.objectives.refinement import LeaveOneOutRefinement, Verdict
 from tests.svm.problems import blobs, contradictory
 
 
@@ -23,7 +25,7 @@ def test_it_is_what_refitting_without_each_row_gives(data, C, tolerance):
         model.fit(np.delete(X, i, 0), np.delete(y, i)).decision_function(X[[i]])[0]
         for i in range(len(y))
     ]
-    found = estimator(X, y, [1.0, 2.0]).evaluate(C, 0.3)
+    found = estimator(X, y, [1.0, 2.0]).evaluate(C, Gaussian(0.3))
     loss = np.average(np.maximum(1 - margins, 0) ** 2, weights=1 + y)
     assert found.loss == pytest.approx(loss, rel=tolerance)
     assert found.accuracy == pytest.approx(np.average(margins > 0, weights=1 + y), rel=tolerance)
@@ -32,7 +34,8 @@ def test_it_is_what_refitting_without_each_row_gives(data, C, tolerance):
 @pytest.mark.parametrize("data", [blobs(classes=3), contradictory(classes=3)])
 def test_the_refinements_gradient_matches_central_differences(data):
     X, y = data
-    objective = Refinement(estimator(X, y, [1.0, 2.0, 0.5]), 1.0, np.ones(X.shape[1]), {})
+    rows = estimator(X, y, [1.0, 2.0, 0.5])
+    objective = LeaveOneOutRefinement(rows, 1.0, np.ones(X.shape[1]), Identity("", "", ""))
     study = optuna.create_study()
 
     def run(params):

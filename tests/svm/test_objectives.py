@@ -9,7 +9,8 @@ import pytest
 from scipy.sparse import csr_array
 
 from optuna_swarm.samplers import SAMPLER_NAMES, make_sampler
-from optuna_swarm.svm import CVAccuracy, RadiusMarginBound, relevances_of, stored
+from optuna_swarm.svm import CVAccuracy, RadiusMarginBound, relevances_of
+from optuna_swarm.svm.objectives import identity
 from tests.svm.problems import blobs
 
 X, y = blobs()
@@ -125,7 +126,7 @@ def test_a_study_refuses_other_folds_scorers_and_objectives(other):
 
 def test_a_newer_format_is_refused(make):
     study = run(make(X, y))
-    study.set_user_attr(stored.KEY, {"format": 2})
+    study.set_user_attr(identity.KEY, {"format": 2})
     with pytest.raises(ValueError, match="Upgrade"):
         study.optimize(make(X, y), n_trials=1)
 

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.model_selection import StratifiedKFold
 
-from optuna_swarm.svm.classifier import KernelSVC
-from optuna_swarm.svm.kernel import Floats
+from optuna_swarm.svm.arrays import Floats
+from optuna_swarm.svm.models.classifier import KernelSVC
 
 
 def check_calibratable(y: NDArray[Any]) -> None:

@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import gen_batches
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from optuna_swarm.svm import solvers
+from optuna_swarm.svm.arrays import Floats, Indices
 from optuna_swarm.svm.data import (
     LOSSES,
     ClassWeight,
@@ -24,9 +24,11 @@ from optuna_swarm.svm.data import (
     dense,
     encode,
 )
-from optuna_swarm.svm.kernel import Floats, Gamma, Indices, kernel, kernel_times
-from optuna_swarm.svm.qp import Solution
-from optuna_swarm.svm.systems import DenseSystem
+from optuna_swarm.svm.kernels.base import Kernel
+from optuna_swarm.svm.kernels.gaussian import Gaussian
+from optuna_swarm.svm.solvers import machines
+from optuna_swarm.svm.solvers.qp import Solution
+from optuna_swarm.svm.solvers.systems import DenseSystem
 
 _FORMAT = 1
 _MATRIX_ROWS = 3000  # A pair of classes with more rows is fitted without a kernel matrix.
@@ -46,13 +48,13 @@ def class_scores(decisions: Floats, *, break_ties: bool = True) -> Floats:
     return votes
 
 
-def _solve(X: Floats, gamma: Gamma, signs: Floats, costs: Floats, loss: Loss) -> Solution:
+def _solve(X: Floats, kernel: Kernel, signs: Floats, costs: Floats, loss: Loss) -> Solution:
     if len(X) > _MATRIX_ROWS:
-        streamed = solvers.hinge_streamed if loss == "hinge" else solvers.squared_hinge_streamed
-        return streamed(X, gamma, signs, costs)
+        streamed = machines.hinge_streamed if loss == "hinge" else machines.squared_hinge_streamed
+        return streamed(X, kernel, signs, costs)
     if loss == "hinge":
-        return solvers.hinge(kernel(X, gamma), signs, costs)
-    return solvers.squared_hinge(DenseSystem(kernel(X, gamma), 1 / costs), signs)
+        return machines.hinge(kernel.matrix(X), signs, costs)
+    return machines.squared_hinge(DenseSystem(kernel.matrix(X), 1 / costs), signs)
 
 
 class KernelSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -112,21 +114,21 @@ class KernelSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         check_choice("loss", self.loss, LOSSES)
         C = check_positive("C", self.C)
         X, labels = validate_data(self, X, y, accept_sparse="csr", dtype=float)
-        gamma = check_gamma(self.gamma, X.shape[1])
+        kernel = Gaussian(check_gamma(self.gamma, X.shape[1]))
         classes, codes = encode(labels)
         rows = Rows.arrange(dense(X), codes, merge=True)
         costs = C * class_weights(self.class_weight, classes, codes)[rows.codes] * rows.counts
         alphas = np.zeros((len(rows.X), len(classes)))
         biases = np.zeros((len(classes), len(classes)))
         for a, b, _, members, signs in rows.pairs():
-            x, biases[a, b] = _solve(rows.X[members], gamma, signs, costs[members], self.loss)
+            x, biases[a, b] = _solve(rows.X[members], kernel, signs, costs[members], self.loss)
             alphas[members, np.where(signs > 0, b, a)] = np.abs(x)
-        return self._adopt(classes, rows.X, rows.codes, alphas, biases)
+        return self.set_solution(classes, rows.X, rows.codes, alphas, biases)
 
-    def _adopt(
+    def set_solution(
         self, classes: NDArray[Any], X: Floats, codes: Indices, alphas: Floats, biases: Floats
     ) -> Self:
-        """Take on a solution.
+        """Become a fitted model with a solution that was found elsewhere.
 
         ``alphas[i, b]`` is row i's multiplier against class b, and ``biases[a, b]``, for a < b,
         favours class a.
@@ -135,19 +137,17 @@ class KernelSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.classes_ = classes
         self.n_features_in_ = X.shape[1]
         self.support_vectors_ = X[support]
-        self._gamma = check_gamma(self.gamma, X.shape[1])
+        self._kernel = Gaussian(check_gamma(self.gamma, X.shape[1]))
         self._codes, self._alphas, self._biases = codes[support], alphas[support], biases
         return self
 
     def _decisions(self, X: Floats) -> Floats:
-        pulls = np.empty((len(X), *self._biases.shape))
+        sums = np.empty((len(X), *self._biases.shape))
         for code in range(len(self.classes_)):
             own = self._codes == code
-            pulls[:, code] = kernel_times(
-                X, self._gamma, self.support_vectors_[own], self._alphas[own]
-            )
-        pulls += self._biases
-        return pulls - pulls.transpose(0, 2, 1)
+            sums[:, code] = self._kernel.times(X, self.support_vectors_[own], self._alphas[own])
+        sums += self._biases
+        return sums - sums.transpose(0, 2, 1)
 
     def _scores(self, X: Any, *, break_ties: bool) -> Floats:
         check_is_fitted(self)
@@ -179,7 +179,7 @@ class KernelSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return {
             "format": np.array(_FORMAT),
             "C": np.array(float(self.C)),
-            "gamma": np.array(self._gamma),
+            "gamma": np.array(self._kernel.gamma),
             "loss": np.array(self.loss),
             "break_ties": np.array(bool(self.break_ties)),
             "classes": np.array(self.classes_.tolist()),
@@ -206,7 +206,7 @@ class KernelSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                 raise ValueError(f"The stored SVM's {name!r} has a wrong type, shape or value.")
             return array
 
-        if (version := read("format", "iu").item()) != _FORMAT:
+        if (version := read("format", "iu").item()) > _FORMAT:
             raise ValueError(f"The stored SVM has format {version}. Upgrade optuna-swarm.")
         classes, X = read("classes", "biufU", None), read("support_vectors", "f", None, None)
         codes = read("support_classes", "iu", len(X))
@@ -221,4 +221,6 @@ class KernelSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         )
         check_choice("loss", model.loss, LOSSES)
         alphas = read("alphas", "f", len(X), len(classes))
-        return model._adopt(classes, X, codes, alphas, read("biases", "f", *[len(classes)] * 2))
+        return model.set_solution(
+            classes, X, codes, alphas, read("biases", "f", *[len(classes)] * 2)
+        )

@@ -2,7 +2,10 @@
 
 If leaving a row out changes no other row's membership of the support set, its slack becomes
 alpha_i / A_ii, where A inverts the support vectors' linear system. This is Vapnik and Chapelle's
-span estimate, and for least-squares SVMs it is exact.
+span estimate ("Bounds on error expectation for support vector machines", 2000), and for
+least-squares SVMs it is exact.
+
+Notation: x is alpha * y, H is K + diag(ridge) on the support vectors, and ridge is 1 / (C weight).
 """
 
 from __future__ import annotations
@@ -10,12 +13,12 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import blas
 
-from optuna_swarm.svm import solvers
+from optuna_swarm.svm.arrays import Floats, submatrix
 from optuna_swarm.svm.data import Rows
-from optuna_swarm.svm.kernel import Floats, Gamma, kernel, submatrix
-from optuna_swarm.svm.systems import DenseSystem
+from optuna_swarm.svm.kernels.base import Kernel
+from optuna_swarm.svm.solvers import machines
+from optuna_swarm.svm.solvers.systems import DenseSystem
 
 
 class Estimate(NamedTuple):
@@ -36,13 +39,13 @@ class LeaveOneOut:
         self._pairs = list(rows.pairs())
         self._starts = [pair.signs for pair in self._pairs]
 
-    def evaluate(self, C: float, gamma: Gamma, *, slopes: bool = False) -> Estimate:
+    def evaluate(self, C: float, kernel: Kernel, *, slopes: bool = False) -> Estimate:
         """Return the estimate. Its slopes are zero unless they are asked for."""
-        K = kernel(self._rows.X, gamma)
+        K = kernel.matrix(self._rows.X)
         loss, gradient, wrong, solved = 0.0, np.zeros(2), np.zeros(len(K), dtype=bool), []
         for pair, start in zip(self._pairs, self._starts, strict=True):
             system = DenseSystem(pair.block(K), 1 / (C * self._weights[pair.rows]))
-            solved.append(solvers.squared_hinge(system, pair.signs, start).x)
+            solved.append(machines.squared_hinge(system, pair.signs, start).x)
             support = np.flatnonzero(solved[-1])
             members, x, ridge = pair.rows[support], solved[-1][support], system.ridge[support]
             A = system.inverse(support)
@@ -55,16 +58,15 @@ class LeaveOneOut:
             loss += losses.sum()
             wrong[members] |= slack > 1
             if slopes:
-                # With H = K + diag(ridge), dx = -A dH x and dA = -A dH A. So, beside the ridge's
+                # As H moves, dx = -A dH x and dA = -A dH A. So, beside the ridge's
                 # own part in the slack, the loss moves by sum(dH * (B B' - u x')).
                 u = A @ (2 * losses / x)
                 B = A * np.sqrt(2 * losses * ridge / held)
                 by_ridge = ridge @ (np.einsum("ij,ij->i", B, B) - u * x)
                 gradient[0] -= by_ridge + 2 * losses @ (1 - own / held)
-                dK = submatrix(system.K, support)
-                dK *= np.log(dK)
-                half = blas.dsyrk(1.0, B.T, trans=1)  # One triangle will do: dK's diagonal is zero.
-                gradient[1] += 2 * np.vdot(half.T, dK) - u @ dK @ x
+                by_K = B @ B.T - np.outer(u / 2, x) - np.outer(x, u / 2)
+                by_gamma = kernel.gradient(self._rows.X[members], submatrix(K, members), by_K)
+                gradient[1] += np.sum(by_gamma * kernel.gamma)
         self._starts = solved
         total = self._weights.sum()
         return Estimate(loss / total, float(self._weights[~wrong].sum() / total), gradient / total)

@@ -1,6 +1,7 @@
 """Linear algebra for the quadratic programs: products with K, and solves with parts of K + D.
 
-D is a positive diagonal, the *ridge*.
+Notation: K is the kernel matrix, D a positive diagonal, the *ridge*, and b the multiplier of the
+constraint on sum(x). The *free* rows are those whose x is not on a bound.
 """
 
 from __future__ import annotations
@@ -11,15 +12,8 @@ import numpy as np
 from scipy.linalg import LinAlgError, blas, cho_factor, cho_solve, lapack, solve_triangular
 from scipy.sparse.linalg import LinearOperator, cg
 
-from optuna_swarm.svm.kernel import (
-    Floats,
-    Gamma,
-    Indices,
-    kernel,
-    kernel_times,
-    submatrix,
-    symmetric_product,
-)
+from optuna_swarm.svm.arrays import Floats, Indices, submatrix
+from optuna_swarm.svm.kernels.base import Kernel
 
 
 class System(Protocol):
@@ -123,18 +117,19 @@ class StreamedSystem:
     _RANK = 1000
     _MOST_DIRECT = 5000
 
-    def __init__(self, X: Floats, gamma: Gamma, ridge: Floats, tolerance: float) -> None:
+    def __init__(self, X: Floats, kernel: Kernel, ridge: Floats, tolerance: float) -> None:
         self.ridge = ridge
-        self._X, self._gamma, self._tolerance = X, gamma, tolerance
+        self._X, self._kernel, self._tolerance = X, kernel, tolerance
         landmarks = X[np.random.default_rng(0).permutation(len(X))[: self._RANK]]
-        factor = np.linalg.cholesky(kernel(landmarks, gamma) + 1e-8 * np.eye(len(landmarks)))
-        columns = kernel(X, gamma, landmarks).T
+        factor = np.linalg.cholesky(kernel.matrix(landmarks) + 1e-8 * np.eye(len(landmarks)))
+        columns = kernel.matrix(X, landmarks).T
         self._F = solve_triangular(factor, columns, lower=True, overwrite_b=True).T  # K ~ F F'
-        self._diagonal = ridge + np.maximum(1 - np.einsum("ij,ij->i", self._F, self._F), 0.0)
+        missed = kernel.diag(X) - np.einsum("ij,ij->i", self._F, self._F)
+        self._diagonal = ridge + np.maximum(missed, 0.0)
         self._last = np.zeros(len(X))
 
     def times(self, x: Floats) -> Floats:
-        return kernel_times(self._X, self._gamma, self._X[x != 0], x[x != 0])
+        return self._kernel.times(self._X, self._X[x != 0], x[x != 0])
 
     def solve(self, free: Indices, rhs: Floats, total: float) -> tuple[Floats, float]:
         # Few support vectors go with a large C, on which conjugate gradients are slowest.
@@ -145,7 +140,7 @@ class StreamedSystem:
         return x, bias
 
     def _solve_directly(self, free: Indices, rhs: Floats, total: float) -> tuple[Floats, float]:
-        H = kernel(self._X[free], self._gamma)
+        H = self._kernel.matrix(self._X[free])
         H.flat[:: len(free) + 1] += self.ridge[free]
         factor = cho_factor(H.T, lower=True, overwrite_a=True, check_finite=False)
         u, v = cho_solve(factor, np.column_stack([rhs, np.ones(len(free))]), check_finite=False).T
@@ -160,8 +155,8 @@ class StreamedSystem:
 
         # The start's residual must be exact. For the correction, a rough kernel will do.
         ridge = self.ridge[free]
-        exact = symmetric_product(X, self._gamma, 0.0)
-        rough = symmetric_product(X, self._gamma, 0.05 * ridge.min())
+        exact = self._kernel.operator(X, 0.0)
+        rough = self._kernel.operator(X, 0.05 * ridge.min())
 
         def times(x: Floats) -> Floats:
             return rough(x) + ridge * x

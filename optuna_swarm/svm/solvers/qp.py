@@ -19,8 +19,8 @@ import piqp
 from scipy.linalg import LinAlgError
 from scipy.optimize import brentq
 
-from optuna_swarm.svm.kernel import Floats
-from optuna_swarm.svm.systems import DenseSystem, System
+from optuna_swarm.svm.arrays import Floats
+from optuna_swarm.svm.solvers.systems import DenseSystem, System
 
 _EPS = float(np.finfo(float).eps)
 
@@ -89,10 +89,10 @@ def newton(
         size = np.abs(x).sum()
         slack = tolerance + _EPS * size
         residual = program.linear - target.product - bias - ridge * x
-        pulled = np.where(x == lower, residual, -residual) > slack
+        violated = np.where(x == lower, residual, -residual) > slack
         outside = np.abs(x - program.clip(x)) * (1 + ridge) > slack
         feasible = len(free) or abs(x.sum() - program.total) <= 1e-12 * size
-        if feasible and not np.where(is_free, outside, pulled).any():
+        if feasible and not np.where(is_free, outside, violated).any():
             return Solution(program.clip(x), bias)
 
         point = _line_search(program, ridge, point, target) if point else target

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from optuna_swarm.svm.stored import fingerprint
+from optuna_swarm.svm.objectives.identity import fingerprint
 
 Scoring: TypeAlias = str | Callable[..., float]
 

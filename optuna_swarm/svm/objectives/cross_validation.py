@@ -10,13 +10,13 @@ from numpy.typing import ArrayLike, NDArray
 from optuna.trial import BaseTrial
 from sklearn.metrics import check_scoring
 
-from optuna_swarm.svm.calibration import LazilyCalibratedSVC
-from optuna_swarm.svm.classifier import class_scores
+from optuna_swarm.svm.arrays import Floats, Gamma, Indices
 from optuna_swarm.svm.data import MAX_MATRIX_ROWS, ClassWeight, Loss, check_gamma, check_positive
-from optuna_swarm.svm.folds import Fold, make_splits, solve_folds
-from optuna_swarm.svm.kernel import Floats, Gamma, Indices
-from optuna_swarm.svm.objective import Range, SVMObjective, Widths
-from optuna_swarm.svm.scorers import Scoring, scorer_fingerprint, scorer_name
+from optuna_swarm.svm.models.calibration import LazilyCalibratedSVC
+from optuna_swarm.svm.models.classifier import class_scores
+from optuna_swarm.svm.objectives.base import Range, SVMObjective, Widths
+from optuna_swarm.svm.objectives.folds import Fold, make_splits, solve_folds
+from optuna_swarm.svm.objectives.scorers import Scoring, scorer_fingerprint, scorer_name
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ class CVAccuracy(SVMObjective):
 
     direction = "maximize"
     _name = "CVAccuracy"
-    _break_ties = False
+    break_ties = False  # As in SVC.
     _merges_rows = False
 
     def __init__(
@@ -107,16 +107,15 @@ class CVAccuracy(SVMObjective):
         if not (isinstance(scoring, str) or callable(scoring)):
             raise ValueError(f"scoring must be one scorer or its name; got {scoring!r}.")
         self._scorer = None if scoring == "accuracy" else check_scoring(scoring=scoring)
-        self._metric = scorer_name(scoring)
+        self.metric = scorer_name(scoring)
         place, codes = self._rows.place, self._rows.codes
         splits = make_splits(cv, self._rows.X[place], self._classes[codes[place]], groups, seed)
         self._folds = [
             Fold((place[train], place[test]), codes, self._weights, class_weight)
             for train, test in splits
         ]
-        self._add_settings(
-            scorer_fingerprint(scoring), *(part for split in splits for part in split)
-        )
+        parts = (part for split in splits for part in split)
+        self.identity = self.identity.extended(scorer_fingerprint(scoring), *parts)
 
     @classmethod
     def paper(cls, X: Any, y: ArrayLike, **options: Any) -> Self:
@@ -125,7 +124,7 @@ class CVAccuracy(SVMObjective):
         return cls(X, y, **ranges | options)
 
     def __call__(self, trial: BaseTrial) -> float:
-        C, gamma = self._suggest(trial)
+        C, gamma = self._suggest_point(trial)
         return self.evaluate(C=C, gamma=gamma).value
 
     def evaluate(self, *, C: float, gamma: ArrayLike) -> CVResult:
@@ -138,15 +137,16 @@ class CVAccuracy(SVMObjective):
                 model = self._model(fold, C, widths)
                 scores.append(self._score(model.fit(*model.training_rows()), fold))
         else:
-            solutions = solve_folds(self._kernel(widths), self._rows, self._folds, C, self._loss)
+            _, K = self._kernel(widths)
+            solutions = solve_folds(K, self._rows, self._folds, C, self._loss)
             for fold, (alphas, biases, decisions) in zip(self._folds, solutions, strict=True):
                 if self._scorer is None:
-                    winners = class_scores(decisions, break_ties=self._break_ties).argmax(axis=1)
+                    winners = class_scores(decisions, break_ties=self.break_ties).argmax(axis=1)
                     scores.append(float(np.mean(fold.present[winners] == codes[fold.test])))
                 else:
                     model = self._model(fold, C, widths)
                     own_codes = np.searchsorted(fold.present, codes)
-                    model._adopt(self._classes[fold.present], X, own_codes, alphas, biases)
+                    model.set_solution(self._classes[fold.present], X, own_codes, alphas, biases)
                     scores.append(self._score(model, fold))
         return CVResult(float(np.mean(scores)), np.array(scores))
 
@@ -157,7 +157,7 @@ class CVAccuracy(SVMObjective):
             gamma=gamma,
             loss=self._loss,
             class_weight=dict(zip(labels, fold.weights[fold.present], strict=True)),
-            break_ties=self._break_ties,
+            break_ties=self.break_ties,
         )
         model.training_rows = lambda: self._take(fold.train)
         return model

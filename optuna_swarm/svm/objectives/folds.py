@@ -5,19 +5,18 @@ from __future__ import annotations
 import warnings
 from collections.abc import Sequence
 from numbers import Integral
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.model_selection import StratifiedKFold, check_cv
 
-from optuna_swarm.svm import solvers
+from optuna_swarm.svm.arrays import Floats, Indices, Split, submatrix
 from optuna_swarm.svm.data import ClassWeight, Loss, Rows, class_weights
-from optuna_swarm.svm.kernel import Floats, Indices, submatrix
-from optuna_swarm.svm.qp import Solution
-from optuna_swarm.svm.systems import DenseSystem
-
-Split: TypeAlias = tuple[Indices, Indices]
+from optuna_swarm.svm.errors import OptionError, SmallClassWarning
+from optuna_swarm.svm.solvers import machines
+from optuna_swarm.svm.solvers.qp import Solution
+from optuna_swarm.svm.solvers.systems import DenseSystem
 
 
 def make_splits(cv: Any, X: Any, y: NDArray[Any], groups: Any, seed: int) -> list[Split]:
@@ -25,15 +24,18 @@ def make_splits(cv: Any, X: Any, y: NDArray[Any], groups: Any, seed: int) -> lis
     if isinstance(cv, Integral):
         classes, counts = np.unique(y, return_counts=True)
         if not 2 <= int(cv) <= counts.max():
-            raise ValueError(
-                f"cv={cv} is not a possible number of folds: it must be at least 2, and at most "
-                f"the number of rows in the largest class, {counts.max()}."
+            raise OptionError(
+                "cv",
+                int(cv),
+                "is not a possible number of folds: it must be at least 2, and at most the number "
+                f"of rows in the largest class, {counts.max()}.",
             )
         cv = StratifiedKFold(cv, shuffle=True, random_state=seed)
         if counts.min() < cv.n_splits:
             warnings.warn(
                 f"Class {classes.tolist()[counts.argmin()]!r} has only {counts.min()} rows, fewer "
                 f"than the {cv.n_splits} folds, so some folds cannot test it.",
+                SmallClassWarning,
                 stacklevel=3,
             )
     with warnings.catch_warnings():
@@ -85,14 +87,14 @@ class _PairSolver:
     def solve(self, rows: Indices, costs: Floats) -> Solution:
         K, signs = submatrix(self._K, rows), self._signs[rows]
         if self._loss == "squared_hinge":
-            solution = solvers.squared_hinge(DenseSystem(K, 1 / costs), signs, self._last[rows])
+            solution = machines.squared_hinge(DenseSystem(K, 1 / costs), signs, self._last[rows])
         elif self._libsvm_crawls:
-            solution = solvers.hinge_from(K, signs, costs, self._last[rows])
+            solution = machines.hinge_from(K, signs, costs, self._last[rows])
         else:
-            solution, converged = solvers.hinge_like_svc(K, signs, costs)
+            solution, converged = machines.hinge_like_svc(K, signs, costs)
             if not converged:
                 self._libsvm_crawls = True
-                solution = solvers.hinge_from(K, signs, costs, solution.x)
+                solution = machines.hinge_from(K, signs, costs, solution.x)
         self._last[rows] = solution.x
         return solution
 

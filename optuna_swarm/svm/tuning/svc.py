@@ -23,16 +23,17 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from optuna_swarm.samplers import SAMPLER_NAMES
-from optuna_swarm.svm import stored
-from optuna_swarm.svm.calibration import calibrate, check_calibratable
-from optuna_swarm.svm.classifier import KernelSVC
+from optuna_swarm.svm.arrays import Floats
 from optuna_swarm.svm.data import LOSSES, MAX_MATRIX_ROWS, ClassWeight, Loss, dense, encode
-from optuna_swarm.svm.kernel import Floats
-from optuna_swarm.svm.objective import feature_names, variances
-from optuna_swarm.svm.problem import Problem, splits_within, subsample
-from optuna_swarm.svm.scorers import Scoring
-from optuna_swarm.svm.search import Callback, Search
-from optuna_swarm.svm.tuning import Choice, tune
+from optuna_swarm.svm.errors import SubsampleWarning
+from optuna_swarm.svm.models.calibration import calibrate, check_calibratable
+from optuna_swarm.svm.models.classifier import KernelSVC
+from optuna_swarm.svm.objectives.base import feature_names, variances
+from optuna_swarm.svm.objectives.identity import fingerprint, relevances
+from optuna_swarm.svm.objectives.scorers import Scoring
+from optuna_swarm.svm.tuning.criteria import Criteria, splits_within, subsample
+from optuna_swarm.svm.tuning.runner import Callback, StageRunner
+from optuna_swarm.svm.tuning.stages import SUFFIXES, Choice, run_stages
 
 _BATCH_CELLS = 2**22
 
@@ -41,7 +42,7 @@ class _Found(NamedTuple):
     X: Floats
     y: NDArray[Any]
     scaler: StandardScaler | None
-    problem: Problem
+    criteria: Criteria
     choice: Choice
     studies: list[Study]
 
@@ -220,11 +221,15 @@ class SwarmSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.best_params_ = {"C": C, "gamma": gamma}
         self.best_value_, self.validation_score_ = choice.optima[0].value, score
         self.study_, self.studies_, self.optima_ = choice.study, found.studies, choice.optima
-        self.feature_relevances_ = stored.relevances(
-            found.problem.names, gamma, variances(found.problem.X)
+        self.feature_relevances_ = relevances(
+            found.criteria.names, gamma, variances(found.criteria.X)
         )
-        self.n_samples_tuned_ = len(found.problem.X)
+        self.n_samples_tuned_ = len(found.criteria.X)
         return self
+
+    def search(self, X: Any, y: ArrayLike, groups: ArrayLike | None = None) -> list[Study]:
+        """Run the studies of `fit` and return them, but fit no model: for a process that helps."""
+        return self._search(X, y, groups).studies
 
     def _search(self, X: Any, y: ArrayLike, groups: ArrayLike | None = None) -> _Found:
         """Do all of `fit` but the refit."""
@@ -244,13 +249,14 @@ class SwarmSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             warnings.warn(
                 f"Tuning on a stratified subsample of {len(rows):,} of the {len(codes):,} rows, "
                 "then refitting on all of them. Set max_samples to tune on more.",
+                SubsampleWarning,
                 stacklevel=3,
             )
         usual = (self.objective, self.loss, self.scoring) == ("bound", "squared_hinge", "accuracy")
         splits = None
         if not (usual and self.cv is None and groups is None):
             splits = splits_within(rows, self.cv, scaled, labels, groups, seed or 0)
-        problem = Problem(
+        criteria = Criteria(
             X=scaled[rows],
             y=labels[rows],
             names=feature_names(X, given.shape[1]),
@@ -259,14 +265,16 @@ class SwarmSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             class_weight=self.class_weight,
             scoring=self.scoring,
             splits=splits,
-            data=stored.fingerprint(given, codes),
-            preparation=stored.fingerprint(bool(self.standardize), rows),
+            data=fingerprint(given, codes),
+            preparation=fingerprint(bool(self.standardize), rows),
         )
 
         sampler = self.sampler if isinstance(self.sampler, str) else type(self.sampler).__name__
-        digest = stored.fingerprint(problem.record, self.widths, sampler, seed)
-        search = Search(
+        marks = {"data": criteria.identity.data, "settings": criteria.identity.settings}
+        digest = fingerprint(marks, self.widths, sampler, seed)
+        runner = StageRunner(
             name=self.study_name or f"SwarmSVC-{digest[:16]}",
+            suffixes=SUFFIXES,
             storage=get_storage(self.storage),
             sampler=self.sampler,
             seed=seed,
@@ -276,8 +284,8 @@ class SwarmSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             callbacks=self.callbacks or (),
             show_progress_bar=self.show_progress_bar,
         )
-        choice = tune(problem, search, self.widths)
-        return _Found(scaled, labels, scaler, problem, choice, list(search.studies.values()))
+        choice = run_stages(criteria, runner, self.widths)
+        return _Found(scaled, labels, scaler, criteria, choice, list(runner.studies.values()))
 
     def decision_function(self, X: Any) -> Floats:
         """Return the margin toward ``classes_[1]`` or, for more classes, a score for each."""

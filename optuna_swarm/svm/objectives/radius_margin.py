@@ -12,11 +12,11 @@ from optuna import Study
 from optuna.trial import BaseTrial, FrozenTrial, TrialState
 
 from optuna_swarm import report_gradient
-from optuna_swarm.svm import stored
-from optuna_swarm.svm.bounds import hinge_bound, squared_hinge_bound
+from optuna_swarm.svm.arrays import Floats
 from optuna_swarm.svm.data import MAX_MATRIX_ROWS, ClassWeight, Loss, check_gamma, check_positive
-from optuna_swarm.svm.kernel import Floats, shared_width_gradient, width_gradient
-from optuna_swarm.svm.objective import Range, SVMObjective, Widths
+from optuna_swarm.svm.objectives.base import Range, SVMObjective, Widths
+from optuna_swarm.svm.objectives.bounds import hinge_bound, squared_hinge_bound
+from optuna_swarm.svm.objectives.identity import width_names
 
 _EQUAL = 1e-4  # The paper compares bounds to four decimals.
 _REMEMBERED = 32
@@ -90,7 +90,6 @@ class RadiusMarginBound(SVMObjective):
 
     direction = "minimize"
     _name = "RadiusMarginBound"
-    _break_ties = True
     _merges_rows = True
 
     def __init__(
@@ -122,8 +121,8 @@ class RadiusMarginBound(SVMObjective):
             )
         self._pull = 0.0 if pull == 0 else check_positive("pull", pull)
         if widths == "per_feature":
-            self._add_settings(self._pull)
-        self._metric = "SER" if loss == "hinge" else "radius-margin bound"
+            self.identity = self.identity.extended(self._pull)
+        self.metric = "SER" if loss == "hinge" else "radius-margin bound"
         self._pairs = list(self._rows.pairs())
         # Recent points with their support sets. Replaced whole, so threads need no lock.
         self._recent: tuple[tuple[Floats, list[Any]], ...] = ()
@@ -135,7 +134,7 @@ class RadiusMarginBound(SVMObjective):
         return cls(X, y, **{"C_range": (low, high), "gamma_range": (low / 2, high / 2), **options})
 
     def __call__(self, trial: BaseTrial) -> float:
-        C, gamma = self._suggest(trial)
+        C, gamma = self._suggest_point(trial)
         result = self.evaluate(C=C, gamma=gamma)
         value, gradient = result.value, result.gradient
         if isinstance(gamma, np.ndarray):
@@ -144,7 +143,7 @@ class RadiusMarginBound(SVMObjective):
             factor = math.exp(min(weight * offsets @ offsets, 500.0))
             by_gamma = factor * (gradient["gamma"] + value * 2 * weight * offsets / gamma)
             value, gradient = factor * value, {"C": factor * gradient["C"]}
-            gradient.update(zip(stored.width_names(len(gamma)), by_gamma.tolist(), strict=True))
+            gradient.update(zip(width_names(len(gamma)), by_gamma.tolist(), strict=True))
         trial.set_user_attr("bound", result.value)
         trial.set_user_attr("n_support", result.n_support)
         trial.set_user_attr("ser", result.ser)
@@ -157,7 +156,7 @@ class RadiusMarginBound(SVMObjective):
     def evaluate(self, *, C: float, gamma: ArrayLike) -> BoundResult:
         """Return the bound, without the pull, for one width or for one for each feature."""
         C, widths = check_positive("C", C), check_gamma(gamma, self._n_features)
-        rows, K = self._rows, self._kernel(widths)
+        rows, (kernel, K) = self._rows, self._kernel(widths)
         point = np.log([C, np.mean(widths) + 1e-300])
         starts = self._starts_near(point)
 
@@ -172,14 +171,10 @@ class RadiusMarginBound(SVMObjective):
                 bound = squared_hinge_bound(block, pair.signs, *costs, start)
             value += bound.value
             by_C += bound.by_C
-            if isinstance(widths, float):
-                distances = pair.block(self._distances)
-                by_gamma += shared_width_gradient(block, distances, bound.vectors, bound.weights)
-            else:
-                centred = rows.X[members] - rows.X[members[0]]
-                by_gamma += width_gradient(block, centred, bound.vectors, bound.weights)
+            distances = None if np.ndim(widths) else pair.block(self._distances)
+            by_gamma += kernel.gradient(rows.X[members], block, bound.by_K, distances=distances)
             support[members] = np.maximum(support[members], bound.support)
-            solved.append(np.sign(bound.vectors).astype(np.int8))
+            solved.append(np.sign(bound.by_K.vectors).astype(np.int8))
         self._recent = ((point, solved), *self._recent[: _REMEMBERED - 1])
 
         n, n_support = len(rows.place), int(support.sum())
@@ -191,7 +186,7 @@ class RadiusMarginBound(SVMObjective):
 
         Values within 1e-4 of the best count as equal.
         """
-        self._claim(study)
+        self.claim(study)
         trials = study.get_trials(deepcopy=False, states=[TrialState.COMPLETE])
         scored = [(t.values[0], t) for t in trials if "n_support" in t.user_attrs]
         if not scored:

@@ -2,24 +2,30 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from functools import cached_property
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from optuna_swarm.svm import stored
-from optuna_swarm.svm.cross_validation import CVAccuracy
-from optuna_swarm.svm.data import ClassWeight, Loss
-from optuna_swarm.svm.folds import Split, make_splits
-from optuna_swarm.svm.kernel import Floats, Gamma, Indices
-from optuna_swarm.svm.leave_one_out import LeaveOneOut
-from optuna_swarm.svm.objective import SVMObjective, Widths
-from optuna_swarm.svm.radius_margin import RadiusMarginBound
-from optuna_swarm.svm.refinement import Verdict
-from optuna_swarm.svm.scorers import Scoring, scorer_fingerprint
+from optuna_swarm.svm.arrays import Floats, Gamma, Indices, Split
+from optuna_swarm.svm.data import ClassWeight, Loss, Rows, class_weights, encode
+from optuna_swarm.svm.errors import OptionError
+from optuna_swarm.svm.objectives.base import SVMObjective, Widths
+from optuna_swarm.svm.objectives.cross_validation import CVAccuracy
+from optuna_swarm.svm.objectives.folds import make_splits
+from optuna_swarm.svm.objectives.identity import Identity, fingerprint
+from optuna_swarm.svm.objectives.leave_one_out import LeaveOneOut
+from optuna_swarm.svm.objectives.radius_margin import RadiusMarginBound
+from optuna_swarm.svm.objectives.refinement import (
+    FoldRefinement,
+    LeaveOneOutRefinement,
+    Refinement,
+)
+from optuna_swarm.svm.objectives.scorers import Scoring, scorer_fingerprint
 
 _FOLDS = 5
 _FEWEST_OF_A_CLASS = 10
@@ -34,7 +40,9 @@ def subsample(codes: Indices, size: int, seed: int) -> Indices:
         return np.arange(len(codes))
     counts = np.bincount(codes)
     if size < len(counts):
-        raise ValueError(f"max_samples={size} is less than the number of classes, {len(counts)}.")
+        raise OptionError(
+            "max_samples", size, f"is less than the number of classes, {len(counts)}."
+        )
     order = np.random.default_rng(seed).permutation(len(codes))
     ranks = np.empty(len(codes))
     ranks[order[np.argsort(codes[order], kind="stable")]] = np.concatenate(
@@ -62,8 +70,12 @@ def splits_within(
     return [(train, test) for train, test in kept if len(train) and len(test)]
 
 
+class _TieBreakingCV(CVAccuracy):
+    break_ties = True  # As the refitted classifier does.
+
+
 @dataclass
-class Problem:
+class Criteria:
     """The scaled rows to tune on, and the settings that give trials their values."""
 
     X: Floats
@@ -76,13 +88,6 @@ class Problem:
     splits: list[Split] | None  # None stands for leaving one out.
     data: str  # A fingerprint of all rows as given, which no machine's rounding changes.
     preparation: str  # A fingerprint of their scaling and subsampling.
-    validator: LeaveOneOut | CVAccuracy = field(init=False)  # What judges the bound's optima.
-
-    def __post_init__(self) -> None:
-        if self.splits is None:
-            self.validator = LeaveOneOut(self.shared._rows, self.shared._weights)
-        else:
-            self.validator = self._cross_validation("shared")
 
     @cached_property
     def shared(self) -> SVMObjective:
@@ -93,23 +98,28 @@ class Problem:
     def per_feature(self) -> SVMObjective:
         """The objective for a width for each feature."""
         objective = self._objective("per_feature")
-        objective._record["features"] = self.names
-        return objective
+        return objective.with_identity(replace(objective.identity, features=self.names))
 
     @cached_property
-    def record(self) -> stored.Record:
-        """Fingerprints of the data, and of the settings of the objective and the validator."""
+    def identity(self) -> Identity:
+        """That of the refinement, which depends on all settings."""
         folds = [part for split in self.splits or () for part in split]
-        settings = self.shared._record["settings"], self.objective, scorer_fingerprint(self.scoring)
-        return {"data": self.data, "settings": stored.fingerprint(*settings, *folds)}
+        settings = self.shared.identity.settings, self.objective, scorer_fingerprint(self.scoring)
+        return Identity("Refinement", self.data, fingerprint(*settings, *folds))
 
-    def judge(self, C: float, gamma: Gamma) -> Verdict:
-        """Return what the validator makes of a point."""
-        if isinstance(self.validator, LeaveOneOut):
-            estimate = self.validator.evaluate(C, gamma)
-            deviation = np.sqrt(max(estimate.accuracy * (1 - estimate.accuracy), 0) / len(self.X))
-            return Verdict(C, gamma, estimate.accuracy, estimate.loss, doubt=deviation / 2)
-        return Verdict(C, gamma, self.validator.evaluate(C=C, gamma=gamma).value)
+    def __post_init__(self) -> None:
+        self._refinement: Callable[[float, Gamma, Identity], Refinement]
+        if self.splits is None:
+            classes, codes = encode(self.y)
+            weights = class_weights(self.class_weight, classes, codes)
+            estimate = LeaveOneOut(Rows.arrange(self.X, codes, merge=True), weights)
+            self._refinement = partial(LeaveOneOutRefinement, estimate)
+        else:
+            self._refinement = partial(FoldRefinement, self._cross_validation("shared"))
+
+    def refinement(self, C: float, gamma: Gamma) -> Refinement:
+        """Return the objective that validates points, around the given one."""
+        return self._refinement(C, gamma, self.identity)
 
     def _objective(self, widths: Widths) -> SVMObjective:
         objective: SVMObjective
@@ -119,12 +129,11 @@ class Problem:
             objective = RadiusMarginBound(
                 self.X, self.y, loss=self.loss, widths=widths, class_weight=self.class_weight
             )
-        objective._record["data"] = self.data
-        objective._add_settings(self.preparation)
-        return objective
+        identity = objective.identity.extended(self.preparation)
+        return objective.with_identity(replace(identity, data=self.data))
 
     def _cross_validation(self, widths: Widths) -> CVAccuracy:
-        objective = CVAccuracy(
+        return _TieBreakingCV(
             self.X,
             self.y,
             cv=self.splits,
@@ -133,5 +142,3 @@ class Problem:
             widths=widths,
             class_weight=self.class_weight,
         )
-        objective._break_ties = True  # As the refitted classifier does.
-        return objective

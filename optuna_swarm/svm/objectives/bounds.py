@@ -1,4 +1,11 @@
-"""Li and Tan's radius-margin bounds for one pair of classes, before division by the row count."""
+"""Radius-margin bounds for one pair of classes, before division by the row count.
+
+Source: S. Li and M. Tan, "Tuning SVM parameters by using a hybrid CLPSO-BFGS algorithm", 2010.
+
+    K       the kernel matrix                x      alpha * y, the SVM's solution
+    norm    |w|^2                            beta   the rows' weights in the smallest ball's centre
+    radius  R^2, that ball's squared radius  xi     the slacks
+"""
 
 from __future__ import annotations
 
@@ -6,25 +13,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from optuna_swarm.svm import solvers
-from optuna_swarm.svm.kernel import Floats
-from optuna_swarm.svm.systems import DenseSystem
+from optuna_swarm.svm.arrays import Floats
+from optuna_swarm.svm.kernels.base import OuterProducts
+from optuna_swarm.svm.solvers import machines
+from optuna_swarm.svm.solvers.systems import DenseSystem
 
 _DELTA = 1.0
 _NEGLIGIBLE = 1e-9  # A multiplier below this share of the largest is rounding error.
 
 
 class PairBound(NamedTuple):
-    """A bound and its derivatives.
-
-    As the kernel changes, the bound moves as sum_v weight_v v'Kv does, over the two ``vectors``:
-    alpha * y and beta.
-    """
+    """A bound and its derivatives."""
 
     value: float
     by_C: float
-    vectors: Floats
-    weights: Floats
+    by_K: OuterProducts  # Of x and beta.
     support: Floats  # How many of the equal rows behind each row are support vectors.
 
 
@@ -35,25 +38,25 @@ def _is_support(x: Floats) -> Floats:
 def squared_hinge_bound(
     K: Floats, signs: Floats, C: float, weights: Floats, counts: Floats, start: Floats | None
 ) -> PairBound:
-    """Return Eq. 13, with Eqs. 21 and 22. ``start`` is the ``vectors`` of a nearby point.
+    """Return Eq. 13, with Eqs. 21 and 22. ``start`` is x and beta at a nearby point.
 
     Equal rows share their multipliers evenly, so m of them act as one with 1/(m C) on the diagonal.
     """
     own = 1 / (C * weights)
     system = DenseSystem(K, own / counts)
-    x = solvers.squared_hinge(system, signs, None if start is None else start[0]).x
-    beta = solvers.ball_with_ridge(system, own, None if start is None else start[1])
+    x = machines.squared_hinge(system, signs, None if start is None else start[0]).x
+    diagonal = own + (K.diagonal() - K[0, 0])  # A constant changes nothing but the rounding.
+    beta = machines.ball_with_ridge(system, diagonal, None if start is None else start[1])
 
     # Both are stationary at the solution, so the solver's error enters only squared.
     slack = system.ridge @ x**2
     norm = 2 * signs @ x - x @ system.times(x) - slack
     inflation = own @ beta - system.ridge @ beta**2
-    radius = beta.sum() ** 2 - beta @ system.times(beta) + inflation
+    radius = beta.sum() * (beta @ K.diagonal()) - beta @ system.times(beta) + inflation
     return PairBound(
         value=radius * norm,
         by_C=(radius * slack - norm * inflation) / C,
-        vectors=np.array([x, beta]),
-        weights=-np.array([radius, norm]),
+        by_K=OuterProducts(np.array([x, beta]), -np.array([radius, norm])),
         support=counts * _is_support(x),
     )
 
@@ -63,20 +66,19 @@ def hinge_bound(K: Floats, signs: Floats, C: float, weights: Floats, counts: Flo
 
     Its solutions need not be unique, so it takes no start: the result must not depend on one.
     """
-    x = solvers.hinge(K, signs, C * weights * counts).x
-    beta = solvers.ball(K)
+    x = machines.hinge(K, signs, C * weights * counts).x
+    beta = machines.ball(K)
 
     norm = x @ K @ x
     twice_objective = 2 * signs @ x - norm
     slack = max(float(signs @ x - norm), 0.0) / C  # sum(xi), by strong duality
-    radius = beta.sum() ** 2 - beta @ K @ beta + _DELTA / C
+    radius = beta.sum() * (beta @ K.diagonal()) - beta @ K @ beta + _DELTA / C
     # Equal rows may share a multiplier in any way, so any count from the fewest that can carry it
     # to all of them is right. Take the middle.
     fewest = np.ceil(np.abs(x) / (C * weights) * (1 - _NEGLIGIBLE))
     return PairBound(
         value=radius * twice_objective,
         by_C=2 * radius * slack - twice_objective * _DELTA / C**2,
-        vectors=np.array([x, beta]),
-        weights=-np.array([radius, twice_objective]),
+        by_K=OuterProducts(np.array([x, beta]), -np.array([radius, twice_objective])),
         support=(fewest + counts) / 2 * _is_support(x),
     )

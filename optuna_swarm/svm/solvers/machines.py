@@ -1,17 +1,18 @@
 """Two-class SVMs and smallest enclosing balls: LIBSVM where it is good, else the exact solver.
 
-An SVM's solution holds x_i = alpha_i y_i, and its decision function is K x + b.
+Notation (Li and Tan, 2010): K is the kernel matrix, y the signs and C each row's cost. An SVM's
+solution holds x_i = alpha_i y_i, and its decision function is K x + b. A ball's centre is the mean
+of the rows in the kernel's space, weighted by beta (their Eq. 10).
 """
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
-from sklearn.svm import _libsvm
 
-from optuna_swarm.svm.kernel import Floats, Gamma
-from optuna_swarm.svm.qp import (
+from optuna_swarm.svm.arrays import Floats
+from optuna_swarm.svm.kernels.base import Kernel
+from optuna_swarm.svm.solvers import libsvm
+from optuna_swarm.svm.solvers.qp import (
     Program,
     Solution,
     midpoint,
@@ -19,7 +20,7 @@ from optuna_swarm.svm.qp import (
     solve_with_ridge,
     solve_without_ridge,
 )
-from optuna_swarm.svm.systems import DenseSystem, StreamedSystem
+from optuna_swarm.svm.solvers.systems import DenseSystem, StreamedSystem
 
 _EXACT = 1e-10  # The tolerances are in units of the margin.
 _GOOD_FOR_GRADIENTS = 1e-6
@@ -34,20 +35,6 @@ def _ball_program(diagonal: Floats) -> Program:
     return Program(diagonal / 2, np.zeros(len(diagonal)), np.full(len(diagonal), np.inf), 1.0)
 
 
-def _libsvm_fit(data: Floats, labels: Floats, **options: Any) -> tuple[Solution, bool]:
-    """Run LIBSVM, and say whether it converged.
-
-    ``SVC`` reports a reached iteration limit by a warning, which threads cannot silence safely,
-    and on small problems its checks take longer than the solver. So this is the call beneath it.
-    """
-    _libsvm.set_verbosity_wrap(0)
-    fitted = _libsvm.fit(data, labels, **{"kernel": "precomputed", "cache_size": 200, **options})
-    support, _, _, coefficients, intercept, _, _, status, _ = fitted
-    x = np.zeros(len(labels))
-    x[support] = coefficients[0]
-    return Solution(x, float(intercept[0])), status == 0
-
-
 def _iteration_limit(n_rows: int) -> int:
     """Return the number of LIBSVM iterations that take about as long as an exact solution."""
     return 10_000 + 20 * n_rows
@@ -59,15 +46,15 @@ def squared_hinge(system: DenseSystem, signs: Floats, start: Floats | None = Non
     return solve_with_ridge(system, _margin_program(signs, np.inf), start, _EXACT)
 
 
-def squared_hinge_streamed(X: Floats, gamma: Gamma, signs: Floats, costs: Floats) -> Solution:
+def squared_hinge_streamed(X: Floats, kernel: Kernel, signs: Floats, costs: Floats) -> Solution:
     """Solve the L2-SVM without a kernel matrix."""
-    system = StreamedSystem(X, gamma, 1 / costs, 0.1 * _GOOD_FOR_PREDICTION)
+    system = StreamedSystem(X, kernel, 1 / costs, 0.1 * _GOOD_FOR_PREDICTION)
     return newton(system, _margin_program(signs, np.inf), signs, _GOOD_FOR_PREDICTION)
 
 
 def hinge_like_svc(K: Floats, signs: Floats, costs: Floats) -> tuple[Solution, bool]:
     """Run LIBSVM as ``SVC`` does, for a limited time, and say whether it converged."""
-    return _libsvm_fit(
+    return libsvm.solve(
         K, -signs, sample_weight=costs, tol=_GOOD_FOR_PREDICTION, max_iter=_iteration_limit(len(K))
     )
 
@@ -82,9 +69,9 @@ def hinge_from(K: Floats, signs: Floats, costs: Floats, start: Floats) -> Soluti
 
 def hinge(K: Floats, signs: Floats, costs: Floats) -> Solution:
     """Solve the L1-SVM precisely enough for the bound's gradient."""
-    # A constant added to K changes nothing, and LIBSVM's float32 cache keeps more digits of K - 1.
-    (x, _), _ = _libsvm_fit(
-        K - 1 if K[0].min() > 0.5 else K,
+    # A constant in K changes nothing, and LIBSVM's float32 cache keeps more digits without it.
+    (x, _), _ = libsvm.solve(
+        K - K[0, 0] if K[0].min() > K[0, 0] / 2 else K,
         -signs,
         sample_weight=costs,
         tol=0.1 * _GOOD_FOR_GRADIENTS,
@@ -96,10 +83,10 @@ def hinge(K: Floats, signs: Floats, costs: Floats) -> Solution:
     return hinge_from(K, signs, costs, x)
 
 
-def hinge_streamed(X: Floats, gamma: Gamma, signs: Floats, costs: Floats) -> Solution:
+def hinge_streamed(X: Floats, kernel: Kernel, signs: Floats, costs: Floats) -> Solution:
     """Solve the L1-SVM without a kernel matrix."""
-    scaled = np.ascontiguousarray((X - X.mean(axis=0)) * np.sqrt(gamma))
-    return _libsvm_fit(scaled, -signs, kernel="rbf", gamma=1.0, sample_weight=costs)[0]
+    data, options = kernel.for_libsvm(X)
+    return libsvm.solve(data, -signs, sample_weight=costs, **options)[0]
 
 
 def ball_with_ridge(system: DenseSystem, diagonal: Floats, start: Floats | None = None) -> Floats:
@@ -111,11 +98,11 @@ def ball_with_ridge(system: DenseSystem, diagonal: Floats, start: Floats | None 
 def ball(K: Floats) -> Floats:
     """Return the beta of Eq. 10: the weights of the rows in the smallest ball's centre."""
     n = len(K)
-    spread = 1 - float(K[0].min())
-    if spread == 0:
+    depth = float(K[0, 0] - K[0].min())
+    if depth == 0:
         return np.full(n, 1 / n)
-    (beta, _), _ = _libsvm_fit(
-        (K - 1) / spread if spread < 0.5 else K,
+    (beta, _), _ = libsvm.solve(
+        (K - K[0, 0]) / depth if depth < K[0, 0] / 2 else K,
         np.ones(n),
         svm_type=2,
         nu=1 / n,
@@ -124,8 +111,8 @@ def ball(K: Floats) -> Floats:
         max_iter=_iteration_limit(n) // 2,
     )
     beta /= beta.sum()
-    program = _ball_program(np.ones(n))
+    program = _ball_program(K.diagonal())
     low, high = program.bias_range(beta, K @ beta)
-    if low - high <= _GOOD_FOR_GRADIENTS * spread:
+    if low - high <= _GOOD_FOR_GRADIENTS * depth:
         return beta
-    return solve_without_ridge(K, program, beta, 1e-3 * spread, 1e-8 * spread).x
+    return solve_without_ridge(K, program, beta, 1e-3 * depth, 1e-8 * depth).x

@@ -1,4 +1,4 @@
-"""Runs `SwarmSVC`'s studies, each until more trials no longer pay.
+"""Runs an estimator's studies, each until more trials no longer pay.
 
 Every decision is a function of the stored trials, so a fit can resume and processes can share it.
 """
@@ -23,15 +23,12 @@ from threadpoolctl import ThreadpoolController
 
 from optuna_swarm import CLPSOBFGSSampler
 from optuna_swarm.samplers import make_sampler, search_trace
-from optuna_swarm.svm import stored
-from optuna_swarm.svm.objective import SVMObjective
-from optuna_swarm.svm.refinement import Refinement
-from optuna_swarm.svm.starts import Start, starting_at
+from optuna_swarm.svm.errors import StudyMismatchError
+from optuna_swarm.svm.objectives.base import Criterion
+from optuna_swarm.svm.objectives.identity import Identity
+from optuna_swarm.svm.tuning.starts import Start, starting_at
 
 Callback: TypeAlias = Callable[[Study, FrozenTrial], None]
-
-WIDTHS = ":widths"
-REFINED = ":refined-"
 
 _thread_pools = functools.cache(ThreadpoolController)  # Finding them takes milliseconds.
 
@@ -79,7 +76,7 @@ class Stage:
     """One study, and when it ends."""
 
     name: str
-    objective: SVMObjective | Refinement
+    criterion: Criterion
     starts: Sequence[Start]
     patience: Patience
     descends: bool  # Whether the sampler follows the objective's gradient, step after step.
@@ -89,10 +86,11 @@ class Stage:
 
 
 @dataclass
-class Search:
+class StageRunner:
     """The studies of one fit, and the limits that they share."""
 
     name: str
+    suffixes: str  # A regular expression for what follows it in the stages' names.
     storage: BaseStorage
     sampler: str | BaseSampler
     seed: int | None
@@ -133,7 +131,7 @@ class Search:
             starting_at(study, stage.starts),
         ):
             study.optimize(
-                stage.objective,
+                stage.criterion,
                 n_trials=wanted,
                 n_jobs=1 if stage.descends else self.n_jobs,
                 callbacks=[*self.callbacks, stop_if_over],
@@ -143,7 +141,7 @@ class Search:
 
     def _find_studies(self) -> None:
         """Load the studies that earlier fits and other processes have begun."""
-        ours = re.compile(rf"{re.escape(self.name)}({WIDTHS})?({REFINED}\w+-\d+)?")
+        ours = re.compile(f"{re.escape(self.name)}(?:{self.suffixes})")
         for name in optuna.get_all_study_names(self.storage):
             if name not in self.studies and ours.fullmatch(name):
                 self.studies[name] = optuna.load_study(study_name=name, storage=self.storage)
@@ -153,16 +151,16 @@ class Search:
             study_name=stage.name,
             storage=self.storage,
             sampler=self._sampler(stage),
-            direction=stage.objective.direction,
+            direction=stage.criterion.direction,
             load_if_exists=True,
         )
-        is_foreign = complete_trials(study) and stored.read(study) is None
-        if is_foreign or [d.name.lower() for d in study.directions] != [stage.objective.direction]:
-            raise ValueError(
+        is_foreign = complete_trials(study) and Identity.of(study) is None
+        if is_foreign or [d.name.lower() for d in study.directions] != [stage.criterion.direction]:
+            raise StudyMismatchError(
                 f"Study {stage.name!r} was made for another objective. Use another study name or "
                 "storage."
             )
-        stage.objective._claim(study)
+        stage.criterion.claim(study)
         return study
 
     def _sampler(self, stage: Stage) -> BaseSampler:
@@ -191,7 +189,7 @@ class Search:
         paying = stage.patience.most - len(trials)
         if trials and stage.descends:
             trials = _telling_trials(self.studies[stage.name])
-        sign = 1 if stage.objective.direction == "minimize" else -1
+        sign = 1 if stage.criterion.direction == "minimize" else -1
         # Processes that begin a stage together each evaluate its starts, which count once.
         losses = {frozenset(trial.params.items()): sign * trial.values[0] for trial in trials}
         if stage.patience.has_run_out(list(losses.values())):

@@ -16,18 +16,24 @@ import hashlib
 import json
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from dataclasses import asdict, dataclass, fields, replace
+from typing import Any
 
 import numpy as np
 from optuna import Study
 from optuna.exceptions import ExperimentalWarning
 
-from optuna_swarm.svm.kernel import Floats, Gamma
-
-Record: TypeAlias = dict[str, Any]
+from optuna_swarm.svm.arrays import Floats, Gamma
+from optuna_swarm.svm.errors import StudyMismatchError
 
 KEY = "swarm_svm"
 FORMAT = 1
+
+_DIFFERENCES = {
+    "data": "other data",
+    "objective": "another objective",
+    "settings": "other settings (loss, widths, class weights, folds, scoring, scaling, seed)",
+}
 
 
 def width_names(n_features: int) -> list[str]:
@@ -58,40 +64,53 @@ def fingerprint(*parts: Any) -> str:
     return digest.hexdigest()[:32]
 
 
-def read(study: Study) -> Record | None:
-    """Return the study's attribute, if an SVM objective has used the study."""
-    record: Record | None = study.user_attrs.get(KEY)
-    if record is not None and record["format"] != FORMAT:
-        raise ValueError(
-            f"Study {study.study_name!r} holds SVM trials of format {record['format']}, and this "
-            f"release reads format {FORMAT}. Upgrade optuna-swarm."
-        )
-    return record
+@dataclass(frozen=True)
+class Identity:
+    """What gives a study's trials their values. Studies that differ in it cannot be compared."""
 
+    objective: str
+    data: str
+    settings: str
+    features: Sequence[str] | None = None
+    variances: Sequence[float] | None = None
 
-def claim(study: Study, record: Record, metric: str) -> bool:
-    """Mark a new study with the record and the value's name, and return whether it was new.
+    def extended(self, *settings: Any) -> Identity:
+        """Return the identity with further settings in its fingerprint."""
+        return replace(self, settings=fingerprint(self.settings, *settings))
 
-    A study with another record is refused.
-    """
-    found = read(study)
-    if found is None:
-        study.set_user_attr(KEY, {"format": FORMAT, **record})
-        if study.metric_names is None and len(study.directions) == 1:
-            with warnings.catch_warnings(action="ignore", category=ExperimentalWarning):
-                study.set_metric_names([metric])
-        return True
-    for key, what in (
-        ("data", "other data"),
-        ("objective", "another objective"),
-        ("settings", "other settings (loss, widths, class weights, folds, scoring, scaling, seed)"),
-    ):
-        if found[key] != record[key]:
+    @classmethod
+    def of(cls, study: Study) -> Identity | None:
+        """Read a study's mark, if an SVM objective has used it. Formats are upgraded here."""
+        mark = study.user_attrs.get(KEY)
+        if mark is None:
+            return None
+        if mark["format"] > FORMAT:
             raise ValueError(
-                f"Study {study.study_name!r} was made with {what}: its fingerprint differs, so "
-                "its trials do not apply here. Use another study name or storage."
+                f"Study {study.study_name!r} holds SVM trials of format {mark['format']}, and this "
+                f"release reads formats up to {FORMAT}. Upgrade optuna-swarm."
             )
-    return False
+        return cls(**{field.name: mark.get(field.name) for field in fields(cls)})
+
+    def claim(self, study: Study, metric: str) -> bool:
+        """Mark a new study and name its value, and return whether it was new.
+
+        A study with another mark is refused.
+        """
+        found = Identity.of(study)
+        if found is None:
+            mark = {key: value for key, value in asdict(self).items() if value is not None}
+            study.set_user_attr(KEY, {"format": FORMAT, **mark})
+            if study.metric_names is None and len(study.directions) == 1:
+                with warnings.catch_warnings(action="ignore", category=ExperimentalWarning):
+                    study.set_metric_names([metric])
+            return True
+        for key, what in _DIFFERENCES.items():
+            if getattr(found, key) != getattr(self, key):
+                raise StudyMismatchError(
+                    f"Study {study.study_name!r} was made with {what}: its fingerprint differs, so "
+                    "its trials do not apply here. Use another study name or storage."
+                )
+        return False
 
 
 def relevances(names: Sequence[str], gamma: Gamma, variances: Floats) -> dict[str, float]:
@@ -122,12 +141,12 @@ def relevances_of(study: Study) -> dict[str, float] | None:
     >>> relevances_of(optuna.create_study()) is None
     True
     """
-    record = read(study)
-    if record is None or "features" not in record:
+    found = Identity.of(study)
+    if found is None or found.features is None:
         return None
     try:
         params = study.best_params
     except ValueError:  # No trial is complete.
         return None
-    gamma = gamma_of(params, len(record["features"]))
-    return relevances(record["features"], gamma, np.array(record["variances"]))
+    gamma = gamma_of(params, len(found.features))
+    return relevances(found.features, gamma, np.array(found.variances))

@@ -12,11 +12,15 @@ from optuna.trial import FrozenTrial
 
 from optuna_swarm import LocalOptimum, local_optima
 from optuna_swarm.samplers.records import read_gradient
-from optuna_swarm.svm import stored
-from optuna_swarm.svm.objective import MAX_WIDTHS, typical_gamma, variances
-from optuna_swarm.svm.problem import Problem
-from optuna_swarm.svm.refinement import Refinement, Verdict
-from optuna_swarm.svm.search import REFINED, WIDTHS, Patience, Search, Stage, complete_trials
+from optuna_swarm.svm.objectives.base import MAX_WIDTHS, typical_gamma, variances
+from optuna_swarm.svm.objectives.identity import gamma_of, width_names
+from optuna_swarm.svm.objectives.refinement import Verdict
+from optuna_swarm.svm.tuning.criteria import Criteria
+from optuna_swarm.svm.tuning.runner import Patience, Stage, StageRunner, complete_trials
+
+WIDTHS = ":widths"
+REFINED = ":refined-"
+SUFFIXES = rf"({WIDTHS})?({REFINED}\w+-\d+)?"
 
 # With a gradient, and without one.
 _SHARED = Patience(4, 2e-3, 60), Patience(20, 1e-3, 60)
@@ -40,22 +44,22 @@ class Choice(NamedTuple):
     optima: list[LocalOptimum]
 
 
-def tune(problem: Problem, search: Search, widths: str) -> Choice:
+def run_stages(criteria: Criteria, runner: StageRunner, widths: str) -> Choice:
     """Run or resume the studies, and choose from their results."""
-    n_features = problem.X.shape[1]
-    is_bound = problem.objective == "bound"
-    descends = is_bound and search.follows_gradients
+    n_features = criteria.X.shape[1]
+    is_bound = criteria.objective == "bound"
+    descends = is_bound and runner.follows_gradients
     if widths == "auto" and not (is_bound and 1 < n_features <= MAX_WIDTHS):
         widths = "shared"
-    per_feature = None if widths == "shared" else problem.per_feature
-    total = search.n_trials or 0
+    per_feature = None if widths == "shared" else criteria.per_feature
+    total = runner.n_trials or 0
     to_refine = min(total // 5, 20) if is_bound else 0
 
-    typical = typical_gamma(problem.X)
-    study = search.run(
+    typical = typical_gamma(criteria.X)
+    study = runner.run(
         Stage(
-            search.name,
-            problem.shared,
+            runner.name,
+            criteria.shared,
             starts=[{"C": 1.0, "gamma": factor * typical} for factor in (1, 8)],
             patience=_SHARED[not descends],
             descends=descends,
@@ -66,15 +70,15 @@ def tune(problem: Problem, search: Search, widths: str) -> Choice:
     )
     if study is None:
         raise ValueError(
-            f"No trial of study {search.name!r} has a value. Does the scorer return NaN on these "
+            f"No trial of study {runner.name!r} has a value. Does the scorer return NaN on these "
             "folds?"
         )
     if per_feature:
-        best = _anchor(problem, study).params
-        start = {"C": best["C"], **dict.fromkeys(stored.width_names(n_features), best["gamma"])}
-        sequel = search.run(
+        best = _anchor(criteria, study).params
+        start = {"C": best["C"], **dict.fromkeys(width_names(n_features), best["gamma"])}
+        sequel = runner.run(
             Stage(
-                search.name + WIDTHS,
+                runner.name + WIDTHS,
                 per_feature,
                 starts=[start],
                 patience=_PER_FEATURE[not descends],
@@ -83,15 +87,16 @@ def tune(problem: Problem, search: Search, widths: str) -> Choice:
                 initial_step=0.1,
             )
         )
-        if sequel and (widths == "per_feature" or _widths_pay(problem, study, sequel)):
+        if sequel and (widths == "per_feature" or _widths_pay(criteria, study, sequel)):
             study = sequel
 
     optima = local_optima(study)
-    points = [(o.params["C"], stored.gamma_of(o.params, n_features)) for o in optima]
+    points = [(o.params["C"], gamma_of(o.params, n_features)) for o in optima]
     if not is_bound:
         return Choice(Verdict(*points[0], optima[0].value), study, optima)
-    winner, *rivals = (problem.judge(*point) for point in points[:_MOST_OPTIMA])
-    for rival in [*rivals, _refine(problem, search, study)]:
+    judge = criteria.refinement(*points[0])
+    winner, *rivals = (judge.evaluate(C=C, gamma=gamma) for C, gamma in points[:_MOST_OPTIMA])
+    for rival in [*rivals, _refine(criteria, runner, study)]:
         if rival and rival.beats(winner):
             winner = rival
     return Choice(winner, study, optima)
@@ -102,43 +107,43 @@ def _least_bound(study: Study) -> float:
     return min(read_gradient(trial)[1] or trial.values[0] for trial in complete_trials(study))
 
 
-def _widths_pay(problem: Problem, shared: Study, per_feature: Study) -> bool:
+def _widths_pay(criteria: Criteria, shared: Study, per_feature: Study) -> bool:
     """Tell whether the widths lowered the bound, pull included, by more than chance would."""
     gain = math.log(_least_bound(shared) / _least_bound(per_feature))
-    per_row = np.count_nonzero(variances(problem.X)) / len(problem.X)
+    per_row = np.count_nonzero(variances(criteria.X)) / len(criteria.X)
     return bool(gain > min(_CHANCE_PER_WIDTH * per_row, _CHANCE))
 
 
-def _anchor(problem: Problem, study: Study) -> FrozenTrial:
+def _anchor(criteria: Criteria, study: Study) -> FrozenTrial:
     """Return the trial to go on from: the best or, if the bound has learnt nothing, the first.
 
     A kernel so narrow that it is the identity has a bound that depends on the class sizes alone.
     Where nothing is better, the search ends on that plateau, and no gradient leads off it.
     """
-    if problem.objective == "bound":
-        sizes = np.unique(problem.y, return_counts=True)[1].tolist()
-        plateau = sum(4 * a * b / (a + b) for a, b in combinations(sizes, 2)) / len(problem.y)
+    if criteria.objective == "bound":
+        sizes = np.unique(criteria.y, return_counts=True)[1].tolist()
+        plateau = sum(4 * a * b / (a + b) for a, b in combinations(sizes, 2)) / len(criteria.y)
         if _least_bound(study) > _NEAR_PLATEAU * plateau:
             return complete_trials(study)[0]
     return study.best_trial
 
 
-def _refine(problem: Problem, search: Search, study: Study) -> Verdict | None:
+def _refine(criteria: Criteria, runner: StageRunner, study: Study) -> Verdict | None:
     """Return the refined point, unless there was no trial or no time left."""
-    prefix = f"{study.study_name}{REFINED}{problem.record['settings'][:6]}-"
-    anchor = _anchor(problem, study)
+    prefix = f"{study.study_name}{REFINED}{criteria.identity.settings[:6]}-"
+    anchor = _anchor(criteria, study)
     # Another process may have begun from a trial about as good, before the last results came in.
     begun = (
         trial
         for trial in complete_trials(study)
-        if f"{prefix}{trial.number}" in search.studies
+        if f"{prefix}{trial.number}" in runner.studies
         and math.isclose(trial.values[0], anchor.values[0], rel_tol=_AS_GOOD)
     )
     base = next(begun, anchor)
-    gamma = stored.gamma_of(base.params, problem.X.shape[1])
-    objective = Refinement(problem.validator, base.params["C"], gamma, problem.record)
-    descends = problem.splits is None and search.follows_gradients
-    refined = search.run(
+    gamma = gamma_of(base.params, criteria.X.shape[1])
+    objective = criteria.refinement(base.params["C"], gamma)
+    descends = objective.has_gradient and runner.follows_gradients
+    refined = runner.run(
         Stage(
             f"{prefix}{base.number}",
             objective,

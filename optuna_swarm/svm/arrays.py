@@ -1,0 +1,31 @@
+"""Array types, and cache-sized pieces of large matrices."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats: TypeAlias = NDArray[np.float64]
+Indices: TypeAlias = NDArray[np.intp]
+Mask: TypeAlias = NDArray[np.bool_]
+Gamma: TypeAlias = float | Floats
+Split: TypeAlias = tuple[Indices, Indices]  # Training rows and test rows.
+
+BLOCK_CELLS = 2**17
+
+
+def blocks(n_rows: int, n_columns: int) -> Iterator[slice]:
+    """Cut the rows of a matrix into runs of about a megabyte, which stay in the CPU's cache."""
+    step = max(32, BLOCK_CELLS // max(1, n_columns))
+    return (slice(start, start + step) for start in range(0, n_rows, step))
+
+
+def submatrix(K: Floats, rows: NDArray[Any]) -> Floats:
+    """Return a copy of the given rows and columns."""
+    part = np.empty((len(rows), len(rows)))
+    for run in blocks(len(rows), len(K)):
+        K.take(rows[run], axis=0).take(rows, axis=1, out=part[run], mode="clip")
+    return part

@@ -1,0 +1,1 @@
+"""Kernels behind one interface. Nothing outside this package knows their formulas."""

@@ -1,0 +1,1 @@
+"""What a study optimises, and the mark by which it is recognised."""

@@ -1,0 +1,215 @@
+"""The interface of all objectives, and what those of an SVM's C and widths share."""
+
+from __future__ import annotations
+
+import abc
+import copy
+import warnings
+import weakref
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any, ClassVar, Literal, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+from optuna import Study
+from optuna.distributions import BaseDistribution, FloatDistribution
+from optuna.trial import BaseTrial, Trial
+from sklearn.utils import check_X_y
+
+from optuna_swarm.svm.arrays import Floats, Gamma
+from optuna_swarm.svm.data import (
+    LOSSES,
+    ClassWeight,
+    Loss,
+    Rows,
+    check_choice,
+    check_positive,
+    class_weights,
+    dense,
+    encode,
+)
+from optuna_swarm.svm.errors import OptionError
+from optuna_swarm.svm.kernels.base import Kernel, squared_distances
+from optuna_swarm.svm.kernels.gaussian import Gaussian
+from optuna_swarm.svm.models.classifier import KernelSVC
+from optuna_swarm.svm.objectives.identity import Identity, fingerprint, gamma_of, width_names
+
+Range: TypeAlias = tuple[float, float]
+Direction: TypeAlias = Literal["minimize", "maximize"]
+Widths: TypeAlias = Literal["shared", "per_feature"]
+
+MAX_WIDTHS = 499
+_CACHES = ("_distances", "_claimed")
+
+
+def _check_range(name: str, given: Any) -> Range:
+    if np.shape(given) != (2,):
+        raise ValueError(f"{name} must be a pair (low, high); got {given!r}.")
+    low, high = (check_positive(f"Each end of {name}", end) for end in given)
+    if low > high:
+        raise ValueError(f"{name} must have low <= high; got {given!r}.")
+    return low, high
+
+
+def feature_names(X: Any, n_features: int) -> list[str]:
+    """Return a data frame's column names if they are distinct, and otherwise x0, x1, ..."""
+    names = [str(name) for name in getattr(X, "columns", ())]
+    return names if len(set(names)) == n_features else [f"x{k}" for k in range(n_features)]
+
+
+def variances(X: Floats) -> Floats:
+    """Return each column's variance, which is exactly zero if the column is constant."""
+    return np.asarray((X - X[0]).var(axis=0))
+
+
+def typical_gamma(X: Floats) -> float:
+    """Return the power of two nearest to scikit-learn's ``gamma="scale"`` for centred columns."""
+    return float(2.0 ** -np.round(np.log2(variances(X).sum() or 1.0)))
+
+
+class Criterion(abc.ABC):
+    """An Optuna objective that marks its study, and refuses a study with another mark.
+
+    A subclass sets ``direction``, ``metric`` (the name of its values), ``identity`` and ``ranges``
+    (of its parameters, all on log scales).
+    """
+
+    direction: Direction
+    metric: str
+    identity: Identity
+    ranges: dict[str, Range]
+
+    @abc.abstractmethod
+    def __call__(self, trial: BaseTrial) -> float:
+        """Suggest the parameters, and return the trial's value."""
+
+    @abc.abstractmethod
+    def evaluate(self, *, C: float, gamma: ArrayLike) -> Any:
+        """Return the result at one point, without a trial."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key not in _CACHES}
+
+    @property
+    def search_space(self) -> dict[str, BaseDistribution]:
+        """The parameters that a trial is asked for, as a sampler's ``search_space`` takes them."""
+        return {name: FloatDistribution(*ends, log=True) for name, ends in self.ranges.items()}
+
+    def with_identity(self, identity: Identity) -> Self:
+        """Return a copy that marks its study otherwise, for a caller that prepared the data."""
+        other = copy.copy(self)
+        other.identity = identity
+        return other
+
+    def claim(self, study: Study) -> None:
+        """Mark the study, or raise `StudyMismatchError` if it has another mark."""
+        if study in self._claimed:
+            return
+        is_new = self.identity.claim(study, self.metric)
+        self._claimed.add(study)
+        if is_new and len(study.directions) == 1 and study.direction.name.lower() != self.direction:
+            warnings.warn(
+                f"{self.identity.objective} is meant to {self.direction}, but the study's "
+                "direction is the opposite. Pass direction=objective.direction to create_study.",
+                stacklevel=4,
+            )
+
+    def suggest(self, trial: BaseTrial) -> dict[str, float]:
+        """Claim the trial's study, and return the trial's parameters."""
+        if isinstance(trial, Trial):
+            self.claim(trial.study)
+        return {
+            name: trial.suggest_float(name, *ends, log=True) for name, ends in self.ranges.items()
+        }
+
+    @cached_property
+    def _claimed(self) -> weakref.WeakSet[Study]:
+        return weakref.WeakSet()
+
+
+class SVMObjective(Criterion):
+    """A criterion of a classifier's ``"C"`` and widths, on given rows."""
+
+    break_ties: ClassVar[bool] = True  # As `KernelSVC` takes it.
+    _name: ClassVar[str]
+    _merges_rows: ClassVar[bool]
+
+    def __init__(
+        self,
+        X: Any,
+        y: ArrayLike,
+        *,
+        loss: Loss,
+        widths: Widths,
+        class_weight: ClassWeight,
+        C_range: Range,
+        gamma_range: Range | None,
+    ) -> None:
+        check_choice("loss", loss, LOSSES)
+        check_choice("widths", widths, ("shared", "per_feature"))
+        checked, labels = check_X_y(X, y, accept_sparse="csr", dtype=float, estimator=self._name)
+        self._n_features = checked.shape[1]
+        if widths == "per_feature" and self._n_features > MAX_WIDTHS:
+            raise OptionError(
+                "widths",
+                widths,
+                f"takes at most {MAX_WIDTHS} features, and there are {self._n_features:,}. Share "
+                "one width, or select features first.",
+            )
+        array = dense(checked)
+        self._classes, codes = encode(labels)
+        self._loss, self._class_weight = loss, class_weight
+        self._weights = class_weights(class_weight, self._classes, codes)
+        self._rows = Rows.arrange(array, codes, merge=self._merges_rows)
+        self._columns = getattr(X, "columns", None)
+
+        if gamma_range is None:
+            typical = typical_gamma(array)
+            gamma_range = typical * 2.0**-12, typical * 2.0**8
+        names = ["gamma"] if widths == "shared" else width_names(self._n_features)
+        self.ranges = {"C": _check_range("C_range", C_range)}
+        self.ranges |= dict.fromkeys(names, _check_range("gamma_range", gamma_range))
+
+        is_shared = widths == "shared"
+        self.identity = Identity(
+            self._name,
+            data=fingerprint(array, codes),
+            settings=fingerprint(loss, widths, self._weights),
+            features=None if is_shared else feature_names(X, self._n_features),
+            variances=None if is_shared else variances(array).tolist(),
+        )
+
+    def fit(self, params: Mapping[str, Any]) -> KernelSVC:
+        """Return the classifier that the objective assumed, fitted on all rows.
+
+        ``params`` is a trial's parameters, or has ``"C"`` and a number or array as ``"gamma"``.
+        """
+        if "C" not in params:
+            raise ValueError("params lacks 'C'.")
+        model = KernelSVC(
+            C=params["C"],
+            gamma=gamma_of(params, self._n_features),
+            loss=self._loss,
+            class_weight=self._class_weight,
+            break_ties=self.break_ties,
+        )
+        given = self._rows.place
+        model.fit(self._rows.X[given], self._classes[self._rows.codes[given]])
+        if self._columns is not None and all(isinstance(name, str) for name in self._columns):
+            model.feature_names_in_ = np.array(self._columns, dtype=object)
+        return model
+
+    def _suggest_point(self, trial: BaseTrial) -> tuple[float, Gamma]:
+        params = self.suggest(trial)
+        return params["C"], gamma_of(params, self._n_features)
+
+    @cached_property
+    def _distances(self) -> Floats:
+        return squared_distances(self._rows.X)
+
+    def _kernel(self, gamma: Gamma) -> tuple[Kernel, Floats]:
+        """Return the kernel and its matrix. One width for all features reuses the distances."""
+        kernel = Gaussian(gamma)
+        distances = None if np.ndim(gamma) else self._distances
+        return kernel, kernel.matrix(self._rows.X, distances=distances)

@@ -1,0 +1,1 @@
+"""Quadratic programs and the linear algebra beneath them."""

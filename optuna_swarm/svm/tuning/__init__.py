@@ -1,0 +1,1 @@
+"""The estimators that tune themselves, their stages, and the runner of those."""

@@ -1,0 +1,53 @@
+"""What the first release stored still opens, resumes and predicts."""
+
+import json
+import shutil
+
+import numpy as np
+import optuna
+import pytest
+from optuna.storages.journal import JournalFileBackend, JournalStorage
+
+from optuna_swarm import CLPSOBFGSSampler
+from optuna_swarm.svm import KernelSVC, RadiusMarginBound
+from optuna_swarm.svm.models import classifier
+from optuna_swarm.svm.objectives import identity
+from tests.svm.released import FITS, FIXTURES, REPEATED, X, fit, y
+
+FACTS = json.loads((FIXTURES / "format-1.json").read_text())
+
+
+@pytest.fixture
+def storage(tmp_path):
+    return JournalStorage(JournalFileBackend(shutil.copy(FIXTURES / "format-1.log", tmp_path)))
+
+
+@pytest.mark.parametrize("case", FITS)
+def test_the_same_call_finds_its_stopped_studies_and_they_converge(storage, case):
+    facts = FACTS[case]
+    before = {name: optuna.load_study(study_name=name, storage=storage) for name in facts["stored"]}
+    before = {name: study.trials for name, study in before.items()}
+    studies = fit(case, storage).studies_
+    for study, (name, trials) in zip(studies, before.items(), strict=False):
+        assert (study.study_name, study.trials[: len(trials)]) == (name, trials)
+    assert [study.best_value for study in studies] == pytest.approx(facts["best"], rel=0.005)
+    resumed = len(before) - 1
+    assert abs(studies[resumed].best_value - facts["best"][resumed]) < 0.2 * abs(
+        facts["stopped"] - facts["best"][resumed]
+    )
+
+
+def test_a_study_of_the_bound_converges_after_the_format_is_raised(storage, monkeypatch):
+    monkeypatch.setattr(identity, "FORMAT", identity.FORMAT + 1)
+    study = optuna.load_study(study_name="bound", storage=storage, sampler=CLPSOBFGSSampler(seed=0))
+    objective = RadiusMarginBound(X[REPEATED], y[REPEATED])
+    study.optimize(objective, n_trials=40)
+    gradient = objective.evaluate(**study.best_params).gradient
+    assert max(abs(gradient[name] * value) for name, value in study.best_params.items()) < 1e-3
+
+
+def test_stored_arrays_predict_as_they_did_after_the_format_is_raised(monkeypatch):
+    monkeypatch.setattr(classifier, "_FORMAT", classifier._FORMAT + 1)
+    with np.load(FIXTURES / "kernel-svc-1.npz", allow_pickle=False) as arrays:
+        found = KernelSVC.from_arrays(arrays).decision_function(X[:10] + 0.1)
+        assert found == pytest.approx(arrays["scores"], abs=1e-12)
