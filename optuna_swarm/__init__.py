@@ -8,6 +8,7 @@ from optuna_swarm.samplers import (
     PSOSampler,
     local_optima,
     report_gradient,
+    report_residuals,
 )
 
 __version__ = "0.1.0"
@@ -20,4 +21,5 @@ __all__ = [
     "PSOSampler",
     "local_optima",
     "report_gradient",
+    "report_residuals",
 ]

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,6 +38,14 @@ class Cube:
         return np.asarray(self.choices == 0)
 
 
+class Fit(NamedTuple):
+    """The residuals of a trial."""
+
+    residuals: Array
+    jacobian: Array | None = None
+    """One column for each coordinate, with NaN in those that were not reported."""
+
+
 @dataclass(slots=True, eq=False)
 class Observation:
     """A finished trial."""
@@ -57,6 +65,14 @@ class Observation:
     progress: tuple[float, float] = (math.inf, math.inf)
     """Orders pruned trials among themselves, the most promising first."""
     note: Note = field(default_factory=Note)
+    values: Sequence[float] = ()
+    """All objectives, each minimised. Empty if the trial gave no usable value."""
+    constraints: Mapping[str, float] = field(default_factory=dict)
+    """By name; at most 0 is feasible."""
+    constraint_gradients: Mapping[str, Array] = field(default_factory=dict)
+    """Those that were reported, with NaN for the coordinates that were left out."""
+    fit: Callable[[], Fit] | None = None
+    """Reads the residuals, if the trial has any. They are too large to keep for every trial."""
     rank: tuple[float, float, tuple[float, float], int] = field(init=False)
     """Lower is better: feasible trials by value, infeasible by violation, pruned, failed."""
 

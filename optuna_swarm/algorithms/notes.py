@@ -34,6 +34,14 @@ class Flight:
 
 
 @dataclass(frozen=True, slots=True)
+class Goal:
+    """Makes one function of several objectives f: the largest of ``weights * (f - ideal)``."""
+
+    weights: tuple[float, ...]
+    ideal: tuple[float, ...]
+
+
+@dataclass(frozen=True, slots=True)
 class Plan:
     """All that is needed, beside its trials, to replay a local search."""
 
@@ -45,6 +53,17 @@ class Plan:
     """The stamp of its method: a name and a version, such as ``"bfgs/1"``."""
     spread: float | None = None
     """The typical difference between values, if the search is to test for smoothness first."""
+    goal: Goal | None = None
+    """What it descends, in a study of several objectives."""
+    width: int = 1
+    """How many workers it is meant to keep busy."""
+    beside: int = 0
+    """How many searches have begun since the oldest one that was still under way."""
+
+    @property
+    def settled(self) -> int:
+        """The searches of lower index than this had all ended when it began."""
+        return self.index - self.beside
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,6 +113,8 @@ class Note:
     """The swarm's local diversity index before the move."""
     epoch: int = 0
     """The trial at which the quadratic model last started afresh."""
+    busy: int = 0
+    """How many earlier trials were unfinished when this one was placed."""
     claim: Claim | None = None
     ended: Ending | None = None
     """The search that was found to have ended when this trial was placed."""

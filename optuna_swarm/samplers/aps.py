@@ -10,7 +10,13 @@ from optuna.distributions import BaseDistribution
 from optuna_swarm.algorithms.base import Algorithm, Cube
 from optuna_swarm.algorithms.swarms.aps import APS, APSSettings
 from optuna_swarm.samplers.base import SwarmSampler
-from optuna_swarm.samplers.checks import check_count, check_flag, check_population, check_real
+from optuna_swarm.samplers.checks import (
+    ConstraintsFunc,
+    check_count,
+    check_flag,
+    check_population,
+    check_real,
+)
 
 
 class APSSampler(SwarmSampler):
@@ -26,6 +32,8 @@ class APSSampler(SwarmSampler):
         The expected number of trials. This sampler has no schedule, and ignores it.
     search_space : mapping of str to distribution, optional
         Not needed: the space is learnt from finished trials.
+    constraints_func : callable, optional
+        Returns the constraints of a finished trial, as for ``TPESampler``. At most 0 is feasible.
     alpha : float
         How strongly an ant's rank weights its pheromone.
     beta : float
@@ -56,12 +64,13 @@ class APSSampler(SwarmSampler):
         population_size: int | None = None,
         budget: int | None = None,
         search_space: Mapping[str, BaseDistribution] | None = None,
+        constraints_func: ConstraintsFunc | None = None,
         alpha: float = 6.0,
         beta: float = 0.8,
         rho: float = 0.2,
         elitist: bool = True,
     ) -> None:
-        super().__init__(seed, search_space)
+        super().__init__(seed, search_space, constraints_func)
         check_count("budget", budget)
         self._settings = APSSettings(
             population_size=check_population(population_size, 2),

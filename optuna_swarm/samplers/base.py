@@ -5,6 +5,7 @@ from __future__ import annotations
 import abc
 import secrets
 import threading
+import warnings
 import weakref
 import zlib
 from collections.abc import Callable, Mapping, Sequence
@@ -21,9 +22,15 @@ from optuna_swarm.algorithms.base import Algorithm, Context, Cube, Mask, Proposa
 from optuna_swarm.algorithms.notes import Claim, Note
 from optuna_swarm.algorithms.swarms.mixed import Mixed
 from optuna_swarm.samplers import internals, records
-from optuna_swarm.samplers.checks import check_integer, check_search_space
+from optuna_swarm.samplers.checks import (
+    ConstraintsFunc,
+    check_constraints_func,
+    check_integer,
+    check_search_space,
+)
 from optuna_swarm.samplers.history import History
 from optuna_swarm.samplers.positional import adapted
+from optuna_swarm.samplers.reports.arguments import to_array
 from optuna_swarm.samplers.space import Axis, Space
 
 
@@ -33,6 +40,7 @@ class _Fold:
     def __init__(self, history: History, start: Callable[[Cube], Algorithm]) -> None:
         self.history = history
         self.proposed: dict[int, dict[str, Any]] = {}
+        self.has_warned = False
         self._start = start
         self._restart()
 
@@ -59,10 +67,14 @@ class SwarmSampler(BaseSampler, abc.ABC):
     """Runs an algorithm of the unit cube on a study, which holds all of its state."""
 
     def __init__(
-        self, seed: int | None, search_space: Mapping[str, BaseDistribution] | None
+        self,
+        seed: int | None,
+        search_space: Mapping[str, BaseDistribution] | None,
+        constraints_func: ConstraintsFunc | None = None,
     ) -> None:
         self._seed = secrets.randbits(64) if seed is None else check_integer("seed", seed, 0)
         self._declared = check_search_space(search_space)
+        self._constraints_func = check_constraints_func(constraints_func)
         self._clear_cache()
 
     @abc.abstractmethod
@@ -78,7 +90,7 @@ class SwarmSampler(BaseSampler, abc.ABC):
         return {key: value for key, value in vars(self).items() if key not in ("_lock", "_folds")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        vars(self).update({"_constraints_func": None} | state)
         self._clear_cache()
 
     def infer_relative_search_space(
@@ -136,6 +148,24 @@ class SwarmSampler(BaseSampler, abc.ABC):
     ) -> None:
         if not records.has_note(trial):  # it was enqueued or retried whole
             records.write_label(study, trial, Note())
+        if self._constraints_func and state in (TrialState.COMPLETE, TrialState.PRUNED):
+            _store_constraints(study, trial, self._constraints_func)
+        elif state == TrialState.COMPLETE:
+            self._warn_of_lost_constraints(study, trial)
+
+    def _warn_of_lost_constraints(self, study: Study, trial: FrozenTrial) -> None:
+        with self._lock:
+            fold = self._cached(study)
+            is_constrained = fold is not None and fold.history.is_constrained
+            if not (fold and is_constrained) or fold.has_warned or records.read_constraints(trial):
+                return
+            fold.has_warned = True
+        warnings.warn(
+            f"Trial {trial.number} has no constraints, but earlier trials of this study have. It "
+            "counts as feasible, so the best trial may break them. Give the sampler the same "
+            "constraints_func as before, or call trial.set_constraint in every trial.",
+            stacklevel=2,
+        )
 
     def _cached(self, study: Study) -> _Fold | None:
         storage, study_id = internals.identity(study)
@@ -164,3 +194,15 @@ class SwarmSampler(BaseSampler, abc.ABC):
         return any(
             claim.conflicts_with(note.claim) for n, note in notes.items() if n not in ignored
         )
+
+
+def _store_constraints(study: Study, trial: FrozenTrial, function: ConstraintsFunc) -> None:
+    """Store what ``constraints_func`` returns, as Optuna's own samplers do."""
+    stored = None
+    try:
+        values = to_array("What constraints_func returns", function(trial)).ravel()
+        if np.isnan(values).any():
+            raise ValueError("Constraint values cannot be NaN.")
+        stored = tuple(values.tolist())
+    finally:
+        internals.set_system_attr(study, trial, records.CONSTRAINTS_KEY, stored)

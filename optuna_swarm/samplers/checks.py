@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from numbers import Integral, Real
 
 from optuna.distributions import BaseDistribution
+from optuna.trial import FrozenTrial
 
 from optuna_swarm.samplers.space import SpaceLearner
 
 MAX_POPULATION = 10_000
+
+ConstraintsFunc = Callable[[FrozenTrial], Sequence[float]]
 
 
 def check_integer(name: str, value: object, low: int, high: float = math.inf) -> int:
@@ -46,6 +49,12 @@ def check_flag(name: str, value: object) -> bool:
     if not isinstance(value, bool):
         raise TypeError(f"{name} must be True or False, got {value!r}.")
     return value
+
+
+def check_constraints_func(function: ConstraintsFunc | None) -> ConstraintsFunc | None:
+    if function is not None and not callable(function):
+        raise TypeError(f"constraints_func must be a function of a trial, got {function!r}.")
+    return function
 
 
 def check_search_space(search_space: object) -> dict[str, BaseDistribution]:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
+import numpy as np
 from optuna.distributions import BaseDistribution
 
 from optuna_swarm.algorithms.base import Algorithm, Cube
 from optuna_swarm.algorithms.swarms.clpso import CLPSO, CLPSOSettings
 from optuna_swarm.samplers.base import SwarmSampler
 from optuna_swarm.samplers.checks import (
+    ConstraintsFunc,
     check_count,
     check_flag,
     check_integer,
@@ -44,6 +46,8 @@ class CLPSOSampler(SwarmSampler):
         The expected number of trials, over which the inertia falls. It is never a limit.
     search_space : mapping of str to distribution, optional
         Not needed: the space is learnt from finished trials.
+    constraints_func : callable, optional
+        Returns the constraints of a finished trial, as for ``TPESampler``. At most 0 is feasible.
     inertia : (float, float)
         The share of its velocity that a particle keeps, at first and in the end.
     acceleration : float
@@ -77,13 +81,14 @@ class CLPSOSampler(SwarmSampler):
         population_size: int | None = None,
         budget: int | None = None,
         search_space: Mapping[str, BaseDistribution] | None = None,
+        constraints_func: ConstraintsFunc | None = None,
         inertia: tuple[float, float] = (0.7, 0.3),
         acceleration: float = 1.49445,
         refresh_gap: int = 3,
         max_velocity: float = 0.3,
         fly_outside: bool = False,
     ) -> None:
-        super().__init__(seed, search_space)
+        super().__init__(seed, search_space, constraints_func)
         self._settings = swarm_settings(
             population_size, budget, inertia, acceleration, refresh_gap, max_velocity, fly_outside
         )
@@ -106,7 +111,7 @@ def swarm_settings(
     max_velocity: float,
     fly_outside: bool,
 ) -> CLPSOSettings:
-    if not isinstance(inertia, tuple | list) or len(inertia) != 2:
+    if not isinstance(inertia, Sequence | np.ndarray) or np.shape(inertia) != (2,):
         raise TypeError(f"inertia must be a pair (first, final), got {inertia!r}.")
     first, final = (check_real("inertia", weight, "[0, inf)") for weight in inertia)
     return CLPSOSettings(

@@ -15,7 +15,7 @@ from optuna_swarm.algorithms.hybrid.swarm import RepulsedSwarm
 from optuna_swarm.algorithms.local.bfgs import BFGS
 from optuna_swarm.algorithms.swarms.clpso import CLPSO
 from optuna_swarm.samplers.base import SwarmSampler
-from optuna_swarm.samplers.checks import check_count, check_flag, check_real
+from optuna_swarm.samplers.checks import ConstraintsFunc, check_count, check_flag, check_real
 from optuna_swarm.samplers.clpso import PUBLISHED, swarm_settings
 
 
@@ -35,6 +35,8 @@ class CLPSOBFGSSampler(SwarmSampler):
         The expected number of trials, a hint for schedules. It is never a limit.
     search_space : mapping of str to distribution, optional
         Not needed: the space is learnt from finished trials.
+    constraints_func : callable, optional
+        Returns the constraints of a finished trial, as for ``TPESampler``. At most 0 is feasible.
     n_startup_trials : int, optional
         How many trials finish before the first local search starts from the best of them.
     tolerance : float
@@ -70,6 +72,7 @@ class CLPSOBFGSSampler(SwarmSampler):
         population_size: int | None = None,
         budget: int | None = None,
         search_space: Mapping[str, BaseDistribution] | None = None,
+        constraints_func: ConstraintsFunc | None = None,
         n_startup_trials: int | None = None,
         tolerance: float = 1e-12,
         initial_step: float = 0.1,
@@ -81,7 +84,7 @@ class CLPSOBFGSSampler(SwarmSampler):
         max_velocity: float = 0.3,
         fly_outside: bool = False,
     ) -> None:
-        super().__init__(seed, search_space)
+        super().__init__(seed, search_space, constraints_func)
         self._adaptive = check_flag("adaptive", adaptive)
         self._swarm = swarm_settings(
             population_size, budget, inertia, acceleration, refresh_gap, max_velocity, fly_outside

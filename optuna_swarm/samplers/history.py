@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from functools import partial
+from typing import Any
 
 import numpy as np
 from optuna import Study
@@ -11,10 +13,11 @@ from optuna.distributions import BaseDistribution
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
-from optuna_swarm.algorithms.base import Observation
+from optuna_swarm.algorithms.base import Array, Fit, Observation
 from optuna_swarm.algorithms.notes import Note
 from optuna_swarm.samplers import internals, records
-from optuna_swarm.samplers.space import SpaceLearner
+from optuna_swarm.samplers.reports import arrays
+from optuna_swarm.samplers.space import Space, SpaceLearner
 
 _ROUNDING = 1e-12
 
@@ -28,6 +31,8 @@ class History:
         self.space = self._learner.space()
         self.finished: list[FrozenTrial] = []
         self.unfinished: dict[int, FrozenTrial | None] = {}
+        self.is_constrained = False
+        """Whether any finished trial has constraints."""
         self._next = 0
 
     def describes(self, study: Study) -> bool:
@@ -51,6 +56,7 @@ class History:
             if trial.state.is_finished():
                 del self.unfinished[trial.number]
                 self.finished.append(trial)
+                self.is_constrained = self.is_constrained or bool(records.read_constraints(trial))
                 changed |= self._learner.learn(trial.distributions)
             else:
                 self.unfinished[trial.number] = trial
@@ -84,15 +90,7 @@ class History:
             return Observation(number, x, active, note=note)
 
         slopes, merit = records.read_gradient(trial)
-        gradient = None
-        if slopes:
-            gradient = self._sign * np.array(
-                [
-                    slopes[name] * axis.stretch(trial.params[name]) if name in slopes else np.nan
-                    for name, axis in self.space.axes.items()
-                ]
-            )
-            gradient[np.isinf(gradient)] = np.nan
+        normals = arrays.read_constraint_gradients(trial)
         return Observation(
             number,
             x,
@@ -100,6 +98,27 @@ class History:
             value=self._sign * value,
             violation=records.violation(trial),
             merit=self._sign * (value if merit is None else merit),
-            gradient=gradient,
+            gradient=self._sign * _on_cube(self.space, trial, slopes) if slopes else None,
             note=note,
+            values=(self._sign * value,),
+            constraints=records.read_constraints(trial),
+            constraint_gradients={k: _on_cube(self.space, trial, n) for k, n in normals.items()},
+            fit=partial(_read_fit, self.space, trial) if arrays.has_residuals(trial) else None,
         )
+
+
+def _on_cube(space: Space, trial: FrozenTrial, derivatives: Mapping[str, Any]) -> Array:
+    """Return derivatives by coordinate, along the last axis, with NaN for those not known."""
+    shape = np.shape(next(iter(derivatives.values()), 0.0))
+    result = np.full((*shape, len(space.axes)), np.nan)
+    with np.errstate(over="ignore"):
+        for i, (name, axis) in enumerate(space.axes.items()):
+            if name in derivatives:
+                result[..., i] = derivatives[name] * axis.stretch(trial.params[name])
+    result[np.isinf(result)] = np.nan
+    return result
+
+
+def _read_fit(space: Space, trial: FrozenTrial) -> Fit:
+    residuals, columns = arrays.read_residuals(trial)
+    return Fit(residuals, _on_cube(space, trial, columns) if columns else None)

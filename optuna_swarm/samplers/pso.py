@@ -10,7 +10,7 @@ from optuna.distributions import BaseDistribution
 from optuna_swarm.algorithms.base import Algorithm, Cube
 from optuna_swarm.algorithms.swarms.pso import PSO, PSOSettings
 from optuna_swarm.samplers.base import SwarmSampler
-from optuna_swarm.samplers.checks import check_count, check_population, check_real
+from optuna_swarm.samplers.checks import ConstraintsFunc, check_count, check_population, check_real
 
 
 class PSOSampler(SwarmSampler):
@@ -26,6 +26,8 @@ class PSOSampler(SwarmSampler):
         The expected number of trials. This sampler has no schedule, and ignores it.
     search_space : mapping of str to distribution, optional
         Not needed: the space is learnt from finished trials.
+    constraints_func : callable, optional
+        Returns the constraints of a finished trial, as for ``TPESampler``. At most 0 is feasible.
     inertia : float
         The share of its velocity that a particle keeps.
     cognitive, social : float
@@ -55,13 +57,14 @@ class PSOSampler(SwarmSampler):
         population_size: int | None = None,
         budget: int | None = None,
         search_space: Mapping[str, BaseDistribution] | None = None,
+        constraints_func: ConstraintsFunc | None = None,
         inertia: float = 0.4,
         cognitive: float = 1.2,
         social: float = 1.6,
         max_velocity: float = 0.3,
         turbulence: float = 0.2,
     ) -> None:
-        super().__init__(seed, search_space)
+        super().__init__(seed, search_space, constraints_func)
         check_count("budget", budget)
         self._settings = PSOSettings(
             population_size=check_population(population_size, 2),

@@ -5,13 +5,14 @@ The format is described in docs/sharing.md.
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, cast
 
 from optuna import Study, Trial
 from optuna.trial import FrozenTrial
 
-from optuna_swarm.algorithms.notes import Claim, Ending, Flight, Note, Outcome, Plan
+from optuna_swarm.algorithms.notes import Claim, Ending, Flight, Goal, Note, Outcome, Plan
 from optuna_swarm.samplers import internals
 
 Record = dict[str, Any]
@@ -19,12 +20,14 @@ Record = dict[str, Any]
 FORMAT = 2
 RECORD_KEY = "optuna_swarm:record"
 GRADIENT_KEY = "optuna_swarm:gradient"
+CONSTRAINTS_KEY = "constraints"
+"""Where Optuna's own samplers store what ``constraints_func`` returns."""
 USER_KEY = "swarm"
 
 _SLOPES_PER_PART = 100  # keeps a part under MySQL's 65,535 bytes, even with long names
 _PLAIN_FIELDS = {
     name: getattr(Note(), name)
-    for name in ("role", "particle", "iteration", "born", "ant", "diversity", "epoch")
+    for name in ("role", "particle", "iteration", "born", "ant", "diversity", "epoch", "busy")
 }
 """The fields of a note that are stored as they are, unless they have these defaults."""
 
@@ -78,7 +81,7 @@ def to_record(note: Note) -> Record:
         if flight.exemplars:
             record |= {"exemplars": flight.exemplars, "stalled": flight.stalled}
     if claim := note.claim:
-        record |= {"search": _fields(claim.plan), "slot": claim.slot, "aim": claim.aim}
+        record |= {"search": _plan_record(claim.plan), "slot": claim.slot, "aim": claim.aim}
         if claim.replaces:
             record["replaces"] = claim.replaces
     if note.ended:
@@ -94,7 +97,7 @@ def to_note(record: Record) -> Note:
             rest.pop("velocity"), rest.pop("exemplars", ()), rest.pop("stalled", 0)
         )
     if "search" in rest and "slot" in rest:
-        plan = Plan(**rest.pop("search"))
+        plan = _plan(**rest.pop("search"))
         note.claim = Claim(plan, rest.pop("slot"), rest.pop("aim", None), rest.pop("replaces", ()))
     if ended := rest.pop("ended", None):
         note.ended = Ending(**ended | {"outcome": Outcome(ended["outcome"])})
@@ -102,8 +105,19 @@ def to_note(record: Record) -> Note:
     return note
 
 
-def _fields(part: Plan | Ending) -> Record:
-    return {name: value for name in part.__slots__ if (value := getattr(part, name)) is not None}
+def _fields(part: Plan | Ending | Goal) -> Record:
+    """Return the fields that differ from their defaults."""
+    given = ((field, getattr(part, field.name)) for field in dataclasses.fields(part))
+    return {field.name: value for field, value in given if value != field.default}
+
+
+def _plan_record(plan: Plan) -> Record:
+    return _fields(plan) | ({"goal": _fields(plan.goal)} if plan.goal else {})
+
+
+def _plan(goal: Record | None = None, **fields: Any) -> Plan:
+    stored = Goal(tuple(goal["weights"]), tuple(goal["ideal"])) if goal else None
+    return Plan(goal=stored, **fields)
 
 
 def write_note(study: Study, trial: FrozenTrial, note: Note) -> None:
@@ -123,7 +137,13 @@ def write_label(study: Study, trial: FrozenTrial, note: Note) -> None:
     internals.set_user_attr(study, trial, USER_KEY, {"phase": note.role, "particle": note.particle})
 
 
-def write_gradient(trial: Trial, slopes: Mapping[str, float], value: float | None) -> None:
+def write_gradient(
+    trial: Trial | FrozenTrial,
+    slopes: Mapping[str, float],
+    value: float | None,
+    study: Study | None = None,
+) -> None:
+    study = study or cast(Trial, trial).study
     items = list(slopes.items())
     starts = range(0, max(len(items), 1), _SLOPES_PER_PART)
     for part, start in enumerate(starts):
@@ -132,20 +152,29 @@ def write_gradient(trial: Trial, slopes: Mapping[str, float], value: float | Non
             "value": value,
             "slopes": dict(items[start : start + _SLOPES_PER_PART]),
         }
-        write(trial.study, trial, f"{GRADIENT_KEY}:{part}", record)
+        write(study, trial, f"{GRADIENT_KEY}:{part}", record)
 
 
 def read_gradient(trial: FrozenTrial) -> tuple[dict[str, float], float | None]:
     """Return the reported derivatives by name, and the value that they belong to, if given."""
-    first = read(trial, f"{GRADIENT_KEY}:0")
-    slopes: dict[str, float] = {}
-    for part in range(first.get("parts", 0)):
-        slopes |= read(trial, f"{GRADIENT_KEY}:{part}").get("slopes", {})
-    return slopes, first.get("value")
+    parts = read_parts(trial, GRADIENT_KEY)
+    slopes = {name: slope for part in parts for name, slope in part.get("slopes", {}).items()}
+    return slopes, parts[0]["value"] if parts else None
+
+
+def read_parts(trial: FrozenTrial, key: str) -> list[Record]:
+    count = read(trial, f"{key}:0").get("parts", 0)
+    return [read(trial, f"{key}:{part}") for part in range(count)]
+
+
+def read_constraints(trial: FrozenTrial) -> dict[str, float]:
+    """Return the constraints by name. Those of a list are named by their places, as in Optuna 5."""
+    named: dict[str, float] | None = getattr(trial, "constraints", None)
+    if named is None:
+        return {str(i): c for i, c in enumerate(trial.system_attrs.get(CONSTRAINTS_KEY) or ())}
+    return named
 
 
 def violation(trial: FrozenTrial) -> float:
-    """Return the sum of the violated constraints. Optuna 4 stores only the list form."""
-    constraints = getattr(trial, "constraints", None)
-    values = trial.system_attrs.get("constraints") if constraints is None else constraints.values()
-    return float(sum(value for value in values or () if value > 0))
+    """Return the sum of the violated constraints, added in an order that no storage changes."""
+    return float(sum(sorted(value for value in read_constraints(trial).values() if value > 0)))

@@ -7,7 +7,7 @@ from pathlib import Path
 import optuna
 import pytest
 
-from optuna_swarm import CLPSOBFGSSampler, CLPSOSampler, local_optima
+from optuna_swarm import CLPSOBFGSSampler, local_optima
 from optuna_swarm.algorithms.local import differences
 from optuna_swarm.algorithms.local.bfgs import BFGS
 from optuna_swarm.samplers import records, search_trace

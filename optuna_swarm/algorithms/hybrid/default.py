@@ -105,6 +105,9 @@ class DefaultSchedule:
         bests = (best for particle in state.swarm.particles if (best := particle.best))
         return {seen for seen in (*bests, *self._models.sample) if seen.usable}
 
+    def goal(self, state: State, start: Observation) -> None:
+        return None
+
     def spread(self, state: State, start: Observation) -> float | None:
         earlier = state.ledger.endings.get(state.ledger.last_ended)
         if earlier and earlier.outcome not in _FUTILE:

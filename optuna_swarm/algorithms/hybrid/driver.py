@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from optuna_swarm.algorithms.base import Context, Cube, Mask, Observation, Proposal
+from optuna_swarm.algorithms.base import Context, Cube, Mask, Observation, Proposal, rank_of
 from optuna_swarm.algorithms.hybrid.schedule import Schedule, State
 from optuna_swarm.algorithms.hybrid.swarm import RepulsedSwarm
 from optuna_swarm.algorithms.local.ledger import Ledger, Search, order_of
@@ -22,7 +22,7 @@ class Hybrid:
         self._state = State(cube, swarm, Ledger())
         self._schedule = schedule
         self._methods = {method.name: method for method in methods}
-        self._cached: tuple[object, Replay] | None = None
+        self._cached: dict[object, Replay] = {}
 
     def tell(self, observation: Observation) -> None:
         self._state.ledger.tell(observation)
@@ -31,66 +31,92 @@ class Hybrid:
         self._schedule.tell(self._state, observation)
 
     def ask(self, context: Context) -> Proposal:
-        state, schedule, ledger = self._state, self._schedule, self._state.ledger
+        ledger = self._state.ledger
         if context.movable is None or ledger.awaited:
-            return schedule.explore(state, context)
-        replay = self._under_way(context, context.movable) or self._begin(context, context.movable)
-        if replay is None:
-            return schedule.explore(state, context)
+            proposal = self._schedule.explore(self._state, context)
+        else:
+            proposal = self._place(context, context.movable)
+        proposal.note.busy = max(context.number - len(ledger.trials), 0)
+        return proposal
 
+    def _place(self, context: Context, movable: Mask) -> Proposal:
+        """Give the trial to the oldest search that has a use for it, or to a new one."""
+        replays = self._under_way(context, movable)
+        endings = {replay: self._ending(replay) for replay in replays}
+        steps = (self._step(replay, context) for replay in replays if not endings[replay])
+        proposal = next(filter(None, steps), None)
+        if proposal is None and (new := self._begin(context, movable, replays)):
+            endings[new] = self._ending(new)
+            proposal = None if endings[new] else self._step(new, context)
+        proposal = proposal or self._schedule.explore(self._state, context)
+
+        # A search counts as under way until a trial that records its end has finished.
+        reported = {note.ended.index for note in context.running.values() if note.ended}
+        ended = filter(None, endings.values())
+        proposal.note.ended = min(ended, key=lambda ending: ending.index in reported, default=None)
+        return proposal
+
+    def _ending(self, replay: Replay) -> Ending | None:
         plan, result = replay.search.plan, replay.advance()
-        if result is None and schedule.abandons(state, replay):
+        if result is None and self._schedule.abandons(self._state, replay):
             result = Result(Outcome.STALLED, replay.here)
-        if result:
-            # The next search begins once this trial has stored the end of this one.
-            proposal = schedule.explore(state, context)
-            proposal.note.ended = Ending(plan.index, plan.start, result.outcome, result.end.number)
-            return proposal
-        if schedule.is_due(state, replay, context) and (
-            step := replay.propose(context, ledger.newest)
-        ):
-            step.note.particle = state.swarm.clpso.swarm.index_of(ledger.trials[plan.start])
-            return step
-        return schedule.explore(state, context)
+        return Ending(plan.index, plan.start, result.outcome, result.end.number) if result else None
 
-    def _under_way(self, context: Context, movable: Mask) -> Replay | None:
-        """Return the replay of the newest search, unless a finished trial records its end."""
-        ledger, search = self._state.ledger, self._state.ledger.current
-        plans = [note.claim.plan for note in context.running.values() if note.claim]
-        plan = max(plans, key=order_of, default=None)
-        if plan and (search is None or order_of(plan) > order_of(search.plan)):
-            search = Search(plan) if plan.start in ledger.trials else None
-        if search is None or search.plan.index in ledger.endings:
+    def _step(self, replay: Replay, context: Context) -> Proposal | None:
+        state = self._state
+        if not self._schedule.is_due(state, replay, context):
             return None
-        key = (search, search.revision, movable.tobytes())
-        if self._cached is None or self._cached[0] != key:
-            self._cached = key, self._replay(search, movable)
-        return self._cached[1]
+        if step := replay.propose(context, state.ledger.attendance):
+            start = state.ledger.trials[replay.search.plan.start]
+            step.note.particle = state.swarm.clpso.swarm.index_of(start)
+        return step
 
-    def _begin(self, context: Context, movable: Mask) -> Replay | None:
-        state, ledger = self._state, self._state.ledger
-        start = self._heir(movable) or self._schedule.choose_start(state, context.number, movable)
+    def _under_way(self, context: Context, movable: Mask) -> list[Replay]:
+        """Return the replays of the searches whose end no finished trial records, oldest first."""
+        ledger = self._state.ledger
+        searches = dict(ledger.open)
+        for plan in {note.claim.plan for note in context.running.values() if note.claim}:
+            rival = searches.get(plan.index)
+            is_new = rival is None or order_of(plan) > order_of(rival.plan)
+            if is_new and plan.index not in ledger.endings and plan.start in ledger.trials:
+                searches[plan.index] = Search(plan)
+        keyed = {(s, s.revision, movable.tobytes()): s for _, s in sorted(searches.items())}
+        self._cached = {
+            key: self._cached.get(key) or self._replay(search, movable)
+            for key, search in keyed.items()
+        }
+        return list(self._cached.values())
+
+    def _begin(self, context: Context, movable: Mask, others: Sequence[Replay]) -> Replay | None:
+        state, schedule = self._state, self._schedule
+        if others:
+            return None
+        start = self._heir(movable) or schedule.choose_start(state, context.number, movable)
         if start is None:
             return None
         method = next(method for method in self._methods.values() if method.suits(start))
-        spread = self._schedule.spread(state, start)
-        plan = Plan(ledger.last_ended + 1, start.number, method.name, spread)
+        spread, goal = schedule.spread(state, start), schedule.goal(state, start)
+        plan = Plan(state.ledger.last_ended + 1, start.number, method.name, spread, goal)
         return self._replay(Search(plan), movable)
 
     def _heir(self, movable: Mask) -> Observation | None:
-        """Return the best trial of the last search, if that was superseded."""
+        """Return the best trial of a superseded search from which no other has gone on yet."""
         ledger = self._state.ledger
-        ending = ledger.endings.get(ledger.last_ended)
-        if ending is None or ending.outcome is not Outcome.SUPERSEDED:
-            return None
-        best = ledger.trials[ending.end]
-        return best if best.usable and self._state.free(best, movable).any() else None
+        ends = (
+            ledger.trials[ending.end]
+            for ending in ledger.superseded.values()
+            if ending.index == ledger.last_ended or ending.end not in ledger.starts
+        )
+        heirs = (end for end in ends if end.usable and self._state.free(end, movable).any())
+        return min(heirs, key=rank_of, default=None)
 
     def _replay(self, search: Search, movable: Mask) -> Replay:
-        plan, state = search.plan, self._state
-        start, method = state.ledger.trials[plan.start], self._methods.get(plan.method)
+        plan, state, ledger = search.plan, self._state, self._state.ledger
+        start, method = ledger.trials[plan.start], self._methods.get(plan.method)
         free = state.free(start, movable)
         if not (method and start.usable and free.any() and method.suits(start)):
             return Replay(search, start, None)
-        surroundings = Surroundings(plan.spread, self._schedule.known(state, plan.index))
+        optima = self._schedule.known(state, plan.settled)
+        known = [seen for seen in optima if not ledger.is_outdated(seen, plan.settled)]
+        surroundings = Surroundings(plan.spread, known, plan.goal, plan.width)
         return Replay(search, start, method.run(start, free, surroundings))

@@ -35,6 +35,9 @@ class PaperSchedule:
             return leader
         return None
 
+    def goal(self, state: State, start: Observation) -> None:
+        return None
+
     def spread(self, state: State, start: Observation) -> float | None:
         return None
 

@@ -10,6 +10,7 @@ from optuna_swarm.algorithms.base import Context, Cube, Mask, Observation, Propo
 from optuna_swarm.algorithms.hybrid.swarm import RepulsedSwarm
 from optuna_swarm.algorithms.local.ledger import Ledger
 from optuna_swarm.algorithms.local.replay import Replay
+from optuna_swarm.algorithms.notes import Goal
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,9 @@ class State:
         """Tell whether a trial is new to the searches, and has something to move."""
         if start is None or not start.usable or start.note.claim:
             return False
-        return start.number not in self.ledger.starts and bool(self.free(start, movable).any())
+        if start.number in self.ledger.starts or self.ledger.is_outdated(start):
+            return False
+        return bool(self.free(start, movable).any())
 
 
 class Schedule(Protocol):
@@ -36,19 +39,22 @@ class Schedule(Protocol):
         """Take in a trial, and pass it to the swarm if that is to learn from it."""
 
     def choose_start(self, state: State, number: int, movable: Mask) -> Observation | None:
-        """Return the trial that a search starts from now, if one does."""
+        """Return the trial that a search starts from now, if one does. None is under way."""
+
+    def goal(self, state: State, start: Observation) -> Goal | None:
+        """Return what a search from ``start`` descends, if the study has several objectives."""
 
     def spread(self, state: State, start: Observation) -> float | None:
         """Return the typical difference between values, if smoothness is to be tested."""
 
     def known(self, state: State, before: float) -> Sequence[Observation]:
-        """Return the optima that the search of the given index need not find again."""
+        """Return the optima, of searches of lower index than ``before``, not to find again."""
 
     def abandons(self, state: State, replay: Replay) -> bool:
         """Tell whether a search is to end before it has converged."""
 
     def is_due(self, state: State, replay: Replay, context: Context) -> bool:
-        """Tell whether the search under way gets this trial."""
+        """Tell whether a search that is under way gets this trial."""
 
     def explore(self, state: State, context: Context) -> Proposal:
         """Place a trial that no search takes."""

@@ -36,7 +36,7 @@ class BFGS:
         return True
 
     def run(self, start: Observation, free: Mask, surroundings: Surroundings) -> Steps[Result]:
-        spread, known = surroundings
+        spread, known = surroundings.spread, surroundings.known
         descent = _Descent(self, Target(free, restoring=start.violation > 0), start, known)
         if descent.target.restoring:
             outcome = yield from descent.run(spread)

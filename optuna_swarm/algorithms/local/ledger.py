@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 
+from optuna_swarm.algorithms.attendance import Attendance
 from optuna_swarm.algorithms.base import Observation
 from optuna_swarm.algorithms.notes import Ending, Outcome, Plan
 
@@ -25,22 +27,30 @@ class Ledger:
         self.trials: dict[int, Observation] = {}
         self.leader: Observation | None = None
         """The best trial."""
-        self.newest = -1
+        self.attendance = Attendance()
         self.current: Search | None = None
         """The newest search, whether or not it has ended."""
+        self.open: dict[int, Search] = {}
+        """The searches whose end no finished trial records, by index."""
         self.starts: set[int] = set()
         self.endings: dict[int, Ending] = {}
         self.last_ended = -1
         self.optima: dict[int, int] = {}
         """The last trial of each search that converged, by the search's index."""
+        self.superseded: dict[int, Ending] = {}
         self.awaited: set[int] = set()
         """Trials that finished ones refer to, but that were still running when they were read."""
         self._witnesses: dict[int, int] = {}  # search -> the first trial that records its end
 
+    @property
+    def newest(self) -> int:
+        """The number of the last finished trial."""
+        return self.attendance.newest
+
     def tell(self, observation: Observation) -> None:
         number, claim = observation.number, observation.note.claim
         self.trials[number] = observation
-        self.newest = max(self.newest, number)
+        self.attendance.tell(number, observation.note.busy)
         self.awaited.discard(number)
         if self.leader is None or observation.rank < self.leader.rank:
             self.leader = observation
@@ -50,14 +60,37 @@ class Ledger:
             return
         self.starts.add(claim.plan.start)
         self._await(claim.plan.start)
-        if self.current is None or order_of(claim.plan) > order_of(self.current.plan):
-            self.current = Search(claim.plan)
-        if claim.plan == self.current.plan:
-            self.current.latest = max(self.current.latest, number)
-            rival = self.current.slots.get(claim.slot)
+        if search := self._search_of(claim.plan):
+            search.latest = max(search.latest, number)
+            rival = search.slots.get(claim.slot)
             if rival is None or rival.number < number:
-                self.current.slots[claim.slot] = observation
-                self.current.revision += rival is not None
+                search.slots[claim.slot] = observation
+                search.revision += rival is not None
+
+    def is_outdated(self, seen: Observation, before: float = math.inf) -> bool:
+        """Tell whether a trial has a parameter that the objective has since stopped suggesting.
+
+        The evidence is a search, of lower index than ``before``, whose probe came back without it.
+        """
+        for ending in self.superseded.values():
+            start, end = self.trials.get(ending.start), self.trials.get(ending.end)
+            is_later = start and end and ending.index < before and seen.number < end.number
+            if is_later and start and end and (seen.active & start.active & ~end.active).any():
+                return True
+        return False
+
+    def _search_of(self, plan: Plan) -> Search | None:
+        """Return the search that follows a plan, unless nothing more is to be learnt of it."""
+        current = self.current
+        search = current if current and current.plan.index == plan.index else None
+        search = search or self.open.get(plan.index)
+        if search is None or order_of(plan) > order_of(search.plan):
+            search = Search(plan)
+            if plan.index not in self.endings:
+                self.open[plan.index] = search
+            if current is None or order_of(plan) > order_of(current.plan):
+                self.current = search
+        return search if search.plan == plan else None
 
     def _record(self, ending: Ending, witness: int) -> None:
         """Take in how a search ended. Where several trials say so, the first one counts."""
@@ -67,14 +100,18 @@ class Ledger:
             return
         self.endings[ending.index], self._witnesses[ending.index] = ending, witness
         self.last_ended = max(self.last_ended, ending.index)
-        self.optima.pop(ending.index, None)
+        for by_index in (self.open, self.optima, self.superseded):
+            by_index.pop(ending.index, None)
         if ending.outcome is Outcome.CONVERGED:
             self.optima[ending.index] = ending.end
+        if ending.outcome is Outcome.SUPERSEDED:
+            self.superseded[ending.index] = ending
 
     def _await(self, *numbers: int) -> None:
         self.awaited.update(number for number in numbers if number not in self.trials)
 
 
-def order_of(plan: Plan) -> tuple[int, int, str, float]:
+def order_of(plan: Plan) -> tuple[int, int, str, float, int, int, str]:
     """Of the plans that workers made at once, the last in this order is followed."""
-    return plan.index, plan.start, plan.method, plan.spread or 0.0
+    rest = plan.width, plan.beside, str(plan.goal)
+    return plan.index, plan.start, plan.method, plan.spread or 0.0, *rest

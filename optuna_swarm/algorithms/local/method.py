@@ -10,7 +10,7 @@ from collections.abc import Generator, Sequence
 from typing import NamedTuple, Protocol, TypeVar
 
 from optuna_swarm.algorithms.base import Array, Mask, Observation
-from optuna_swarm.algorithms.notes import Outcome
+from optuna_swarm.algorithms.notes import Goal, Outcome
 
 T = TypeVar("T")
 
@@ -40,6 +40,10 @@ class Surroundings(NamedTuple):
     """The typical difference between values. If given, the search first tests for smoothness."""
     known: Sequence[Observation] = ()
     """Optima that it need not find again."""
+    goal: Goal | None = None
+    """What to descend, in a study of several objectives."""
+    width: int = 1
+    """How many trials can run side by side."""
 
 
 class LocalMethod(Protocol):

@@ -9,13 +9,16 @@ import math
 
 import numpy as np
 
-from optuna_swarm.algorithms.base import Array, Context, Observation, Proposal, Running, rank_of
+from optuna_swarm.algorithms.attendance import Attendance
+from optuna_swarm.algorithms.base import Array, Context, Observation, Proposal, rank_of
 from optuna_swarm.algorithms.local.ledger import Search
 from optuna_swarm.algorithms.local.method import Batch, Result, Steps
 from optuna_swarm.algorithms.local.target import oblique
 from optuna_swarm.algorithms.notes import Claim, Note, Outcome
 
 _MISS = 0.05  # a trial answers a slot if it misses the point by less than this share of the step
+_ROUNDING = 1e-14  # or by less than this, which the way to a parameter and back can cost
+_BESIDE = 1e-4  # a step this short is taken not to switch a conditional parameter off
 
 
 class Replay:
@@ -34,11 +37,17 @@ class Replay:
     def here(self) -> Observation:
         return self._batch.here
 
+    @property
+    def best(self) -> Observation:
+        return min([self._start, *self.search.slots.values()], key=rank_of)
+
     def advance(self) -> Result | None:
         """Take in the trials that have finished. Return how the search ended, if it has."""
         slots = self.search.slots
         while self._steps and not self._result:
             wanted = range(self._first_slot, self._first_slot + len(self._batch.points))
+            if result := self._verdict([slots[slot] for slot in wanted if slot in slots]):
+                return result
             if not all(slot in slots for slot in wanted):
                 return None
             self._first_slot = wanted.stop
@@ -46,13 +55,13 @@ class Replay:
         if self._result and self._first_slot not in slots:
             return self._result
         # The trials are those of another method, other settings or other ranges.
-        return Result(Outcome.SUPERSEDED, min([self._start, *slots.values()], key=rank_of))
+        return Result(Outcome.SUPERSEDED, self.best)
 
-    def propose(self, context: Context, newest: int) -> Proposal | None:
-        """Return a step that no live trial has claimed. ``newest`` is the last finished trial."""
+    def propose(self, context: Context, attendance: Attendance) -> Proposal | None:
+        """Return a step that no live trial has claimed."""
         plan, running, origin = self.search.plan, context.running, self.here.x
         claims = {n: c.slot for n, note in running.items() if (c := note.claim) and c.plan == plan}
-        lapsed = sorted(number for number in claims if _has_lapsed(number, running, newest))
+        lapsed = sorted(number for number in claims if attendance.has_lapsed(number))
         live = {slot for number, slot in claims.items() if number not in lapsed}
         for slot, point in enumerate(self._batch.points, self._first_slot):
             if slot not in self.search.slots and slot not in live:
@@ -64,11 +73,21 @@ class Replay:
                 return Proposal(x, Note(self._batch.role, claim=claim), origin)
         return None
 
+    def _verdict(self, trials: list[Observation]) -> Result | None:
+        """End the search if a probe shows that the rest of its batch would be wasted."""
+        for seen in trials if self._batch.role == "probe" else ():
+            if seen.pruned:  # the pruner judges by trials like it, so a retry fares no better
+                return Result(Outcome.STALLED, self.here)
+            is_beside = np.abs(seen.x - self.here.x)[seen.active].max(initial=0.0) < _BESIDE
+            if seen.usable and is_beside and (self.here.active & ~seen.active).any():
+                return Result(Outcome.SUPERSEDED, seen)  # a parameter is no longer suggested
+        return None
+
     def _answer(self, trials: list[Observation]) -> None:
         answers: list[Observation | None] = []
         for seen, point in zip(trials, self._batch.points, strict=True):
             miss = np.abs(seen.x - point)[self._start.active].max()
-            on_target = miss <= _MISS * np.abs(point - self.here.x).max()
+            on_target = miss <= max(_MISS * np.abs(point - self.here.x).max(), _ROUNDING)
             if not (on_target or self._was_sent_to(seen, point)):
                 self._steps = None
                 return
@@ -92,10 +111,3 @@ class Replay:
                 self._batch = next(self._steps) if answers is None else self._steps.send(answers)
         except StopIteration as stop:
             self._result = stop.value
-
-
-def _has_lapsed(number: int, running: Running, newest: int) -> bool:
-    """Presume a trial dead once every worker has had time to overtake it twice."""
-    later = sum(number < other <= newest for other in running)
-    workers = 1 + sum(other > number for other in running)
-    return newest - number - later > 2 + 2 * workers

@@ -1,0 +1,1 @@
+"""What an objective can report beside its value, and what is learnt from it."""
