@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from numbers import Real
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -15,6 +15,7 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 
 from optuna_swarm.svm.arrays import Floats, Gamma, Indices
+from optuna_swarm.svm.dependence import first_rows, row_ids
 
 Loss: TypeAlias = Literal["squared_hinge", "hinge"]
 ClassWeight: TypeAlias = Mapping[Any, float] | Literal["balanced"] | None
@@ -70,6 +71,8 @@ def dense(X: Any) -> Floats:
     """Return a validated matrix as a dense array whose squared distances are finite."""
     check_size(X)
     array: Floats = np.asarray(X.toarray() if issparse(X) else X, dtype=float, order="C")
+    if np.isnan(array.max()):  # scikit-learn can be told not to look.
+        raise ValueError("X contains NaN. Fill the missing cells first.")
     if max(array.max(), -array.min()) > 1e100:
         raise ValueError("X has values beyond 1e100, too large for a kernel. Rescale it.")
     return array
@@ -97,13 +100,42 @@ def encode(y: NDArray[Any]) -> tuple[NDArray[Any], Indices]:
     return classes, codes
 
 
-def class_weights(class_weight: ClassWeight, classes: NDArray[Any], codes: Indices) -> Floats:
-    """Return the factor on C for each class."""
+def check_weights(sample_weight: ArrayLike | None, n_rows: int) -> Floats:
+    """Return a weight for each row, by default 1."""
+    weights = np.asarray(1.0 if sample_weight is None else sample_weight, dtype=float)
+    if weights.shape not in ((), (n_rows,)):
+        raise ValueError(
+            f"sample_weight must have one entry for each of the {n_rows:,} rows; got shape "
+            f"{weights.shape}."
+        )
+    if not (np.isfinite(weights).all() and (weights >= 0).all()):
+        raise ValueError("The entries of sample_weight must be finite and not negative.")
+    if not weights.any():
+        raise ValueError("sample_weight must have at least one weight that is not zero.")
+    return np.full(n_rows, weights)
+
+
+def with_weight(
+    X: Floats, y: NDArray[Any], sample_weight: ArrayLike | None
+) -> tuple[Floats, NDArray[Any], Floats]:
+    """Return the rows whose weight is not zero, and those weights."""
+    weights = check_weights(sample_weight, len(X))
+    kept = slice(None) if weights.all() else weights > 0
+    return X[kept], y[kept], weights[kept]
+
+
+def class_weights(
+    class_weight: ClassWeight, classes: NDArray[Any], codes: Indices, weights: Floats | None = None
+) -> Floats:
+    """Return the factor on C for each class. "balanced" evens out the sums of ``weights``."""
+    if isinstance(class_weight, str) and class_weight == "balanced":
+        sizes = np.bincount(codes, weights)
+        return np.asarray(sizes.sum() / (len(classes) * sizes))
     given = dict(class_weight) if isinstance(class_weight, Mapping) else class_weight
-    weights: Floats = compute_class_weight(given, classes=classes, y=classes[codes])
-    if not (np.isfinite(weights).all() and (weights > 0).all()):
+    factors: Floats = compute_class_weight(given, classes=classes, y=classes[codes])
+    if not (np.isfinite(factors).all() and (factors > 0).all()):
         raise ValueError(f"class_weight must be positive and finite; got {class_weight!r}.")
-    return weights
+    return factors
 
 
 class Pair(NamedTuple):
@@ -128,24 +160,31 @@ class Pair(NamedTuple):
 
 @dataclass(frozen=True)
 class Rows:
-    """Training rows sorted by class. ``counts`` tells how many given rows each stands for."""
+    """Training rows sorted by class. Each stands for ``counts`` independent rows of one weight."""
 
     X: Floats
     codes: Indices
     counts: Floats
+    weights: Floats
     place: Indices  # Where each given row went.
 
     @classmethod
-    def arrange(cls, X: Floats, codes: Indices, *, merge: bool) -> Rows:
+    def arrange(
+        cls, X: Floats, codes: Indices, weights: Floats | None = None, *, merge: bool
+    ) -> Rows:
         """Sort by class. With ``merge``, keep one of each set of equal rows of the same class."""
-        kept = group = np.arange(len(X))
-        if merge:
-            table = np.column_stack([codes, X + 0.0])  # Adding zero turns -0.0 into 0.0.
-            keys = np.ascontiguousarray(table).view(f"V{8 * table.shape[1]}").ravel()
-            _, kept, group = np.unique(keys, return_index=True, return_inverse=True)
-        order = np.lexsort([kept, codes[kept]])
-        place = np.argsort(order)[group]
-        return cls(X[kept[order]], codes[kept[order]], np.bincount(place).astype(float), place)
+        ids = row_ids(np.column_stack([X, codes])) if merge else np.arange(len(X))
+        kept = first_rows(ids)
+        order = np.argsort(codes[kept], kind="stable")
+        place = np.argsort(order)[ids]
+        counts = np.bincount(place).astype(float)
+        means = np.bincount(place, weights) / counts
+        return cls(X[kept[order]], codes[kept[order]], counts, means, place)
+
+    def as_copies(self) -> Rows:
+        """Count each set of equal rows as one, with a weight for its size. The mean weight is 1."""
+        totals = self.counts * self.weights
+        return replace(self, counts=np.ones(len(totals)), weights=totals / totals.mean())
 
     @property
     def n_classes(self) -> int:

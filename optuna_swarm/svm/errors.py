@@ -4,18 +4,23 @@ from __future__ import annotations
 
 
 class OptionError(ValueError):
-    """An option does not suit the data. The message is ``"<option>=<value> <reason>"``."""
+    """An option does not suit the data. The message is ``"<option>[=<value>] <reason>"``."""
 
     def __init__(self, option: str, value: object, reason: str) -> None:
         super().__init__(option, value, reason)
         self.option, self.value, self.reason = option, value, reason
 
     def __str__(self) -> str:
-        return f"{self.option}={self.value!r} {self.reason}"
+        setting = self.option if self.value is None else f"{self.option}={self.value!r}"
+        return f"{setting} {self.reason}"
 
 
 class StudyMismatchError(ValueError):
     """A stored study was made with other data, another objective or other settings."""
+
+
+class SolverError(ValueError):
+    """An SVM could not be solved at the given parameters."""
 
 
 class SVMWarning(UserWarning):
@@ -28,3 +33,23 @@ class SubsampleWarning(SVMWarning):
 
 class SmallClassWarning(SVMWarning):
     """A class has fewer rows than there are folds."""
+
+
+class WildCellWarning(SVMWarning):
+    """Some training cells look like typing errors or codes for a missing value."""
+
+
+class OutOfRangeWarning(SVMWarning):
+    """A column of new rows is far outside what training saw."""
+
+
+class ScreeningWarning(SVMWarning):
+    """There were too many features to give each a width."""
+
+
+class EarlierObjectiveWarning(SVMWarning):
+    """A stored study goes on with the objective that it began with, which has known faults."""
+
+
+class SolverWarning(SVMWarning):
+    """A solver stopped short of its tolerance, at a solution that is still usable."""

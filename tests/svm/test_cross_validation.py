@@ -9,7 +9,6 @@ from sklearn.svm import SVC
 
 from optuna_swarm import PSOSampler
 from optuna_swarm.svm import CVAccuracy, KernelSVC
-from optuna_swarm.svm.models.calibration import calibrate
 from optuna_swarm.svm.objectives import cross_validation
 from optuna_swarm.svm.solvers import machines
 from tests.svm.problems import blobs, contradictory
@@ -57,7 +56,7 @@ def test_a_scorer_of_probabilities_gets_them_from_the_training_rows():
     X, y = blobs(80, classes=3)
     scores = CVAccuracy(X, y, cv=FOLDS, scoring="neg_log_loss").evaluate(**POINT).scores
     train, test = next(FOLDS.split(X, y))
-    model = calibrate(KernelSVC(loss="hinge", **POINT), X[train], y[train])
+    model = KernelSVC(loss="hinge", **POINT).fit(X[train], y[train]).calibrate(X[train], y[train])
     expected = np.log(model.predict_proba(X[test])[np.arange(len(test)), y[test]]).mean()
     assert scores[0] == pytest.approx(expected)
 

@@ -1,18 +1,20 @@
-"""Probabilities for an SVM, by Platt's sigmoid on cross-validated margins."""
+"""Probabilities from margins on held-out rows.
+
+Source: J. Platt, "Probabilistic outputs for support vector machines", 1999. With m_k a row's margin
+for class k, the probabilities are softmax(slope * m_k + offset_k): for two classes, his sigmoid.
+"""
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.calibration import CalibratedClassifierCV
-from sklearn.model_selection import StratifiedKFold
+from scipy.optimize import minimize
+from scipy.special import log_softmax, softmax
 
-from optuna_swarm.svm.arrays import Floats
-from optuna_swarm.svm.models.classifier import KernelSVC
+from optuna_swarm.svm.arrays import Floats, Indices
 
 
 def check_calibratable(y: NDArray[Any]) -> None:
@@ -25,22 +27,36 @@ def check_calibratable(y: NDArray[Any]) -> None:
         )
 
 
-def calibrate(model: KernelSVC, X: Floats, y: NDArray[Any]) -> CalibratedClassifierCV:
-    """Return a classifier with the model's parameters and ``predict_proba``."""
-    check_calibratable(y)
-    n_folds = min(5, np.unique(y, return_counts=True)[1].max())
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The least populated class")
-        splits = list(StratifiedKFold(n_folds, shuffle=True, random_state=0).split(X, y))
-    return CalibratedClassifierCV(model, cv=splits, ensemble=False).fit(X, y)
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    """One slope, which is never negative, and an offset for each class."""
 
+    slope: float
+    offsets: Floats
 
-class LazilyCalibratedSVC(KernelSVC):
-    """A fold's model, which pays for probabilities only if the scorer asks for them."""
+    @classmethod
+    def fit(cls, margins: Floats, codes: Indices, weights: Floats) -> Calibration:
+        """Maximise the likelihood of rows that the margins' models did not see."""
+        n, k = margins.shape
+        weights = weights / weights.mean()
+        # Platt's soft targets, which keep a separable table from giving certainty.
+        doubt = 1 / (np.bincount(codes, minlength=k)[codes] + 2)
+        targets = np.tile(doubt[:, None] / (k - 1), k)
+        targets[np.arange(n), codes] = 1 - doubt
+        targets *= weights[:, None]
+        scale = float(np.sqrt(np.mean(margins**2))) or 1.0
 
-    training_rows: Callable[[], tuple[Floats, NDArray[Any]]]
+        def loss(theta: Floats) -> tuple[float, Floats]:
+            logs = log_softmax(theta[0] / scale * margins + theta[1:], axis=1)
+            excess = np.exp(logs) * weights[:, None] - targets
+            slopes = np.r_[np.vdot(excess, margins) / scale, excess.sum(axis=0)]
+            return -float(np.vdot(targets, logs)) / n, slopes / n
 
-    def predict_proba(self, X: Any) -> Floats:
-        calibrated = calibrate(KernelSVC(**self.get_params()), *self.training_rows())
-        probabilities: Floats = calibrated.predict_proba(X)
-        return probabilities
+        bounds = [(0.0, None), *[(None, None)] * k]
+        theta = minimize(loss, np.eye(k + 1)[0], jac=True, bounds=bounds, tol=1e-12).x
+        return cls(float(theta[0] / scale), theta[1:])
+
+    def probabilities(self, margins: Floats) -> Floats:
+        """Return each class's probability."""
+        result: Floats = softmax(self.slope * margins + self.offsets, axis=1)
+        return result

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.utils import gen_batches
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from optuna_swarm.svm.arrays import Floats, Indices
+from optuna_swarm.svm.arrays import Floats, Indices, Split
 from optuna_swarm.svm.data import (
     LOSSES,
     ClassWeight,
@@ -20,12 +21,17 @@ from optuna_swarm.svm.data import (
     check_choice,
     check_gamma,
     check_positive,
+    check_weights,
     class_weights,
     dense,
     encode,
+    with_weight,
 )
+from optuna_swarm.svm.dependence import Dependence
 from optuna_swarm.svm.kernels.base import Kernel
 from optuna_swarm.svm.kernels.gaussian import Gaussian
+from optuna_swarm.svm.models.calibration import Calibration
+from optuna_swarm.svm.models.ranges import Ranges, already_checked
 from optuna_swarm.svm.solvers import machines
 from optuna_swarm.svm.solvers.qp import Solution
 from optuna_swarm.svm.solvers.systems import DenseSystem
@@ -33,6 +39,8 @@ from optuna_swarm.svm.solvers.systems import DenseSystem
 _FORMAT = 1
 _MATRIX_ROWS = 3000  # A pair of classes with more rows is fitted without a kernel matrix.
 _BATCH_CELLS = 2**21
+_CALIBRATION_FOLDS = 5
+_CALIBRATION_ROWS = 3000  # No further fold is fitted once so many rows have been tested.
 
 
 def class_scores(decisions: Floats, *, break_ties: bool = True) -> Floats:
@@ -89,6 +97,9 @@ class KernelSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     ['yes']
     """
 
+    _calibration: Calibration | None = None
+    _ranges: Ranges | None = None
+
     def __init__(
         self,
         *,
@@ -109,21 +120,60 @@ class KernelSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         tags.input_tags.sparse = True
         return tags
 
-    def fit(self, X: Any, y: ArrayLike) -> Self:
-        """Fit the SVM to X, which is used as given."""
+    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit the SVM to X, which is used as given. A row's weight is a factor on its C."""
         check_choice("loss", self.loss, LOSSES)
         C = check_positive("C", self.C)
         X, labels = validate_data(self, X, y, accept_sparse="csr", dtype=float)
         kernel = Gaussian(check_gamma(self.gamma, X.shape[1]))
+        X, labels, weights = with_weight(dense(X), labels, sample_weight)
         classes, codes = encode(labels)
-        rows = Rows.arrange(dense(X), codes, merge=True)
-        costs = C * class_weights(self.class_weight, classes, codes)[rows.codes] * rows.counts
+        rows = Rows.arrange(X, codes, weights, merge=True)
+        factors = class_weights(self.class_weight, classes, codes, weights)
+        costs = C * factors[rows.codes] * rows.counts * rows.weights
         alphas = np.zeros((len(rows.X), len(classes)))
         biases = np.zeros((len(classes), len(classes)))
         for a, b, _, members, signs in rows.pairs():
             x, biases[a, b] = _solve(rows.X[members], kernel, signs, costs[members], self.loss)
             alphas[members, np.where(signs > 0, b, a)] = np.abs(x)
+        self._calibration, self._ranges = None, Ranges.spanning(X)
         return self.set_solution(classes, rows.X, rows.codes, alphas, biases)
+
+    def calibrate(
+        self,
+        X: Floats,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        dependence: Dependence | None = None,
+    ) -> Self:
+        """Gain `predict_proba`, from up to five more fits on folds of the training rows."""
+        check_is_fitted(self)
+        X, weights = dense(np.asarray(X)), check_weights(sample_weight, len(X))
+        kept = np.flatnonzero(weights)
+        dependence = (dependence or Dependence.of(X)).take(kept)
+        X, weights = X[kept], weights[kept]
+        codes = np.searchsorted(self.classes_, np.asarray(y)[kept])
+        splits = dependence.folds(_CALIBRATION_FOLDS, codes)
+        margins, tested = self._held_out_margins(X, codes, weights, splits)
+        self._calibration = Calibration.fit(margins, codes[tested], weights[tested])
+        return self
+
+    def _held_out_margins(
+        self, X: Floats, codes: Indices, weights: Floats, splits: Sequence[Split]
+    ) -> tuple[Floats, Indices]:
+        factors = class_weights(self.class_weight, self.classes_, codes, weights)
+        model, parts, tested = clone(self).set_params(class_weight=None), [], []
+        for train, test in splits:
+            margins = np.full((len(test), len(self.classes_)), -1.0)  # A class that the fold lacks.
+            if len(present := np.unique(codes[train])) > 1:
+                model.fit(X[train], codes[train], (weights * factors[codes])[train])
+                with already_checked():
+                    margins[:, present] = model.margins(X[test])
+            parts.append(margins)
+            tested.append(test)
+            if sum(map(len, tested)) >= _CALIBRATION_ROWS:
+                break
+        return np.vstack(parts), np.concatenate(tested)
 
     def set_solution(
         self, classes: NDArray[Any], X: Floats, codes: Indices, alphas: Floats, biases: Floats
@@ -149,17 +199,33 @@ class KernelSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         sums += self._biases
         return sums - sums.transpose(0, 2, 1)
 
-    def _scores(self, X: Any, *, break_ties: bool) -> Floats:
+    def _in_blocks(self, X: Any, summary: Callable[[Floats], Floats]) -> Floats:
+        """Summarise the decisions between all pairs of classes, for some rows at a time."""
         check_is_fitted(self)
         X = validate_data(self, X, accept_sparse="csr", dtype=float, reset=False)
-        n_classes, scores = len(self.classes_), []
-        for batch in gen_batches(X.shape[0], 1 + _BATCH_CELLS // (X.shape[1] + n_classes**2)):
-            decisions = self._decisions(dense(X[batch]))
-            if n_classes == 2:
-                scores.append(decisions[:, 1, 0])
-            else:
-                scores.append(class_scores(decisions, break_ties=break_ties))
-        return np.concatenate(scores)
+        size = 1 + _BATCH_CELLS // (X.shape[1] + len(self.classes_) ** 2)
+        if self._ranges:
+            names = getattr(self, "feature_names_in_", [f"x{k}" for k in range(X.shape[1])])
+            self._ranges.warn(dense(X[:size]), names, "Are they scaled as the training rows were?")
+        batches = gen_batches(X.shape[0], size)
+        return np.concatenate([summary(self._decisions(dense(X[batch]))) for batch in batches])
+
+    def _scores(self, X: Any, *, break_ties: bool) -> Floats:
+        return self._in_blocks(
+            X, lambda d: d[:, 1, 0] if d.shape[1] == 2 else class_scores(d, break_ties=break_ties)
+        )
+
+    def margins(self, X: Any) -> Floats:
+        """Return, for each row and class, its least margin against any other class."""
+        return self._in_blocks(
+            X, lambda d: d.min(axis=2, where=~np.eye(d.shape[1], dtype=bool), initial=np.inf)
+        )
+
+    @available_if(lambda self: self._calibration)  # type: ignore[untyped-decorator]
+    def predict_proba(self, X: Any) -> Floats:
+        """Return each class's probability, after `calibrate`."""
+        assert self._calibration
+        return self._calibration.probabilities(self.margins(X))
 
     def decision_function(self, X: Any) -> Floats:
         """Return the margin toward ``classes_[1]`` or, for more classes, a score for each."""
@@ -176,7 +242,11 @@ class KernelSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         Class weights and feature names are not kept: prediction needs neither.
         """
         check_is_fitted(self)
-        return {
+        calibration = self._calibration
+        extra = (
+            {"calibration": np.r_[calibration.slope, calibration.offsets]} if calibration else {}
+        )
+        return extra | {
             "format": np.array(_FORMAT),
             "C": np.array(float(self.C)),
             "gamma": np.array(self._kernel.gamma),
@@ -220,6 +290,9 @@ class KernelSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             break_ties=read("break_ties", "b").item(),
         )
         check_choice("loss", model.loss, LOSSES)
+        if "calibration" in arrays:
+            numbers = read("calibration", "f", 1 + len(classes))
+            model._calibration = Calibration(float(numbers[0]), numbers[1:])
         alphas = read("alphas", "f", len(X), len(classes))
         return model.set_solution(
             classes, X, codes, alphas, read("biases", "f", *[len(classes)] * 2)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -12,8 +13,8 @@ from sklearn.metrics import check_scoring
 
 from optuna_swarm.svm.arrays import Floats, Gamma, Indices
 from optuna_swarm.svm.data import MAX_MATRIX_ROWS, ClassWeight, Loss, check_gamma, check_positive
-from optuna_swarm.svm.models.calibration import LazilyCalibratedSVC
-from optuna_swarm.svm.models.classifier import class_scores
+from optuna_swarm.svm.models.classifier import KernelSVC, class_scores
+from optuna_swarm.svm.models.ranges import already_checked
 from optuna_swarm.svm.objectives.base import Range, SVMObjective, Widths
 from optuna_swarm.svm.objectives.folds import Fold, make_splits, solve_folds
 from optuna_swarm.svm.objectives.scorers import Scoring, scorer_fingerprint, scorer_name
@@ -32,6 +33,19 @@ class CVResult:
 
     value: float
     scores: Floats
+
+
+class LazilyCalibratedSVC(KernelSVC):
+    """A fold's model, which pays for probabilities only if the scorer asks for them."""
+
+    training_rows: Callable[[], tuple[Floats, NDArray[Any]]]
+
+    def predict_proba(self, X: Any) -> Floats:
+        rows = self.training_rows()
+        model = KernelSVC(**self.get_params()).fit(*rows).calibrate(*rows)
+        with already_checked():
+            probabilities: Floats = model.predict_proba(X)
+        return probabilities
 
 
 class CVAccuracy(SVMObjective):

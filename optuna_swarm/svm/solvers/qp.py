@@ -11,6 +11,7 @@ proximal steps turn the problem into a short series of such problems.
 
 from __future__ import annotations
 
+import warnings
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -20,9 +21,11 @@ from scipy.linalg import LinAlgError
 from scipy.optimize import brentq
 
 from optuna_swarm.svm.arrays import Floats
+from optuna_swarm.svm.errors import SolverError, SolverWarning
 from optuna_swarm.svm.solvers.systems import DenseSystem, System
 
 _EPS = float(np.finfo(float).eps)
+_USABLE = 1e-2  # The most that the optimality conditions may be violated, in units of the margin.
 
 
 @dataclass(frozen=True)
@@ -174,7 +177,10 @@ def midpoint(low: float, high: float) -> float:
 
 
 def interior_point(H: Floats, program: Program) -> Solution:
-    """Solve by PIQP, which is slower than Newton's method but needs no good conditioning."""
+    """Solve by PIQP, which is slower than Newton's method but needs no good conditioning.
+
+    If it stops short, this warns, or raises `SolverError` where the result is of no use.
+    """
     solver = piqp.DenseSolver()
     solver.settings.eps_abs = solver.settings.eps_duality_gap_abs = 1e-10
     # Moving variables onto their bounds, below, magnifies what error is left.
@@ -189,11 +195,18 @@ def interior_point(H: Floats, program: Program) -> Solution:
         x_l=program.lower,
         x_u=program.upper,
     )
-    solver.solve()
+    status = solver.solve()
     result = solver.result
     # Iterates never reach a bound. A variable is on it if the multiplier exceeds the distance.
     x = program.clip(result.x)
     scale = max(float(np.abs(x).max()), _EPS)
     x = np.where(result.z_bl * scale > 1e3 * (x - program.lower), program.lower, x)
     x = np.where(result.z_bu * scale > 1e3 * (program.upper - x), program.upper, x)
+    if status != piqp.PIQP_SOLVED:
+        low, high = program.bias_range(x, H @ x)
+        remedy = "C is probably too large for this kernel; try a smaller one."
+        if not low - high <= _USABLE or not abs(x.sum() - program.total) <= _USABLE * scale:
+            raise SolverError(f"The SVM could not be solved ({status.name}). {remedy}")
+        message = f"The SVM was solved only roughly ({status.name}). {remedy}"
+        warnings.warn(message, SolverWarning, stacklevel=2)
     return Solution(x, float(result.y[0]))

@@ -6,6 +6,7 @@ constraint on sum(x). The *free* rows are those whose x is not on a bound.
 
 from __future__ import annotations
 
+import warnings
 from typing import Protocol
 
 import numpy as np
@@ -13,6 +14,7 @@ from scipy.linalg import LinAlgError, blas, cho_factor, cho_solve, lapack, solve
 from scipy.sparse.linalg import LinearOperator, cg
 
 from optuna_swarm.svm.arrays import Floats, Indices, submatrix
+from optuna_swarm.svm.errors import SolverWarning
 from optuna_swarm.svm.kernels.base import Kernel
 
 
@@ -178,12 +180,15 @@ class StreamedSystem:
         shape = (len(free), len(free))
         x = restore(self._last[free], total)
         residual = rhs - ridge * x - (exact(x) if x.any() else 0.0)
-        step = cg(
+        step, unfinished = cg(
             LinearOperator(shape, lambda x: centre(times(x)), dtype=float),
             centre(residual),
             M=LinearOperator(shape, lambda r: restore(woodbury(r)), dtype=float),
             rtol=0.0,
             atol=self._tolerance * np.sqrt(len(free)),
             maxiter=500,
-        )[0]
+        )
+        if unfinished:
+            message = "The SVM was solved only roughly: conjugate gradients did not converge."
+            warnings.warn(f"{message} Try a smaller C.", SolverWarning, stacklevel=2)
         return x + step, float(np.mean(residual - times(step)))

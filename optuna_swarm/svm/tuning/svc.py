@@ -26,7 +26,7 @@ from optuna_swarm.samplers import SAMPLER_NAMES
 from optuna_swarm.svm.arrays import Floats
 from optuna_swarm.svm.data import LOSSES, MAX_MATRIX_ROWS, ClassWeight, Loss, dense, encode
 from optuna_swarm.svm.errors import SubsampleWarning
-from optuna_swarm.svm.models.calibration import calibrate, check_calibratable
+from optuna_swarm.svm.models.calibration import check_calibratable
 from optuna_swarm.svm.models.classifier import KernelSVC
 from optuna_swarm.svm.objectives.base import feature_names, variances
 from optuna_swarm.svm.objectives.identity import fingerprint, relevances
@@ -216,7 +216,7 @@ class SwarmSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         model = KernelSVC(C=C, gamma=gamma, loss=self.loss, class_weight=self.class_weight).fit(
             found.X, found.y
         )
-        self._calibrated = calibrate(model, found.X, found.y) if self.probability else None
+        self._calibrated = model.calibrate(found.X, found.y) if self.probability else None
         self.classes_, self.scaler_, self.best_estimator_ = model.classes_, found.scaler, model
         self.best_params_ = {"C": C, "gamma": gamma}
         self.best_value_, self.validation_score_ = choice.optima[0].value, score

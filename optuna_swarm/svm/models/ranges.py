@@ -1,0 +1,187 @@
+"""The range of each column in training: it tames wild cells, and shows when new rows leave it.
+
+One cell of 37800 among values near 40 inflates the column's standard deviation so much that a
+kernel no longer sees the column. The *span* of a column is the width of its range without them.
+"""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+
+from optuna_swarm.svm.arrays import Floats, Indices, Mask
+from optuna_swarm.svm.errors import OutOfRangeWarning
+
+_CODES = np.array([10.0**digits - 1 for digits in range(2, 11)])  # 99, 999, ..., of either sign
+_CODE_GAP = 1.0  # in spans. A negative code among values that are not negative needs no gap.
+_MOST_WILD = 0.05  # of a column's cells, on each side. Codes may be any share.
+_GAP = 4.0  # in spans; a slipped decimal point is usually further out.
+_COARSE_GAP = 20.0  # With few distinct values, the span says little.
+_FEW_VALUES = 5
+_LONG_TAIL = 8.0  # The span over the interquartile range; about 5 for normal values.
+_MOST_TYPOS = 2  # More far cells in one column may be a real, rare kind of row.
+_MARGIN = 0.25  # in spans: such cells are put this far out, where they still stand apart.
+_SHIFT = 0.5  # in spans. A column has moved if a quarter of its cells are this far out.
+_ENDLESS = 1e300
+_NAMED = 5
+
+_is_checked = ContextVar("is_checked", default=False)
+
+
+@contextmanager
+def already_checked() -> Iterator[None]:
+    """Mute `Ranges.warn`, for a caller that has checked the rows in their own units."""
+    token = _is_checked.set(True)
+    try:
+        yield
+    finally:
+        _is_checked.reset(token)
+
+
+def _is_code(values: Floats, low: Any, high: Any) -> Mask:
+    gap = np.maximum(low - values, values - high)
+    stands_apart = (gap > _CODE_GAP * (high - low)) | ((values < 0) & (low >= 0))
+    is_code: Mask = stands_apart & (high > low)
+    is_code[is_code] = np.isin(np.abs(values[is_code]), _CODES)
+    return is_code
+
+
+def _last_tame(ordered: Floats, other_end: float, start: int) -> float:
+    """Go up the sorted values from ``start``, and return the last before a wide gap."""
+    spans, gaps = ordered[start:-1] - other_end, np.diff(ordered[start:])
+    for k in np.flatnonzero(gaps > _GAP * spans) + start:
+        is_coarse = np.count_nonzero(np.diff(ordered[: k + 1])) < _FEW_VALUES - 1
+        if not is_coarse or gaps[k - start] > _COARSE_GAP * spans[k - start]:
+            return float(ordered[k])
+    return float(ordered[-1])
+
+
+def _describe(column: Floats) -> tuple[float, float, float, float, bool]:
+    """Return the fields of `Ranges` for one column."""
+    values = np.sort(column[np.isfinite(column)])
+    if not len(values):
+        return 0.0, 0.0, 0.0, 0.0, False
+    if np.isin(np.abs(values[[0, -1]]), _CODES).any():
+        others = values[~np.isin(np.abs(values), _CODES)]
+        if len(others):
+            values = values[~_is_code(values, others[0], others[-1])]
+    n = len(values)
+    tail = min(max(1, int(_MOST_WILD * n)), (n - 1) // 4)
+    if values[tail] == values[n - 1 - tail]:  # Its rare values are all that such a column says.
+        reach = _ENDLESS if values[0] < values[-1] else 0.0
+        return values[0], values[-1], values[tail], reach, True
+    high = _last_tame(values, values[tail], n - 1 - tail)
+    low = -_last_tame(-values[::-1], -values[n - 1 - tail], n - 1 - tail)
+    tame = values[(values >= low) & (values <= high)]
+    lower, middle, upper = (tame[len(tame) * k // 4] for k in (1, 2, 3))
+    is_coarse = np.count_nonzero(np.diff(tame)) < _FEW_VALUES - 1
+    reach = (_COARSE_GAP if is_coarse else _GAP) * (high - low)
+    if n > len(tame):  # The gaps were measured against a narrower span.
+        beyond = np.maximum(low - values, values - high)
+        reach = min(reach, 0.9 * beyond[beyond > 0].min())
+    has_tail = high - low > _LONG_TAIL * (upper - lower) or n - len(tame) > _MOST_TYPOS
+    return low, high, middle, reach, has_tail
+
+
+def listing(items: Sequence[str], total: int) -> str:
+    """Join the first few items, and count the others."""
+    more = f"; and {total - _NAMED:,} more" if total > _NAMED else ""
+    return "; ".join(items[:_NAMED]) + more
+
+
+@dataclass(frozen=True, eq=False)
+class Ranges:
+    """An entry for each column. Missing cells are NaN, and stay so."""
+
+    low: Floats
+    high: Floats
+    middle: Floats
+    reach: Floats  # A cell that is further outside the range is wild. With 0, none is.
+    has_tail: Mask  # Whether far cells may be real.
+
+    @classmethod
+    def learn(cls, X: Floats) -> Ranges:
+        """Find each column's range, leaving out codes such as -999 and cells beyond a wide gap."""
+        low, high, middle, reach, tail = np.array([_describe(c) for c in X.T]).reshape(-1, 5).T
+        return cls(low, high, middle, reach, tail.astype(bool))
+
+    @classmethod
+    def spanning(cls, X: Floats) -> Ranges:
+        """Return the whole ranges, with which only `shifted` finds anything."""
+        low, high, none = X.min(axis=0), X.max(axis=0), np.zeros(X.shape[1])
+        return cls(low, high, (low + high) / 2, none, none > 0)
+
+    def wild(self, X: Floats) -> Mask:
+        """Mark the cells that `tame` replaces."""
+        is_far = (self.low - self.reach > X) | (self.high + self.reach < X)
+        return (is_far | _is_code(X, self.low, self.high)) & (self.reach > 0)
+
+    def tame(self, X: Floats) -> Floats:
+        """Return a copy with wild cells at the median or, if they may be real, just outside."""
+        rows, columns = np.nonzero(self.wild(X))
+        cells, low, high = X[rows, columns], self.low[columns], self.high[columns]
+        may_be_real = self.has_tail[columns] & ~_is_code(cells, low, high)
+        near = np.clip(cells, low - _MARGIN * (high - low), high + _MARGIN * (high - low))
+        tamed = X.copy()
+        tamed[rows, columns] = np.where(may_be_real, near, self.middle[columns])
+        return tamed
+
+    def shifted(self, X: Floats) -> Indices:
+        """Return the columns in which many cells are well outside, as with another unit."""
+        margin = _SHIFT * (self.high - self.low)
+        is_out = (self.low - margin > X) | (self.high + margin < X)
+        is_out &= ~_is_code(X, self.low, self.high)
+        return np.flatnonzero((4 * is_out.sum(axis=0) > np.isfinite(X).sum(axis=0)) & (margin > 0))
+
+    def name_cells(self, X: Floats, wild: Mask, names: Sequence[str]) -> str:
+        """Describe the first of the marked cells in each column."""
+        columns, items = np.flatnonzero(wild.any(axis=0)), []
+        for k in columns[:_NAMED]:
+            rows = np.flatnonzero(wild[:, k])
+            others = f" and {len(rows) - 1:,} more" if len(rows) > 1 else ""
+            items.append(
+                f"{names[k]!r} has {X[rows[0], k]:g} at position {rows[0]}{others}, and otherwise "
+                f"{self.low[k]:.4g} to {self.high[k]:.4g}"
+            )
+        return listing(items, len(columns))
+
+    def warn(self, X: Floats, names: Sequence[str], hint: str = "Is the unit the same?") -> None:
+        """Give an `OutOfRangeWarning` for shifted columns, and one for other wild cells."""
+        if _is_checked.get():
+            return
+        shifted, wild = self.shifted(X), self.wild(X)
+        if len(shifted):
+            items = [
+                f"{names[k]!r} is around {np.nanmedian(X[:, k]):.4g}, against {self.low[k]:.4g} to "
+                f"{self.high[k]:.4g}"
+                for k in shifted[:_NAMED]
+            ]
+            message = (
+                "Columns are far outside what training saw, so the predictions may be wrong: "
+                f"{listing(items, len(shifted))}. {hint}"
+            )
+            warnings.warn(message, OutOfRangeWarning, stacklevel=4)
+        wild[:, shifted] = False
+        if wild.any():
+            cells = self.name_cells(X, wild, names)
+            message = f"Cells far outside what training saw were replaced: {cells}."
+            warnings.warn(message, OutOfRangeWarning, stacklevel=4)
+
+    def to_json(self) -> dict[str, list[Any]]:
+        """Return lists in the order of the columns."""
+        return {field.name: getattr(self, field.name).tolist() for field in fields(self)}
+
+    @classmethod
+    def from_json(cls, state: Mapping[str, Any]) -> Ranges:
+        """Return the ranges that `to_json` described, or raise ``ValueError``."""
+        table = np.array([state[field.name] for field in fields(cls)], dtype=float)
+        if table.ndim != 2 or not np.isfinite(table).all() or (table[0] > table[1]).any():
+            raise ValueError("The columns' ranges are not all usable numbers.")
+        low, high, middle, reach, tail = table
+        return cls(low, high, middle, reach, tail.astype(bool))
