@@ -12,7 +12,8 @@ import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
-from optuna_swarm.cli.errors import UserError, first_line, hide_passwords, say
+from optuna_swarm.cli.errors import UserError, hide_passwords, say, worded
+from optuna_swarm.tabular.messages import TableError, first_line
 
 __all__ = ["main"]
 
@@ -40,8 +41,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             _show_warnings_as_lines()
             args = _parse(list(sys.argv[1:] if argv is None else argv))
             args.run(args)
-    except UserError as error:
-        return _fail(str(error))
+    except (UserError, TableError) as error:
+        return _fail(worded(error))
     except ImportError as error:
         missing = getattr(error.__cause__, "name", None) or error.name
         if missing not in _IN_EXTRAS:
@@ -74,7 +75,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     for name, summary in _COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         if argv[:1] == [name]:  # the other commands are not even imported
-            module = importlib.import_module(f"{__name__}.{name}")
+            module = importlib.import_module(f"{__name__}.commands.{name}")
             module.add_arguments(command)
             command.set_defaults(run=module.run)
     return parser.parse_args(argv or ["--help"])
@@ -85,7 +86,7 @@ def _show_warnings_as_lines() -> None:
     shown: set[str] = set()
 
     def show(message: Warning | str, *_: object, **__: object) -> None:
-        line = " ".join(str(message).split())
+        line = worded(message)
         if line not in shown:
             shown.add(line)
             say(f"Warning: {hide_passwords(line)}")

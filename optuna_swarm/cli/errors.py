@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import re
+import shlex
 import sys
-from collections.abc import Iterable
 from typing import TextIO
 
+from optuna_swarm.tabular.messages import Message, Option
+
+_RENAMED = {"cv": "folds", "max_samples": "max_rows", "groups": "group", "times": "time"}
 _URL_PASSWORD = re.compile(r"(://?[^:/\s]*:)(?!\*\*\*@).*@")
 _QUERY_PASSWORD = re.compile(r"([?&;]\w*(?:password|passwd|pwd)\d?=)[^&\s]*", re.IGNORECASE)
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
@@ -42,18 +45,17 @@ def say(*lines: str, file: TextIO | None = None) -> None:
         print(visible(line), file=file or sys.stderr, flush=True)
 
 
-def first_line(error: BaseException | Warning) -> str:
-    """Return the gist of another library's message."""
-    return (str(error).strip() or type(error).__name__).splitlines()[0]
+def worded(message: Warning | BaseException | str) -> str:
+    """Return an error or a warning on one line, with the library's options spelled as flags."""
+    if isinstance(message, Message):
+        return message.worded(flag)
+    return str(message) if isinstance(message, UserError) else " ".join(str(message).split())
 
 
-def count(number: int, noun: str) -> str:
-    """Return "1 row" or "1,200 rows"."""
-    return f"{number:,} {noun}" + ("" if number == 1 else "es" if noun.endswith("s") else "s")
-
-
-def listing(items: Iterable[object], most: int = 8) -> str:
-    """Join the first few items with commas and count the others."""
-    texts = [str(item) for item in items]
-    rest = f" and {len(texts) - most:,} more" if len(texts) > most else ""
-    return ", ".join(texts[:most]) + rest
+def flag(option: Option) -> str:
+    """Spell an option of the library as it is typed."""
+    name, value = _RENAMED.get(option.name, option.name).replace("_", "-"), option.value
+    if value is None or isinstance(value, bool):
+        return f"--no-{name}" if value is False else f"--{name}"
+    joint = "=" if name == "missing" or str(value).startswith("-") else " "
+    return f"--{name}{joint}{shlex.quote(str(value))}"

@@ -11,7 +11,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from optuna_swarm.cli.errors import say
+from optuna_swarm.cli.errors import origin, say
 
 _GRACE_SECONDS = 3.0
 _MESSAGE = "Stopped. Finished trials are kept, and the same command resumes."
@@ -43,12 +43,11 @@ def prompt_stop() -> Iterator[None]:
     threading.Thread(target=watch, daemon=True).start()
     previous = signal.set_wakeup_fd(announcer.fileno())
     try:
-        with repeating_lost_interrupts():
+        with _repeating_lost_interrupts():
             yield
-    except KeyboardInterrupt:
-        raise KeyboardInterrupt(_MESSAGE) from None
-    except Exception:
-        if heard.is_set():  # an interrupted database session fails in its own words
+    except (Exception, KeyboardInterrupt) as error:
+        # An interrupted database session fails in its own words.
+        if heard.is_set() or origin(error, KeyboardInterrupt):
             raise KeyboardInterrupt(_MESSAGE) from None
         raise
     finally:
@@ -58,7 +57,7 @@ def prompt_stop() -> Iterator[None]:
 
 
 @contextmanager
-def repeating_lost_interrupts() -> Iterator[None]:
+def _repeating_lost_interrupts() -> Iterator[None]:
     """Interrupt again if a ``KeyboardInterrupt`` lands in a finaliser, as SQLAlchemy has many.
 
     Python would print its traceback and carry on.

@@ -4,33 +4,20 @@ from __future__ import annotations
 
 import argparse
 import math
+import os
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Callable
+from pathlib import Path
+
+from optuna_swarm.cli.errors import UserError
 
 BUNDLED = ("breast_cancer", "digits", "iris", "wine")
+FOLDS = 5
 DEFAULT_STORAGE = "sqlite:///optuna-swarm.db"
 
 
-@dataclass(frozen=True)
-class Reading:
-    """How to read a file; ``None`` leaves the matter to its content."""
-
-    encoding: str = "utf-8"
-    separator: str | None = None
-    decimal: str | None = None
-    header: bool | None = None
-    skip_lines: tuple[range, ...] = ()
-    sheet: str | None = None
-    missing: Sequence[str] = ()
-
-    @classmethod
-    def from_arguments(cls, args: argparse.Namespace) -> Reading:
-        return cls(**{field.name: getattr(args, field.name) for field in fields(cls)})
-
-
 def add_data_arguments(parser: argparse.ArgumentParser) -> None:
-    """Add DATA and the flags that ``problem.load_problem`` needs."""
+    """Add DATA and the flags that ``data.load_problem`` needs."""
     parser.add_argument(
         "data",
         metavar="DATA",
@@ -58,6 +45,13 @@ def add_data_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="tell apart labels and categories that differ only in letter case",
     )
+    group.add_argument(
+        "--not-missing",
+        metavar="TEXT",
+        action="append",
+        default=[],
+        help="a word such as null that is a label or category here; may be repeated",
+    )
     add_reading_arguments(parser)
 
 
@@ -77,6 +71,11 @@ def add_reading_arguments(parser: argparse.ArgumentParser) -> None:
         help="whether the table's first row holds column names",
     )
     group.add_argument(
+        "--quotes",
+        action=argparse.BooleanOptionalAction,
+        help="whether double quotes enclose cells, even over many lines, or are plain text",
+    )
+    group.add_argument(
         "--skip-lines",
         metavar="LINES",
         type=_lines,
@@ -84,6 +83,7 @@ def add_reading_arguments(parser: argparse.ArgumentParser) -> None:
         help="lines or spreadsheet rows to ignore, such as 1-3,120",
     )
     group.add_argument("--sheet", metavar="NAME", help="default: the first that holds a table")
+    group.add_argument("--hidden", action="store_true", help="read hidden rows and columns too")
     group.add_argument(
         "--missing",
         metavar="TEXT",
@@ -140,6 +140,20 @@ def add_storage_argument(parser: argparse._ActionsContainer) -> None:
         default=DEFAULT_STORAGE,
         help="a database URL, a SQLite file (.db) or a journal file (.log) (default: %(default)s)",
     )
+
+
+def check_writable(flag: str, name: str, *inputs: str | None) -> None:
+    """Refuse a destination that cannot be written, or that is one of the command's inputs."""
+    path = Path(name).expanduser().resolve()
+    if path.exists() and not path.is_file():
+        raise UserError(f"{flag} {name} is a folder or a device, not a file")
+    if not path.parent.is_dir():
+        raise UserError(f"{flag} {name}: there is no folder {path.parent}")
+    if not os.access(path.parent, os.W_OK):
+        raise UserError(f"{flag} {name}: no permission to write in {path.parent}")
+    for other in inputs:
+        if other and Path(other.removeprefix("sqlite:///")).expanduser().resolve() == path:
+            raise UserError(f"{flag} {name} would overwrite {other}")
 
 
 def whole_number(least: int, most: int = 2**31 - 1) -> Callable[[str], int]:

@@ -13,7 +13,7 @@ from optuna.trial import FrozenTrial
 from tqdm import tqdm
 
 from optuna_swarm.cli.errors import say
-from optuna_swarm.report.style import value_name
+from optuna_swarm.report.figures.style import value_name
 from optuna_swarm.svm.tuning.runner import complete_trials
 
 _BAR_SECONDS = 0.25

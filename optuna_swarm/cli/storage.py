@@ -20,7 +20,8 @@ from optuna.storages.journal import JournalFileBackend
 from sqlalchemy.engine import URL, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
 
-from optuna_swarm.cli.errors import UserError, first_line, hide_passwords, origin
+from optuna_swarm.cli.errors import UserError, hide_passwords, origin
+from optuna_swarm.tabular.messages import first_line
 
 _DRIVER_PACKAGES = {
     "MySQLdb": "mysqlclient",

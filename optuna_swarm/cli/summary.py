@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from scipy.stats import binomtest
 
-from optuna_swarm.cli.errors import count, listing
-from optuna_swarm.cli.problem import Problem
-from optuna_swarm.report.style import value_name
+from optuna_swarm.report.figures.style import value_name
 from optuna_swarm.svm import SwarmSVC, relevances_of
 from optuna_swarm.svm.objectives.identity import gamma_of
 from optuna_swarm.svm.tuning.runner import complete_trials
+from optuna_swarm.tabular.messages import count, listing
+from optuna_swarm.tabular.training.problem import Problem
 
 _MOST_OPTIMA = 5
 _MOST_FEATURES = 10
@@ -22,12 +22,12 @@ def collect(problem: Problem, estimator: SwarmSVC, earlier_trials: int) -> dict[
     """Gather the result, in JSON's types."""
     trials = sum(len(complete_trials(study)) for study in estimator.studies_)
     return {
-        "rows": problem.rows,
-        "features": len(problem.schema.kinds),
-        "feature_names": list(problem.schema.kinds),
-        "inputs": problem.input_names,
-        "target": problem.schema.target,
-        "classes": problem.classes,
+        "rows": len(problem.data.y),
+        "features": len(problem.data.schema.kinds),
+        "feature_names": list(problem.data.schema.kinds),
+        "inputs": problem.encoding.input_names,
+        "target": problem.data.schema.target,
+        "classes": problem.data.target.classes,
         "training_rows": len(problem.y_train),
         "tuning_rows": estimator.n_samples_tuned_,
         "best_params": {
@@ -86,10 +86,10 @@ def _errors(problem: Problem, estimator: SwarmSVC) -> dict[str, Any]:
         "baseline_error": float(np.mean(y != np.bincount(problem.y_train).argmax())),
         "class_errors": {
             label: {"errors": int(wrong[y == code].sum()), "rows": int((y == code).sum())}
-            for code, label in enumerate(problem.classes)
+            for code, label in enumerate(problem.data.target.classes)
         },
         "test_rows": len(y),
-        "test_file": problem.test_file,
+        "test_file": problem.test and problem.test.path,
     }
 
 
@@ -104,7 +104,7 @@ def _relevances(problem: Problem, estimator: SwarmSVC) -> dict[str, float] | Non
         by_input = estimator.feature_relevances_
     shares: dict[str, float] = {}
     # By position: a resumed study keeps the names of the file that it began with.
-    for (_, column), share in zip(problem.preprocessor.inputs, by_input.values(), strict=True):
+    for column, share in zip(problem.encoding.input_columns, by_input.values(), strict=True):
         shares[column] = shares.get(column, 0.0) + share
     return dict(sorted(shares.items(), key=lambda item: -item[1]))
 

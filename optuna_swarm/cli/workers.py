@@ -17,32 +17,29 @@ import time
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING
 
 from optuna_swarm.cli.errors import UserError, hide_passwords, say
-from optuna_swarm.cli.interrupts import repeating_lost_interrupts
+from optuna_swarm.cli.interrupts import prompt_stop
+from optuna_swarm.cli.job import Job
 from optuna_swarm.cli.storage import open_storage
-
-if TYPE_CHECKING:
-    from optuna_swarm.cli.search import Search
 
 _GRACE_SECONDS = 1.5
 
 
 @contextmanager
-def extra_workers(search: Search, total: int) -> Iterator[None]:
+def extra_workers(job: Job, total: int) -> Iterator[None]:
     """Set ``total - 1`` processes to work on the search, and wait for them after the block.
 
     They end by themselves when the search is over. If the block raises, they are interrupted.
     """
-    job = pickle.dumps(search)
+    message = pickle.dumps(job)
     leaving = threading.Event()
     processes: list[subprocess.Popen[bytes]] = []
 
     def supply(process: subprocess.Popen[bytes]) -> None:
         assert process.stdin is not None
         with suppress(OSError), process.stdin:
-            process.stdin.write(job)
+            process.stdin.write(message)
             process.stdin.flush()
             leaving.wait()
 
@@ -75,7 +72,7 @@ def _work() -> int:
     warnings.simplefilter("ignore")  # the leader gives the same ones
     signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
-        search = pickle.load(sys.stdin.buffer)
+        job = pickle.load(sys.stdin.buffer)
     except (EOFError, pickle.UnpicklingError):  # the leader was stopped
         return 0
 
@@ -90,8 +87,8 @@ def _work() -> int:
 
     try:
         threading.Thread(target=stop_with_leader, daemon=True).start()
-        with repeating_lost_interrupts(), open_storage(search.location) as storage:
-            search.contribute(storage)
+        with prompt_stop(), open_storage(job.location) as storage:
+            job.contribute(storage)
     except UserError as error:
         if not stopped.is_set():
             say(f"A worker stopped: {hide_passwords(str(error))}")

@@ -1,13 +1,13 @@
 """Plotly figures of a search, panels for optuna-dashboard, and comparisons of samplers."""
 
-from optuna_swarm.report.bands import plot_comparison
-from optuna_swarm.report.comparison import compare
+from optuna_swarm.report.comparison.bands import plot_comparison
+from optuna_swarm.report.comparison.results import Comparison
+from optuna_swarm.report.comparison.running import compare
+from optuna_swarm.report.comparison.runs import Run
 from optuna_swarm.report.dashboard import DashboardPanels
-from optuna_swarm.report.progress import plot_diversity, plot_iterations
-from optuna_swarm.report.relevance import plot_relevances
-from optuna_swarm.report.results import Comparison
-from optuna_swarm.report.runs import Run
-from optuna_swarm.report.search import plot_search
+from optuna_swarm.report.figures.progress import plot_diversity, plot_iterations
+from optuna_swarm.report.figures.relevance import plot_relevances
+from optuna_swarm.report.figures.search import plot_search
 
 __all__ = [
     "Comparison",

@@ -13,10 +13,10 @@ from typing import Any
 from optuna import Study
 from optuna.trial import FrozenTrial
 
-from optuna_swarm.report.progress import plot_diversity, plot_iterations
-from optuna_swarm.report.relevance import plot_relevances
-from optuna_swarm.report.search import plot_search
-from optuna_swarm.report.style import go
+from optuna_swarm.report.figures.progress import plot_diversity, plot_iterations
+from optuna_swarm.report.figures.relevance import plot_relevances
+from optuna_swarm.report.figures.search import plot_search
+from optuna_swarm.report.figures.style import go
 
 MAX_POINTS = 400  # The dashboard fetches every panel again on each poll.
 TIME_SHARE = 0.05  # The most of a run's time that refreshing may take.

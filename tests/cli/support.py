@@ -1,13 +1,16 @@
 """A small table with every kind of column, and ways to read it."""
 
 import argparse
+from types import SimpleNamespace
 
 import numpy as np
 import optuna
 
 from optuna_swarm.cli import options
-from optuna_swarm.cli.problem import load_problem
+from optuna_swarm.cli.data import describe, load_problem
+from optuna_swarm.cli.errors import UserError, worded
 from optuna_swarm.cli.storage import open_storage
+from optuna_swarm.tabular import TableError
 
 HEADER = ["length", "mass", "colour", "label"]
 
@@ -39,9 +42,23 @@ def write(path, content):
 
 
 def load(data, *flags, seed=0):
+    """Return what the commands read, in one flat object. Refusals are worded as they word them."""
     parser = argparse.ArgumentParser()
     options.add_data_arguments(parser)
-    return load_problem(parser.parse_args([str(data), *map(str, flags)]), seed)
+    args = parser.parse_args([str(data), *map(str, flags)], argparse.Namespace(seed=seed))
+    try:
+        problem = load_problem(args)
+    except TableError as error:
+        raise UserError(worded(error)) from None
+    return SimpleNamespace(
+        **vars(problem),
+        rows=len(problem.data.y),
+        schema=problem.data.schema,
+        classes=problem.data.target.classes,
+        input_names=problem.encoding.input_names,
+        study_name=problem.study_name,
+        description=describe(problem),
+    )
 
 
 def studies(location):

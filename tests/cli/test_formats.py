@@ -6,8 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from optuna_swarm.cli import files
 from optuna_swarm.cli.errors import UserError
+from optuna_swarm.tabular import LimitError, readers
+from optuna_swarm.tabular.readers.base import check_archive
+from optuna_swarm.tabular.training import dataset
 from tests.cli.support import HEADER, as_text, assert_same_data, load, sample_rows, told, write
 
 ROWS = sample_rows()
@@ -95,10 +97,10 @@ def test_bad_npz(arrays, message, tmp_path):
         ("a.csv.gz", "", "unpack"),
         ("a.txt", "1 1:2\n0 1:x\n", "not valid LIBSVM"),
         ("a.txt", "1 1:2\n0 999999999:1\n", "999,999,999 columns; the limit is 10,000"),
-        ("a.txt", "1 9000:2\n" * 6000, "the limit is 50,000,000 cells"),
+        ("a.txt", "1 9000:2\n" * 12000, "the limit is 100,000,000 cells"),
         ("a.arff", ARFF + "1,2,Short\n", "line 48 has 3 values, not 4"),
         ("a.arff", ARFF.replace("REAL", "COMPLEX"), "not valid ARFF"),
-        ("a.arff", ARFF + "{0 1.5}\n", "sparse ARFF"),
+        ("a.arff", ARFF + "{4 1.5}\n", "has the index 4; the last one is 3"),
         ("a.arff", "", "no rows"),
     ],
     ids=lambda value: value[:20],
@@ -110,19 +112,19 @@ def test_unreadable_files(name, content, message, tmp_path):
 
 def test_files_past_the_limit_are_refused_unread(tmp_path):
     with (tmp_path / "large.csv").open("wb") as file:
-        file.truncate(files.MAX_BYTES + 1)
-    with pytest.raises(UserError, match="the limit is 100 MB"):
+        file.truncate(readers.MAX_BYTES + 1)
+    with pytest.raises(UserError, match="the limit is 1,000 MB"):
         load(tmp_path / "large.csv")
     with zipfile.ZipFile(tmp_path / "a.npz", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("X.npy", bytes(3_000_000))
-    with pytest.raises(UserError, match=r"unpacks to 3\.0 MB"):
-        files.check_archive("a.npz", tmp_path / "a.npz", limit=2_000_000)
+    with pytest.raises(LimitError, match=r"unpacks to 3\.0 MB"):
+        check_archive("a.npz", tmp_path / "a.npz", limit=2_000_000)
 
 
 def test_too_many_rows_to_learn_from_but_empty_ones_do_not_count(monkeypatch, tmp_path):
-    monkeypatch.setattr(files, "MAX_TRAINING_ROWS", 40)
+    monkeypatch.setattr(dataset, "MAX_TRAINING_ROWS", 40)
     assert load(write(tmp_path / "a.csv", [HEADER, *ROWS, *[[""] * 4] * 99])).rows == 40
-    for rows, size in ((ROWS + ROWS[:1], "41 rows"), (ROWS * 3, "121 lines")):
+    for rows, size in ((ROWS + ROWS[:1], "41 rows"), (ROWS * 3, "120 rows")):
         with pytest.raises(UserError, match=f"has {size}; the limit for learning is 40 rows"):
             load(write(tmp_path / "a.csv", [HEADER, *rows]))
 

@@ -8,9 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from optuna_swarm.cli.errors import UserError
-from optuna_swarm.cli.model import Model
 from optuna_swarm.svm import KernelSVC
+from optuna_swarm.tabular import FileError, Model, ModelFileError, TableEncoder, load_model
 from tests.cli.support import HEADER, as_text, load, sample_rows, write
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -22,7 +21,9 @@ LABELS = [row[3] for row in NEW]
 def train(data, *flags):
     problem = load(data, *flags)
     classifier = KernelSVC(C=10.0, gamma=0.1).fit(problem.X_train, problem.y_train)
-    Model(problem.schema, problem.classes, problem.preprocessor, classifier).save("model")
+    Model(TableEncoder.of(problem.schema, problem.encoding), classifier, problem.classes).save(
+        "model"
+    )
     return "model"
 
 
@@ -126,7 +127,7 @@ def rewrite(model, change):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda d, a: d.update(format=2), "format 2.*upgrade"),
+        (lambda d, a: d.update(format=3), "format 3.*upgrade"),
         (lambda d, a: d.pop("schema"), "damaged"),
         (lambda d, a: d["classes"].pop(), "do not fit together"),
         (lambda d, a: d["preprocessing"]["numbers"]["mass"].update(scale=0), "damaged"),
@@ -135,8 +136,8 @@ def rewrite(model, change):
     ],
 )
 def test_newer_and_damaged_models_are_refused(change, message, model):
-    with pytest.raises(UserError, match=message):
-        Model.load(rewrite(model, change))
+    with pytest.raises(ModelFileError, match=message):
+        load_model(rewrite(model, change))
 
 
 def test_other_files_are_not_taken_for_models(model, clean_file, refusal):
@@ -152,6 +153,6 @@ def test_a_failed_write_leaves_the_old_model(model, clean_file, monkeypatch):
 
     old, files = Path(model).read_bytes(), set(os.listdir())
     monkeypatch.setattr(os, "fsync", disk_full)
-    with pytest.raises(UserError, match="No space left"):
+    with pytest.raises(FileError, match="No space left"):
         train(clean_file, "--drop", "mass")
     assert (Path(model).read_bytes(), set(os.listdir())) == (old, files)

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from optuna_swarm.cli.errors import UserError
-from optuna_swarm.cli.preprocessing import MAX_CATEGORIES, Preprocessor
+from optuna_swarm.tabular.encoding import MAX_CATEGORIES, Encoding
 from tests.cli.support import HEADER, assert_same_data, load, sample_rows, told, write
 
 ROWS = sample_rows()
@@ -123,14 +123,14 @@ def test_the_hold_out_is_stratified_and_spares_tiny_classes(tmp_path):
 
 
 def test_held_out_rows_teach_the_preprocessing_nothing(clean, tmp_path):
-    length = clean.preprocessor.to_json()["numbers"]["length"]
+    length = clean.encoding.to_json()["numbers"]["length"]
     held = clean.X_test[:, 0] * length["scale"] + length["mean"]
     kept = clean.X_train[:, 0] * length["scale"] + length["mean"]
     only_held = {f"{x:.2f}" for x in held} - {f"{x:.2f}" for x in kept}
     rows = [["999", "1", "violet", row[3]] if row[0] in only_held else row for row in ROWS]
     problem = load(write(tmp_path / "clean.csv", [HEADER, *rows]))
     assert problem.X_test.max() > 100
-    assert problem.preprocessor.to_json() == clean.preprocessor.to_json()
+    assert problem.encoding.to_json() == clean.encoding.to_json()
     np.testing.assert_array_equal(problem.X_train, clean.X_train)
 
 
@@ -159,10 +159,10 @@ def test_the_study_name_follows_data_and_settings(clean, clean_file, tmp_path):
 
 def test_only_the_commonest_categories_get_an_input():
     rows = pd.DataFrame({"city": [f"c{i}" for i in range(60)] + ["c59"]})
-    preprocessor = Preprocessor.fit(rows, {"city": "categorical"})
-    assert preprocessor.transform(rows).shape == (61, MAX_CATEGORIES)
-    assert ("city=c59", "city") in preprocessor.inputs
-    assert "10 rows" in preprocessor.unseen(rows)[0]
+    encoding = Encoding.learn(rows, {"city": "categorical"})
+    assert encoding.apply(rows).shape == (61, MAX_CATEGORIES)
+    assert "city=c59" in encoding.input_names
+    assert "10 rows" in str(encoding.remarks(rows)[0])
 
 
 CELLS = st.tuples(st.floats(-1e9, 1e9) | st.just(np.nan), st.sampled_from(["", "a", "é", "=1"]))
@@ -171,7 +171,8 @@ CELLS = st.tuples(st.floats(-1e9, 1e9) | st.just(np.nan), st.sampled_from(["", "
 @given(st.lists(CELLS, min_size=1, max_size=8), st.lists(CELLS, min_size=1, max_size=4))
 def test_preprocessing_survives_json(train, new):
     train, new = (pd.DataFrame(rows, columns=["x", "c"]) for rows in (train, new))
-    fitted = Preprocessor.fit(train, {"x": "numeric", "c": "categorical"})
-    restored = Preprocessor.from_json(json.loads(json.dumps(fitted.to_json())))
-    np.testing.assert_array_equal(restored.transform(new), fitted.transform(new))
-    assert np.isfinite(fitted.transform(new)).all()
+    kinds = {"x": "numeric", "c": "categorical"}
+    fitted = Encoding.learn(train, kinds)
+    restored = Encoding.from_json(json.loads(json.dumps(fitted.to_json())), kinds)
+    np.testing.assert_array_equal(restored.apply(new), fitted.apply(new))
+    assert np.isfinite(fitted.apply(new)).all()

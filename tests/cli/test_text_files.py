@@ -7,8 +7,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from optuna_swarm.cli import cells
 from optuna_swarm.cli.errors import UserError
+from optuna_swarm.tabular import cells
 from tests.cli.support import HEADER, as_text, assert_same_data, load, sample_rows, told, write
 
 ROWS = sample_rows()
@@ -120,7 +120,7 @@ def test_three_digits_after_the_only_mark_are_not_guessed(mark, other, tmp_path)
     with pytest.raises(UserError, match=f"line 2.*'1{mark}500'.*--decimal"):
         load(path)
     for decimal, size in ((mark, 1.51), (other, 1510)):
-        learnt = load(path, "--decimal", decimal).preprocessor.to_json()
+        learnt = load(path, "--decimal", decimal).encoding.to_json()
         assert learnt["numbers"]["x"]["mean"] == pytest.approx(size, rel=0.01)
 
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
-from optuna_swarm.report.grid import Grid, NoGrid, grid_axes
+from optuna_swarm.report.comparison.grid import Grid, NoGrid, grid_axes
 
 DISTRIBUTIONS = [
     FloatDistribution(-1, 3),

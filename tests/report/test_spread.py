@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from optuna_swarm.report.spread import describe, verdict
+from optuna_swarm.report.comparison.spread import describe, verdict
 
 
 def test_describe():

@@ -1,0 +1,100 @@
+"""The picture of a comparison: each sampler's best value so far, with its spread over seeds."""
+
+from __future__ import annotations
+
+from itertools import cycle
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from optuna_swarm.report.comparison.runs import Run, Runs, by_sampler, elapsed, spent_trials
+from optuna_swarm.report.figures import style
+from optuna_swarm.report.figures.style import go
+from optuna_swarm.report.trials import sign_of, value_of
+
+MAX_POINTS = 300
+OPENING = 0.1  # The share of a run whose poor values do not set the range of the y axis.
+
+Array = NDArray[np.float64]
+
+
+def plot_comparison(comparison: Runs, x: Literal["trials", "seconds"] = "trials") -> go.Figure:
+    """Plot each sampler's best value so far: the median over seeds, in a band of the middle half.
+
+    Parameters
+    ----------
+    comparison : Comparison
+        The result of `compare`.
+    x : "trials" or "seconds"
+        What to measure the effort in.
+
+    Examples
+    --------
+    >>> plot_comparison(compare(objective), x="seconds").show()  # doctest: +SKIP
+    """
+    if x not in ("trials", "seconds"):
+        raise ValueError(f"x must be 'trials' or 'seconds', not {x!r}.")
+    title = f"Best value so far, by {x}"
+    study = comparison.runs[0].study
+    bands = {name: _band(runs, x) for name, runs in by_sampler(comparison.runs).items()}
+    values = np.concatenate([band.ravel() for _, band in bands.values()])
+    if not np.isfinite(values).any():
+        return style.empty_figure(title, "No trial has a usable value.")
+
+    y_axis = style.value_axis(study, values)
+    if y_axis["type"] == "linear":
+        y_axis |= _late_range([band for _, band in bands.values()])
+    x_axis = style.titled(x) | ({"type": "log"} if x == "seconds" else {})
+    figure = style.new_figure(title, x_axis, y_axis)
+    # A log axis has no place for a value of exactly 0: draw it at the foot, not as a gap.
+    floor = values[values > 0].min() / 10 if y_axis["type"] == "log" else -np.inf
+    for (name, (effort, band)), colour in zip(bands.items(), cycle(style.PALETTE)):
+        low, middle, high = np.maximum(band, floor)
+        known = np.isfinite(band).all(axis=0)
+        figure.add_scatter(
+            x=style.rounded([*effort[known], *effort[known][::-1]]),
+            y=style.rounded([*low[known], *high[known][::-1]]),
+            mode="none",
+            fill="toself",
+            fillcolor=style.translucent(colour, 0.13),
+            hoverinfo="skip",
+            legendgroup=colour + style.plain(name),
+            showlegend=False,
+        )
+        figure.add_scatter(
+            name=style.plain(name),
+            x=style.rounded(effort),
+            y=style.rounded(middle),
+            mode="lines" if len(effort) > 1 else "markers",
+            line={"color": colour, "width": 2},
+            legendgroup=colour + style.plain(name),
+        )
+    beside = {"orientation": "v", "x": 1.01, "y": 1, "yanchor": "top", "tracegroupgap": 0}
+    return figure.update_layout(hovermode="x unified", legend=beside, margin={"t": 50})
+
+
+def _band(runs: list[Run], x: str) -> tuple[Array, Array]:
+    """Return points of effort, and three rows: the quartiles of the best value up to each."""
+    sign = sign_of(runs[0].study)
+    curves = []
+    for run in runs:
+        trials = spent_trials(run.study)[: run.n_trials]
+        losses = np.fmin.accumulate([np.inf, *(sign * value_of(trial) for trial in trials)])
+        ends = elapsed(trials) if x == "seconds" else range(1, len(trials) + 1)
+        curves.append((np.array(ends, dtype=float), losses))
+    every_end = np.unique(np.concatenate([ends for ends, _ in curves]))
+    effort = np.array(style.thinned(every_end.tolist(), MAX_POINTS))
+    table = [losses[np.searchsorted(ends, effort, side="right")] for ends, losses in curves]
+    # Runs with no value yet rank last; a huge stand-in keeps infinities out of the interpolation.
+    unknown = np.finfo(float).max / 4
+    band = np.quantile(np.minimum(table, unknown), [0.25, 0.5, 0.75], axis=0)
+    return effort, np.where(band < unknown / 8, sign * band, np.nan)
+
+
+def _late_range(bands: list[Array]) -> dict[str, list[float]]:
+    """Zoom in on where samplers differ: their first trials are all far worse than the rest."""
+    late = np.concatenate([band[:, int(OPENING * band.shape[1]) :].ravel() for band in bands])
+    low, high = np.nanmin(late), np.nanmax(late)
+    margin = 0.05 * (high - low)
+    return {"range": [float(low - margin), float(high + margin)]} if margin > 0 else {}

@@ -1,0 +1,128 @@
+"""A comparison as one HTML page that holds all that it needs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from html import escape
+from string import Template
+
+from optuna_swarm.report.comparison import findings
+from optuna_swarm.report.comparison.bands import plot_comparison
+from optuna_swarm.report.comparison.runs import Run, Runs
+from optuna_swarm.report.comparison.spread import SIGNIFICANCE, as_losses, describe
+from optuna_swarm.report.figures.search import plot_search
+from optuna_swarm.report.figures.style import go, plain
+from optuna_swarm.report.trials import sign_of
+
+MAX_POINTS = 1000
+MAX_PARAMS = 8
+
+PAGE = Template("""\
+<!DOCTYPE html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; \
+script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data: blob:">
+<title>$title</title>
+<link rel="icon" href="data:,">
+<style>
+body { font: 15px/1.5 system-ui, sans-serif; color: #222; background: white;
+       max-width: 1200px; margin: 2em auto; padding: 0 1em; }
+.scroll { overflow-x: auto; }
+table { border-collapse: collapse; font-variant-numeric: tabular-nums; white-space: nowrap; }
+th, td { text-align: left; padding: .3em 1.5em .3em 0; border-bottom: 1px solid #dde0e4; }
+.figures { display: grid; gap: 1em;
+           grid-template-columns: repeat(auto-fill, minmax(min(480px, 100%), 1fr)); }
+.aside { color: #5c6370; font-size: 90%; }
+</style>
+</head>
+<body>
+<h1>$title</h1>
+<p>$method</p>
+$table
+<ul>$findings</ul>
+<p class="aside">"To best" counts up to the first trial within 0.01% of the run's own best value,
+so it is small for a run that stalls early. A difference is beyond the spread if a two-sided
+Mann-Whitney test over the seeds gives p &lt; $significance, with no correction for the number of
+samplers.</p>
+<h2>Progress</h2>
+<p class="aside">Lines are medians over seeds, and bands the middle half. Click a name in a legend
+to hide it; double-click a figure to see its whole range.</p>
+<div class="figures">$bands</div>
+<h2>Where each sampler looked</h2>
+<p class="aside">The run with the median best value.</p>
+<div class="figures">$searches</div>
+<h2>Every run</h2>
+$runs
+</body>
+</html>
+""")
+
+
+def render(comparison: Runs, title: str) -> str:
+    groups = findings.ranking(comparison)
+    bands = [plot_comparison(comparison, "trials"), plot_comparison(comparison, "seconds")]
+    figures = [*bands, *(_median_search(runs) for runs in groups.values())]
+    divs = [_div(figure, index) for index, figure in enumerate(figures)]
+    return PAGE.substitute(
+        title=escape(title),
+        method=escape(findings.method(comparison)),
+        table=_table(findings.table(comparison)),
+        findings="".join(f"<li>{escape(text)}</li>" for text in findings.findings(comparison)),
+        significance=SIGNIFICANCE,
+        bands="\n".join(divs[: len(bands)]),
+        searches="\n".join(divs[len(bands) :]),
+        runs=_table(_run_rows(comparison)),
+    )
+
+
+def _div(figure: go.Figure, index: int) -> str:
+    return str(
+        figure.to_html(
+            full_html=False,
+            include_plotlyjs=index == 0,
+            div_id=f"figure-{index}",
+            default_height="450px",
+            config={"displaylogo": False, "showSendToCloud": False},
+        )
+    )
+
+
+def _median_search(runs: list[Run]) -> go.Figure:
+    sign = sign_of(runs[0].study)
+    run = sorted(runs, key=lambda run: as_losses([run.best_value], sign))[len(runs) // 2]
+    figure = plot_search(run.study, max_points=MAX_POINTS)
+    name = f"{plain(run.sampler)}, seed {run.seed}"
+    if len(run.study.get_trials(deepcopy=False)) > run.n_trials:
+        name += ", all stored trials"
+    return figure.update_layout(title_text=f"{figure.layout.title.text}: {name}")
+
+
+def _run_rows(comparison: Runs) -> list[list[str]]:
+    columns = findings.columns(comparison)
+    rows = [["sampler", "seed", *columns, "best parameters", "study"]]
+    for name, runs in findings.ranking(comparison).items():
+        for run in runs:
+            cells = (describe([getattr(run, key)], spec) for key, spec in columns.values())
+            rows.append([name, str(run.seed), *cells, _params(run), run.study.study_name])
+    return rows
+
+
+def _params(run: Run) -> str:
+    pairs = [
+        f"{name} = {value:.6g}" if isinstance(value, float) else f"{name} = {value}"
+        for name, value in run.best_params.items()
+    ]
+    if len(pairs) > MAX_PARAMS:
+        pairs[MAX_PARAMS:] = [f"and {len(pairs) - MAX_PARAMS} more"]
+    return ", ".join(pairs)
+
+
+def _table(rows: Sequence[Sequence[str]]) -> str:
+    def line(tag: str, row: Sequence[str]) -> str:
+        return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in row) + "</tr>"
+
+    body = "\n".join(line("td", row) for row in rows[1:])
+    return f'<div class="scroll"><table>\n{line("th", rows[0])}\n{body}\n</table></div>'

@@ -1,0 +1,46 @@
+"""The result of a comparison."""
+
+from __future__ import annotations
+
+import textwrap
+from dataclasses import dataclass
+
+from optuna_swarm.report.comparison.findings import findings, method, table
+from optuna_swarm.report.comparison.page import render
+from optuna_swarm.report.comparison.runs import Runs
+
+WIDTH = 100
+
+
+@dataclass(frozen=True)
+class Comparison(Runs):
+    """What `compare` returns.
+
+    Attributes
+    ----------
+    runs : tuple of Run
+        One for each sampler and seed. ``pandas.DataFrame(map(vars, runs))`` makes a table of them.
+    n_trials : int
+        The budget of each run.
+    notes : tuple of str
+        What else a reader should know, such as the size of the grid.
+
+    Examples
+    --------
+    >>> print(comparison.summary())  # doctest: +SKIP
+    >>> Path("report.html").write_text(comparison.to_html(), encoding="utf-8")  # doctest: +SKIP
+    """
+
+    def summary(self) -> str:
+        """Return a table of the samplers, best first, and what can be concluded from it."""
+        rows = table(self)
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        remarks = (textwrap.fill(text, WIDTH, break_on_hyphens=False) for text in findings(self))
+        return "\n\n".join(
+            [textwrap.fill(method(self), WIDTH), "\n".join(lines), "\n".join(remarks)]
+        )
+
+    def to_html(self, title: str = "Sampler comparison") -> str:
+        """Return the summary, figures and every run as one page that needs no network."""
+        return render(self, title)

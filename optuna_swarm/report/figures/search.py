@@ -1,0 +1,185 @@
+"""The picture of a search: trials, particle paths, BFGS descents and optima."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from optuna import Study
+from optuna.trial import FrozenTrial, TrialState
+
+from optuna_swarm.report.figures import style
+from optuna_swarm.report.figures.axes import Axis, choose_axes
+from optuna_swarm.report.figures.style import go
+from optuna_swarm.report.trials import improvements, sign_of, value_of
+from optuna_swarm.samplers import Step, local_optima, search_trace
+
+TITLE = "Search"
+MAX_OPTIMA = 20
+MAX_MOVES = 150  # More particle moves than this are a tangle.
+WORST_TO_BEST = [[0, "#c6dbef"], [0.5, "#5b9fd0"], [1, "#08306b"]]
+
+Axes = tuple[Axis, Axis]
+
+
+def plot_search(
+    study: Study, params: Sequence[str] | None = None, *, max_points: int = 2000
+) -> go.Figure:
+    """Plot particle paths and BFGS descents over the trials, with the optima marked.
+
+    Parameters
+    ----------
+    study : Study
+        Any single-objective study. One from another sampler shows its trials and the best.
+    params : list of str, optional
+        The two parameters to show, or one to show against the objective value. By default the
+        first two by name, continuous ones before others.
+    max_points : int
+        The most trials to draw. A longer study is thinned evenly, and the title says so.
+
+    Examples
+    --------
+    >>> plot_search(study, ["C", "gamma"]).show()  # doctest: +SKIP
+    """
+    sign = sign_of(study)
+    style.check_max_points(max_points)
+    optima = local_optima(study)[:MAX_OPTIMA]  # Before the trace, which then holds their trials.
+    steps = search_trace(study)
+    by_number = {step.trial.number: step.trial for step in steps}
+    axes = choose_axes(study, list(by_number.values()), params)
+    if axes is None:
+        return style.empty_figure(TITLE, "No trial has parameters yet.")
+
+    steps = [step for step in steps if step.trial.state.is_finished() and _shows(axes, step.trial)]
+    shown = style.thinned(steps, max_points)
+    figure = style.new_figure(TITLE, axes[0].layout, axes[1].layout)
+    if len(shown) < len(steps):
+        figure.layout.title.text = f"{TITLE} ({len(shown):,} of {len(steps):,} trials)"
+
+    path_line = {"color": style.translucent(style.BLUE, 0.25), "width": 1}
+    _add_paths(figure, axes, "particle paths", _particle_paths(steps), mode="lines", line=path_line)
+    _add_trials(figure, axes, shown, sign)
+    _add_paths(
+        figure,
+        axes,
+        "BFGS descents",
+        _descents(steps, by_number, sign, max_points),
+        mode="lines+markers",
+        line={"color": style.RED, "width": 2},
+        marker={"size": 5},
+    )
+    _add_optima(figure, axes, [by_number[optimum.trial_number] for optimum in optima])
+    return figure
+
+
+def _shows(axes: Axes, trial: FrozenTrial) -> bool:
+    return all(math.isfinite(axis.place(trial)) for axis in axes)
+
+
+def _coordinates(axes: Axes, trials: Sequence[FrozenTrial | None]) -> dict[str, Any]:
+    """Return Plotly's ``x`` and ``y``; None in place of a trial breaks the line."""
+    return {
+        key: style.rounded(None if trial is None else axis.place(trial) for trial in trials)
+        for key, axis in zip("xy", axes, strict=True)
+    }
+
+
+def _particle_paths(steps: Sequence[Step]) -> list[list[FrozenTrial]]:
+    """Return each particle's first moves; later ones are shown as trials only."""
+    paths = defaultdict(list)
+    for step in [step for step in steps if step.phase == "particle"][:MAX_MOVES]:
+        paths[step.particle].append(step.trial)
+    return list(paths.values())
+
+
+def _descents(
+    steps: Sequence[Step], by_number: dict[int, FrozenTrial], sign: int, max_points: int
+) -> list[list[FrozenTrial]]:
+    """Return the start of each local search, and the line steps that improved on it."""
+    searches: dict[int, list[FrozenTrial]] = {}
+    for step in steps:
+        if step.phase != "probe" and step.search in by_number:
+            searches.setdefault(step.search, [by_number[step.search]]).append(step.trial)
+    kept = style.thinned(list(searches.values()), max(max_points // 8, 2))
+    return [
+        style.thinned(improvements(trials, sign), max(max_points // len(kept), 2))
+        for trials in kept
+    ]
+
+
+def _add_paths(
+    figure: go.Figure, axes: Axes, name: str, paths: list[list[FrozenTrial]], **look: Any
+) -> None:
+    joined = [trial for path in paths if len(path) > 1 for trial in (*path, None)]
+    if joined:
+        figure.add_scatter(name=name, hoverinfo="skip", **_coordinates(axes, joined), **look)
+
+
+def _add_trials(figure: go.Figure, axes: Axes, steps: Sequence[Step], sign: int) -> None:
+    """Colour trials by rank, since a few terrible values would flatten a scale of values."""
+    valued = [step for step in steps if not math.isnan(value_of(step.trial))]
+    valued.sort(key=lambda step: -sign * value_of(step.trial))  # The best are drawn on top.
+    if valued:
+        values = np.array([value_of(step.trial) for step in valued])
+        ranks = np.searchsorted(-sign * values, -sign * values)
+        ticks = np.unique(ranks[np.linspace(0, len(ranks) - 1, 5).round().astype(int)])
+        figure.add_scatter(
+            name="trials",
+            mode="markers",
+            marker={
+                "size": 6,
+                "color": ranks.tolist(),
+                "colorscale": WORST_TO_BEST,
+                "colorbar": {
+                    "title": {"text": "value, by rank", "side": "right"},
+                    "thickness": 12,
+                    "outlinewidth": 0,
+                    "tickvals": ticks.tolist(),
+                    "ticktext": [f"{values[tick]:.4g}" for tick in ticks],
+                },
+            },
+            **_points(axes, valued),
+        )
+    if others := [step for step in steps if math.isnan(value_of(step.trial))]:
+        marker = {"size": 6, "symbol": "x-thin", "line": {"color": style.GREY, "width": 1}}
+        figure.add_scatter(
+            name="no usable value", mode="markers", marker=marker, **_points(axes, others)
+        )
+
+
+def _points(axes: Axes, steps: Sequence[Step]) -> dict[str, Any]:
+    return {
+        "hoverinfo": "text+x+y",
+        "text": [f"#{step.trial.number} {step.phase}: {_outcome(step.trial)}" for step in steps],
+        **_coordinates(axes, [step.trial for step in steps]),
+    }
+
+
+def _outcome(trial: FrozenTrial) -> str:
+    if trial.state != TrialState.COMPLETE or trial.value is None:
+        return trial.state.name
+    infeasible = math.isfinite(trial.value) and math.isnan(value_of(trial))
+    return f"{trial.value:.6g}{', infeasible' if infeasible else ''}"
+
+
+def _add_optima(figure: go.Figure, axes: Axes, optima: Sequence[FrozenTrial]) -> None:
+    ranked = [(rank, trial) for rank, trial in enumerate(optima, 1) if _shows(axes, trial)]
+    ranked.reverse()  # The best is drawn on top.
+    if ranked:
+        figure.add_scatter(
+            name="optima" if len(ranked) > 1 else "best",
+            mode="markers",
+            marker={
+                "symbol": "star",
+                "size": [19 if rank == 1 else 15 for rank, _ in ranked],
+                "color": "#ffd23f",
+                "opacity": 1,
+                "line": {"color": style.BLACK, "width": 1},
+            },
+            hoverinfo="text+x+y",
+            text=[f"optimum {rank}, #{trial.number}: {_outcome(trial)}" for rank, trial in ranked],
+            **_coordinates(axes, [trial for _, trial in ranked]),
+        )

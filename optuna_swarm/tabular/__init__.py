@@ -1,0 +1,59 @@
+"""Tables as people save them: reading files, encoding their columns, and the model file."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from optuna_swarm.tabular.messages import (
+    AmbiguityError,
+    CellError,
+    ColumnError,
+    DependentRowsWarning,
+    FileError,
+    LimitError,
+    ModelFileError,
+    Notice,
+    Option,
+    OutOfRangeWarning,
+    TableError,
+    TableWarning,
+    WildCellWarning,
+)
+
+if TYPE_CHECKING:
+    from optuna_swarm.tabular.encoder import TableEncoder
+    from optuna_swarm.tabular.model import Model, load_model
+    from optuna_swarm.tabular.reading import read_table
+
+__all__ = [
+    "AmbiguityError",
+    "CellError",
+    "ColumnError",
+    "DependentRowsWarning",
+    "FileError",
+    "LimitError",
+    "Model",
+    "ModelFileError",
+    "Notice",
+    "Option",
+    "OutOfRangeWarning",
+    "TableEncoder",
+    "TableError",
+    "TableWarning",
+    "WildCellWarning",
+    "load_model",
+    "read_table",
+]
+
+# Loaded on first use, so that catching an error needs neither pandas nor scikit-learn.
+_HOMES = {
+    "Model": "model",
+    "TableEncoder": "encoder",
+    "load_model": "model",
+    "read_table": "reading",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

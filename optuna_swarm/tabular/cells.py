@@ -1,0 +1,109 @@
+"""What the text of one cell means: a number, a date, a missing value or a name."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Iterable
+
+# Markers of a missing value, in lower case. The second set holds words that can be a category.
+_MISSING = frozenset(
+    ("", "?", "na", "n/a", "n.a.", "nan", "null", "<na>", "\\n", "#n/a", "#div/0!", "#value!")
+) | {"#ref!", "#name?", "#num!", "#null!"}
+_MISSING_NUMBER = _MISSING | {"none", "missing", ".", "..", "-", "--", "---", "\u2013", "\u2014"}
+
+
+def _number_pattern(decimal: str, thousands: str) -> re.Pattern[str]:
+    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:[{thousands} ']\d{{3}})+)"
+    return re.compile(rf"[-+]?(?:{whole}(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][-+]?\d+)?")
+
+
+_NUMBER = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
+_PLAIN = {mark: re.compile(rf"-?[0-9]+(?:[{mark}][0-9]+)?") for mark in ".,"}
+_SIGNS = str.maketrans("\u2212\u2013\u2019", "--'", "$€£¥₹")
+_INFINITY = re.compile(r"[-+]?inf(?:inity)?", re.IGNORECASE)
+_DECORATED = re.compile(r"[<>~≈≤≥=( ]*[-+]?[\d.,' ]*\d\D{0,12}")
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_YEAR = r"(?:19|20)\d\d"
+_DATE = re.compile(
+    rf"(?:\d{{4}}([-/.])\d\d?\1\d\d?|\d\d?([-/.])\d\d?\2(?:\d\d){{1,2}}"
+    rf"|\d\d?[ -]{_MONTH}[ -]\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}})(?:[T ,]+\d\d?:\d\d.*)?"
+    r"|\d\d?:\d\d(?::\d\d(?:\.\d+)?)?"
+    rf"|{_YEAR}(?:[-/](?:0[1-9]|1[0-2])|[- ]?(?:Q[1-4]|W\d\d)|\d{{4}}[T ]\d\d:?\d\d.*)"
+    rf"|(?:(?:0?[1-9]|1[0-2])[-/]|Q[1-4][- ]){_YEAR}|{_MONTH}[ -](?:{_YEAR}|\d\d)",
+    re.IGNORECASE,
+)
+
+TWO_READINGS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+"""1.234 and 1,234: a little over one, or over a thousand."""
+
+
+def clean(text: str) -> str:
+    """Remove the padding and the single quotes around a cell."""
+    text = text.strip().strip("\0\ufeff\u200b")
+    return text[1:-1].strip() if len(text) > 1 and text[0] == text[-1] == "'" else text
+
+
+def key(text: str, *, keep_case: bool = False) -> str:
+    """Return the form under which two spellings of a name, label or category are equal.
+
+    Model files store categories in this form, so a change here is a change of their format.
+    """
+    text = " ".join(unicodedata.normalize("NFKC", text).split())
+    text = text if keep_case else text.casefold()
+    if re.fullmatch(r"[-+]?\d{1,15}(?:[.,]0{0,2}|\.0{4,})?", text):  # 1, +1, 01 and 1.0
+        return str(int(re.split(r"[.,]", text)[0]))
+    return text.removesuffix(".") or text
+
+
+def is_missing(text: str) -> bool:
+    return text.casefold() in _MISSING
+
+
+def is_missing_number(text: str) -> bool:
+    return text.casefold() in _MISSING_NUMBER
+
+
+def is_date(text: str) -> bool:
+    return _DATE.fullmatch(text) is not None
+
+
+def to_number(text: str, decimal: str) -> float | None:
+    """Read a number with this decimal mark, thousands marks, a currency or a percent sign."""
+    if _PLAIN[decimal].fullmatch(text):  # several times quicker than the general case
+        return float(text.replace(",", "."))
+    text = unicodedata.normalize("NFKC", text).translate(_SIGNS)
+    divisor = 100 if text.endswith("%") else 1
+    text = text.removesuffix("%").strip()
+    if _NUMBER[decimal].fullmatch(text):
+        thousands = "," if decimal == "." else "."
+        return float(re.sub(f"[{thousands} ']", "", text).replace(decimal, ".")) / divisor
+    return float(text) if _INFINITY.fullmatch(text) else None
+
+
+def is_number(text: str) -> bool:
+    return to_number(text, ".") is not None or to_number(text, ",") is not None
+
+
+def resembles_number(text: str) -> bool:
+    """Whether the text is a number, or one with something around it, like "<5" or "12 kg"."""
+    return is_number(text) or _DECORATED.fullmatch(text) is not None
+
+
+def marks(values: Iterable[object] | float | None) -> list[str]:
+    """Return an option's value, or its values, as texts."""
+    if values is None:
+        return []
+    if isinstance(values, str) or not isinstance(values, Iterable):
+        return [from_value(values)]
+    return list(map(from_value, values))
+
+
+def from_value(value: object) -> str:
+    """Write a typed cell, from a workbook or an array, as text that has one reading."""
+    if isinstance(value, bytes):
+        return clean(value.decode(errors="backslashreplace"))
+    if not isinstance(value, float):
+        return clean(str(value))
+    text = "" if value != value else repr(float(value)).removesuffix(".0")
+    return text + "0" if TWO_READINGS.fullmatch(text) else text

@@ -1,0 +1,87 @@
+"""Between a `Table` and the frames of pandas and polars."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from optuna_swarm.tabular import cells
+from optuna_swarm.tabular.columns import Columns
+from optuna_swarm.tabular.kinds import NUMERIC, Content, content
+from optuna_swarm.tabular.messages import ColumnError
+from optuna_swarm.tabular.readers.arrays import from_arrays
+from optuna_swarm.tabular.table import Floats, Table, Text, column_names
+
+SOURCE = "the table"
+
+
+def is_frame(X: object) -> bool:
+    return hasattr(X, "columns") and hasattr(X, "shape")
+
+
+def as_table(X: Any) -> Table:
+    """Return a frame or a matrix as a table. It is not changed."""
+    if not is_frame(X):
+        matrix = X.toarray() if sparse.issparse(X) else np.asarray(X)
+        if matrix.ndim != 2:
+            raise ColumnError(f"Expected a frame or a matrix, not {matrix.ndim}D data.")
+        return replace(from_arrays(SOURCE, matrix), index=np.arange(len(matrix)))
+    if not isinstance(X, pd.DataFrame):
+        X = pd.DataFrame({name: _from_polars(X[name]) for name in X.columns})
+    named = any(isinstance(label, str) for label in X.columns)
+    names = column_names(cells.from_value(label) if named else "" for label in X.columns)
+    series = {name: X.iloc[:, i] for i, name in enumerate(names)}
+    target = X.attrs.get("target")
+    return Table(
+        SOURCE,
+        {name: _cells(column) for name, column in series.items()},
+        X.index.to_numpy(),
+        named=named and X.attrs.get("named", True),
+        target=target if target in series else None,
+        nominal=frozenset(n for n in names if isinstance(series[n].dtype, pd.CategoricalDtype)),
+        sparse=X.attrs.get("sparse", False),
+        from_frame=True,
+    )
+
+
+def as_frame(source: Columns, chosen: Mapping[str, str | None]) -> pd.DataFrame:
+    """Return columns of numbers as numbers and the others as text, with NaN where missing."""
+    table = source.table
+    kinds = {name: chosen.get(name, "") for name in table.columns}
+    frame = pd.DataFrame({n: _values(source, n, k) for n, k in kinds.items() if k is not None})
+    notices = [str(notice) for notice in table.notices]
+    frame.attrs = {"notices": notices, "target": table.target}
+    frame.attrs |= {"named": table.named, "sparse": table.sparse}
+    return frame
+
+
+def _from_polars(column: Any) -> Any:
+    """Convert without pyarrow, which polars' own ``to_pandas`` needs."""
+    if column.dtype.is_numeric():
+        return column.cast(float).to_numpy()
+    is_category = type(column.dtype).__name__ in ("Categorical", "Enum")
+    return pd.Series(column.to_list(), dtype="category" if is_category else object)
+
+
+def _cells(column: pd.Series[Any]) -> Text | Floats:
+    if column.dtype.kind in "iuf":
+        values = column.to_numpy(float, na_value=np.nan)
+        if column.dtype.kind == "f" or not (np.abs(values) > 2**53).any():
+            return values
+    return Text.of(column)
+
+
+def _values(source: Columns, name: str, kind: str) -> Any:
+    if kind == NUMERIC or (not kind and content(source, name) in (Content.NUMBERS, Content.EMPTY)):
+        numbers = source.numbers(name, may_retype=True)
+        is_whole = (np.abs(numbers) < 2**53).all() and not (numbers % 1).any()
+        return numbers.astype(np.int64) if is_whole else numbers
+    found = source.categories(name, quiet=True)
+    codes, texts = source.texts(name)
+    values = np.where(found.keys == "", np.nan, np.array(texts, dtype=object)[codes])
+    return pd.Categorical(values) if kind or name in source.table.nominal else values

@@ -1,0 +1,148 @@
+"""The model file: a NumPy archive with a JSON description and the kernel machine's arrays.
+
+Nothing in it is a pickle. Every format that was ever written must stay readable.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from optuna_swarm import __version__
+from optuna_swarm.svm.models.classifier import KernelSVC
+from optuna_swarm.tabular.encoder import TableEncoder
+from optuna_swarm.tabular.encoding import Encoding
+from optuna_swarm.tabular.frames import as_table
+from optuna_swarm.tabular.messages import ModelFileError, TableError, first_line, warn_of
+from optuna_swarm.tabular.readers import Reading, read_file
+from optuna_swarm.tabular.readers.base import check_archive
+from optuna_swarm.tabular.saving import replacing
+from optuna_swarm.tabular.schema import Schema
+from optuna_swarm.tabular.table import Floats, column_names
+
+FORMAT = 2
+MAX_UNPACKED_BYTES = 2_000_000_000
+
+_DESCRIPTION = "optuna_swarm_model"
+_SVM = "svm."
+
+
+@dataclass(frozen=True)
+class Model:
+    """A tuned model that takes raw tables. `load_model` returns one.
+
+    Attributes
+    ----------
+    encoder : TableEncoder
+    predictor : KernelSVC
+        It takes the encoder's outputs.
+    classes : list of str
+        The label of each of the predictor's classes.
+    target : str
+        The name of the column that is predicted.
+    """
+
+    encoder: TableEncoder
+    predictor: Any
+    classes: Sequence[str] | None
+    target: str = "label"
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """Return the label of each row of a pandas or polars frame, a matrix or a file."""
+        return self.answers(self._inputs(X))
+
+    def answers(self, inputs: Floats) -> NDArray[Any]:
+        """Return the labels for the encoder's outputs."""
+        labels = np.array(self.classes, dtype=object)
+        if not len(inputs):
+            return labels[:0]
+        places = np.searchsorted(self.predictor.classes_, self.predictor.predict(inputs))
+        return np.asarray(labels[places])
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model file. An older file is replaced in one step, and only on success."""
+        schema = self.encoder.schema_
+        if not schema.target:  # The encoder was fitted on features alone.
+            schema = replace(schema, target=column_names([*schema.columns, self.target])[-1])
+        description = {
+            "format": FORMAT,
+            "written_by": f"optuna-swarm {__version__}",
+            "schema": asdict(schema),
+            "classes": None if self.classes is None else list(map(str, self.classes)),
+            "preprocessing": self.encoder.encoding_.to_json(),
+        }
+        arrays = {_SVM + key: array for key, array in self.predictor.to_arrays().items()}
+        if self.classes is not None:
+            arrays[_SVM + "classes"] = np.arange(len(self.classes))
+        arrays[_DESCRIPTION] = np.array(json.dumps(description).encode())
+        with replacing(path) as file:
+            np.savez_compressed(file, **arrays)
+
+    def _inputs(self, X: Any) -> Floats:
+        if isinstance(X, str | os.PathLike):
+            table = read_file(X, Reading(), self.encoder.schema_.columns)
+        else:
+            table = as_table(X)
+        inputs, notices = self.encoder.encode(table, self.encoder.decimal)
+        warn_of(notices, stacklevel=4)
+        return inputs
+
+
+def load_model(path: str | os.PathLike[str]) -> Model:
+    """Read a file that ``optuna-swarm tune --model`` or an estimator's ``save`` wrote.
+
+    Raises
+    ------
+    ModelFileError
+        If the file is no model, is damaged, or comes from a newer release.
+
+    Examples
+    --------
+    >>> load_model("flowers.model").predict(pd.read_csv("new.csv"))  # doctest: +SKIP
+    array(['setosa', 'virginica'], dtype=object)
+    """
+    name, path = os.fspath(path), Path(path).expanduser()
+    try:
+        file = path.open("rb")
+    except OSError as error:
+        raise ModelFileError(f"cannot read the model {name}: {error.strerror or error}") from None
+    try:
+        with file:
+            if file.read(2) == b"PK":
+                check_archive(name, path, MAX_UNPACKED_BYTES)
+                file.seek(0)
+                with np.load(file, allow_pickle=False) as archive:
+                    if _DESCRIPTION in archive:
+                        return _from_archive(name, archive)
+    except TableError as error:
+        raise ModelFileError(*error.args) from None
+    except Exception as error:  # zipfile, zlib, NumPy and json each have several for damage
+        raise ModelFileError(f"the model {name} is damaged: {first_line(error)}") from None
+    raise ModelFileError(f"{name} is not a model file of optuna-swarm")
+
+
+def _from_archive(name: str, archive: Mapping[str, NDArray[Any]]) -> Model:
+    description = json.loads(archive[_DESCRIPTION].item())
+    if description["format"] > FORMAT:
+        raise ModelFileError(
+            f"{name} is a model of format {description['format']}, and this version reads "
+            f"formats up to {FORMAT}: upgrade optuna-swarm"
+        )
+    schema = Schema.from_json(description["schema"])
+    encoding = Encoding.from_json(description["preprocessing"], schema.kinds)
+    arrays = {key.removeprefix(_SVM): archive[key] for key in archive if key.startswith(_SVM)}
+    classes, predictor = description["classes"], KernelSVC.from_arrays(arrays)
+    if not (
+        predictor.n_features_in_ == len(encoding.input_columns)
+        and classes == list(map(str, classes))
+        and predictor.classes_.tolist() == list(range(len(classes)))
+    ):
+        raise ValueError("its parts do not fit together")
+    return Model(TableEncoder.of(schema, encoding), predictor, classes, schema.target)

@@ -1,0 +1,105 @@
+"""Formats that hold a matrix and labels: LIBSVM, npz and scikit-learn's bundled sets."""
+
+from __future__ import annotations
+
+import io
+import zipfile
+import zlib
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from optuna_swarm.tabular import cells
+from optuna_swarm.tabular.messages import FileError, first_line, listing
+from optuna_swarm.tabular.readers.base import Lines, check_archive
+from optuna_swarm.tabular.table import Floats, Table, Text, check_size, column_names, find_column
+
+BUNDLED = ("breast_cancer", "digits", "iris", "wine")
+MAX_UNPACKED_BYTES = 1_000_000_000
+
+
+def read_libsvm(name: str, lines: Lines) -> Table:
+    """Read lines of a label, if any, and ``index:value`` pairs."""
+    from sklearn.datasets import load_svmlight_file
+
+    labels, stream = {}, io.BytesIO()
+    for number, line in lines.numbered():
+        # scikit-learn would turn labels into floats, and insists on having them.
+        if fields := line.partition("#")[0].split():
+            labels[number] = "" if ":" in fields[0] else fields.pop(0)
+            if "," in labels[number]:
+                raise FileError(
+                    f"{name}, line {number} has several labels ({labels[number]}), and a model "
+                    "gives each row one: make a file for each label"
+                )
+            stream.write(" ".join(["0", *fields, "\n"]).encode())
+    stream.seek(0)
+    try:
+        X, _ = load_svmlight_file(stream, zero_based=True)
+    except (ValueError, OverflowError) as error:
+        raise FileError(f"{name} is not valid LIBSVM data: {first_line(error)}") from None
+    first = 0 if 0 in X.indices else 1
+    check_size(name, X.shape[0], X.shape[1] - first)
+    y = np.array(list(labels.values()), dtype=object) if any(labels.values()) else None
+    table = from_arrays(name, X[:, first:].toarray(), y, first=first)
+    return replace(table, index=np.array(list(labels)), sparse=True, unit="line")
+
+
+def read_npz(name: str, path: Path) -> Table:
+    """Read the arrays ``X``, ``y`` and ``feature_names``."""
+    check_archive(name, path, MAX_UNPACKED_BYTES)
+    try:
+        with np.load(path, allow_pickle=False) as archive:
+            present = archive.files
+            keys = [find_column(key, present) for key in ("X", "y", "feature_names")]
+            X, y, names = (None if key is None else archive[key] for key in keys)
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise FileError(
+            f"{name} must hold plain arrays of numbers or text: {first_line(error)}"
+        ) from None
+    if X is None:
+        raise FileError(f"{name} needs arrays X and y, but has {listing(present)}")
+    if X.ndim != 2 or X.dtype.kind not in "biufUS":
+        raise FileError(f"{name}: X must be a matrix, not {X.dtype} of shape {X.shape}")
+    for key, array, size in (("y", y, X.shape[0]), ("feature_names", names, X.shape[1])):
+        if array is not None and array.shape not in ((size,), (size, 1)):
+            raise FileError(f"{name}: X has shape {X.shape}, but {key} has shape {array.shape}")
+    check_size(name, *X.shape)
+    return from_arrays(name, X, y, names)
+
+
+def read_bundled(name: str) -> Table:
+    from sklearn import datasets
+
+    bunch = getattr(datasets, f"load_{name}")()
+    labels = np.asarray(bunch.target_names)[bunch.target]
+    return from_arrays(name, bunch.data, labels, np.asarray(bunch.feature_names))
+
+
+def from_arrays(
+    source: str,
+    X: NDArray[Any],
+    y: NDArray[Any] | None = None,
+    names: NDArray[Any] | None = None,
+    first: int = 1,
+) -> Table:
+    """Return a matrix as a table, with the labels as a last column."""
+    if not X.size:
+        raise FileError(f"{source} has no data")
+    if names is None:
+        header = [f"feature {first + i}" for i in range(X.shape[1])]
+    else:
+        header = [cells.from_value(name) for name in names.ravel().tolist()]
+    *header, target = column_names([*header, "label"])
+    columns: dict[str, Text | Floats] = {
+        name: column.astype(float, copy=False) if X.dtype.kind in "biuf" else Text.of(column)
+        for name, column in zip(header, X.T, strict=True)
+    }
+    table = Table(source, columns, np.arange(1, len(X) + 1), named=names is not None)
+    if y is None:
+        return table
+    columns[target] = y.ravel().astype(float) if y.dtype.kind == "f" else Text.of(y.ravel())
+    return replace(table, target=target)

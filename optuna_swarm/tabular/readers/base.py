@@ -1,0 +1,115 @@
+"""What the readers share: their options, a text file's lines, and packing rows into columns."""
+
+from __future__ import annotations
+
+import io
+import re
+import zipfile
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+
+from optuna_swarm.tabular.messages import FileError, LimitError
+from optuna_swarm.tabular.table import Indices, Text, check_size
+
+Rows: TypeAlias = dict[int, list[str]]
+"""Cells by line number."""
+
+_BLOCK = 2**20  # characters
+_BATCH_ROWS = 20_000
+_BATCH_CELLS = 1_000_000
+_FEWEST_ROWS = 200  # in a batch: the first must hold the titles, and the last the totals
+_BLANK_LINES = re.compile(r"\n([ \t\n,;]{64,}\n)")
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How to read a file; ``None`` leaves the matter to its content. See `read_table`."""
+
+    encoding: str = "utf-8"
+    separator: str | None = None
+    decimal: str | None = None
+    header: bool | None = None
+    quotes: bool | None = None
+    skip_lines: Sequence[range] = ()
+    sheet: str | None = None
+    hidden: bool = False
+    missing: Sequence[str] = ()
+
+
+class Lines:
+    """A text file's lines. Long runs of blank ones are passed over, and counted in ``skipped``."""
+
+    def __init__(self, path: Path, encoding: str) -> None:
+        with path.open(encoding=encoding) as file:  # once, as it may be a pipe
+            self.blocks = list(iter(lambda: file.read(_BLOCK) + file.readline(), ""))
+        self.blocks[:1] = [block.removeprefix("\ufeff") for block in self.blocks[:1]]
+        self.skipped = 0
+
+    def __iter__(self) -> Iterator[str]:
+        self.skipped = 0
+        for block in self.blocks:
+            *parts, last = _BLANK_LINES.split(block)
+            for text, blank in zip(parts[::2], parts[1::2], strict=True):
+                yield from io.StringIO(text + "\n")
+                self.skipped += blank.count("\n")
+            yield from io.StringIO(last)
+
+    def numbered(self) -> Iterator[tuple[int, str]]:
+        """Yield each line that is not blank, with its number."""
+        return ((i + self.skipped, line) for i, line in enumerate(self, 1) if not line.isspace())
+
+
+def batches(rows: Iterable[tuple[int, list[str]]]) -> Iterator[tuple[Rows, bool]]:
+    """Yield the rows some thousands at a time, each batch with whether it is the last."""
+    full: Rows = {}
+    batch: Rows = {}
+    size = 0
+    for line, row in rows:
+        batch[line] = row
+        size += len(row)
+        if len(batch) == _BATCH_ROWS or (size > _BATCH_CELLS and len(batch) >= _FEWEST_ROWS):
+            if full:
+                yield full, False
+            full, batch, size = batch, {}, 0
+    yield full | batch, True
+
+
+class Packer:
+    """Collects rows of equal length as columns."""
+
+    def __init__(self, source: str, width: int) -> None:
+        check_size(source, 0, width)
+        self._source = source
+        self._pieces: list[list[str]] = [[] for _ in range(width)]
+        self._lines: list[Indices] = []
+
+    def add(self, rows: Rows) -> None:
+        if not rows:
+            return
+        self._lines.append(np.fromiter(rows, np.intp))
+        check_size(self._source, sum(map(len, self._lines)), len(self._pieces))
+        for pieces, column in zip(self._pieces, zip(*rows.values(), strict=True), strict=True):
+            pieces.append(Text.pack(column))
+
+    def finish(self) -> tuple[list[Text], Indices]:
+        """Return the columns, and each row's line."""
+        if not self._lines:
+            raise FileError(f"{self._source} has column names but no rows of data")
+        return [Text(pieces) for pieces in self._pieces], np.concatenate(self._lines)
+
+
+def check_archive(name: str, path: Path, limit: int) -> None:
+    """Refuse an xlsx or npz file that is no zip archive, or too large once unpacked."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            size = sum(member.file_size for member in archive.infolist())
+    except (zipfile.BadZipFile, NotImplementedError):
+        raise FileError(f"{name} is damaged, or is not what its name says") from None
+    if size > limit:
+        raise LimitError(
+            f"{name} unpacks to {size / 1e6:,.1f} MB; the limit is {limit / 1e6:,.0f} MB"
+        )

@@ -1,0 +1,187 @@
+"""Excel workbooks, as Excel shows them.
+
+openpyxl streams the cells, so a stray one far from the table costs nothing; calamine would
+allocate the whole rectangle up to it. Neither tells a streaming reader what is hidden or merged,
+so that comes from the sheet's own tags.
+"""
+
+from __future__ import annotations
+
+import re
+import warnings
+from collections import Counter
+from collections.abc import Collection
+from contextlib import closing
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from optuna_swarm.tabular import cells
+from optuna_swarm.tabular.messages import (
+    FileError,
+    Notice,
+    Option,
+    TableError,
+    TableWarning,
+    count,
+    first_line,
+    listing,
+)
+from optuna_swarm.tabular.readers.base import Reading, check_archive
+from optuna_swarm.tabular.readers.layout import find_table
+from optuna_swarm.tabular.table import Table, check_size, find_column, name_key
+
+MAX_UNPACKED_BYTES = 100_000_000  # openpyxl reads a few MB a second
+
+Grid: TypeAlias = dict[int, dict[int, str]]
+"""The cells that are not blank, by row and column, both from 1."""
+
+_HIDDEN = re.compile(r"<(?:\w+:)?(row|col)\s([^>]*\bhidden=.(?:1|true)[^>]*)>")
+_MERGED = re.compile(r"<(?:\w+:)?mergeCell\s+ref=.([A-Z]+\d+:[A-Z]+\d+)")
+_NO_VALUE = re.compile(
+    r"<c r=.(\w+).(?![^>]*t=.str)[^>]*><f\b[^>]*>(?:[^<]*</f>)?(?:<v ?/>|<v></v>)?</c>"
+)
+
+
+def read_workbook(name: str, path: Path, reading: Reading, known: Collection[str]) -> Table:
+    """Read the chosen sheet, or else the first visible one that holds a table."""
+    from openpyxl import load_workbook
+
+    check_archive(name, path, MAX_UNPACKED_BYTES)
+    try:
+        with (
+            warnings.catch_warnings(action="ignore"),  # about styles, never about values
+            closing(load_workbook(path, read_only=True, data_only=True)) as book,
+        ):
+            sheets = {sheet.title: sheet for sheet in book.worksheets}
+            title, grid = _choose(name, sheets, reading.sheet)
+            with sheets[title]._get_source() as file:
+                xml = file.read().decode(errors="replace")
+    except (TableError, MemoryError):
+        raise
+    except Exception as error:  # openpyxl has no exception of its own for a broken workbook
+        raise FileError(f"{name} is not a readable workbook: {first_line(error)}") from None
+    source = f"{name} (sheet {title!r})" if len(sheets) > 1 else name
+    if formula := _NO_VALUE.search(xml):
+        raise FileError(
+            f"{source}: cell {formula[1]} has a formula that was never calculated: "
+            "open the workbook in a spreadsheet program, and save it"
+        )
+    notices = _spread_merged(grid, xml)
+    if not reading.hidden:
+        notices += _remove_hidden(grid, xml, known)
+    columns, aside = _table_columns(grid)
+    check_size(source, len(grid), len(columns))
+    rows = ((i, i, [row.get(j, "") for j in columns]) for i, row in grid.items())
+    table = find_table(source, rows, reading, known)
+    table.notices.extend(notices)
+    if aside:
+        table.note(f"Skipped the remarks beside the table, in column {_letters(aside)}.")
+    if len(sheets) > 1 and not reading.sheet:
+        others = listing(other for other in sheets if other != title)
+        table.note(Option("sheet"), f" chooses another sheet: {others}.")
+    return table
+
+
+def _choose(name: str, sheets: dict[str, Any], wanted: str | None) -> tuple[str, Grid]:
+    titles = [title for title in sheets if sheets[title].sheet_state == "visible"] or list(sheets)
+    if wanted:
+        if not (found := find_column(wanted, list(sheets))):
+            raise FileError(f"{name} has no sheet {wanted!r}, only {listing(sheets)}")
+        titles = [found]
+    for title in titles:
+        grid = _grid(sheets[title])
+        if sum(len(row) > 1 for row in grid.values()) > 1 or len(titles) == 1:
+            return title, grid
+    return titles[0], _grid(sheets[titles[0]])
+
+
+def _grid(sheet: Any) -> Grid:
+    from openpyxl.utils.escape import unescape
+
+    def shown(cell: Any) -> str:
+        text = cells.from_value(cell.value)
+        if cell.data_type == "n" and not cell.number_format.strip("0") and text.isdecimal():
+            return text.zfill(len(cell.number_format))  # a code such as 007
+        if cell.data_type == "e":
+            return ""
+        return cells.clean(unescape(text)) if "_x" in text else text
+
+    sheet.reset_dimensions()  # Some programs state a wrong size.
+    grid: Grid = {}
+    for number, row in enumerate(sheet.iter_rows(), 1):
+        texts = ((cell.column, shown(cell)) for cell in row if cell.value is not None)
+        if filled := {column: text for column, text in texts if text}:
+            grid[number] = filled
+    return grid
+
+
+def _spread_merged(grid: Grid, xml: str) -> list[Notice]:
+    """Give a cell that is merged over several rows of data to each of them.
+
+    One merged across columns is a title or a group's name, and one that starts in the first row
+    of names is a tall header: both stay single.
+    """
+    from openpyxl.utils import range_boundaries
+
+    width = max(map(len, grid.values()), default=0)
+    first = next((i for i, row in grid.items() if 2 * len(row) > width), 0)
+    spread = []
+    for span in _MERGED.findall(xml):
+        left, top, right, bottom = (bound or 0 for bound in range_boundaries(span))
+        if left == right and (text := grid.get(top, {}).get(left)):
+            below = [grid[i] for i in range(top + 1, bottom + 1) if i in grid]
+            is_header = top <= first and not any(map(cells.is_number, grid[top].values()))
+            for row in [] if is_header else below:
+                row[left] = text
+            spread += [span] * (bool(below) and not is_header)
+    if not spread:
+        return []
+    return [Notice(f"A merged cell counts for each of its rows: {listing(spread, 3)}.")]
+
+
+def _remove_hidden(grid: Grid, xml: str, known: Collection[str]) -> list[Notice]:
+    """Remove hidden rows, and the hidden columns that a model does not ask for."""
+    rows, columns = [], set[int]()
+    for tag, text in _HIDDEN.findall(xml):
+        numbers = {key: int(value) for key, value in re.findall(r"\b(\w+)=.(\d+)", text)}
+        if tag == "col":
+            columns.update(range(numbers.get("min", 0), min(numbers.get("max", 0), 2**14) + 1))
+        elif grid.pop(numbers.get("r", 0), None):
+            rows.append(numbers["r"])
+    columns &= {column for row in grid.values() for column in row}
+    names = set(map(name_key, known))
+    columns -= {j for row in list(grid.values())[:50] for j in row if name_key(row[j]) in names}
+    for row in grid.values():
+        for column in columns & row.keys():
+            del row[column]
+    return [
+        TableWarning(
+            f"Left out {count(len(hidden), 'hidden ' + noun)} ({which}): ",
+            *(Option("hidden", True), " reads what is hidden too."),
+        )
+        for hidden, noun, which in (
+            (rows, "row", listing(rows, 5)),
+            (columns, "column", _letters(columns)),
+        )
+        if hidden
+    ]
+
+
+def _table_columns(grid: Grid) -> tuple[list[int], list[int]]:
+    """Return the table's columns, and those of a few cells that stand apart from it."""
+    filled = Counter(column for row in grid.values() for column in row)
+    most = max(filled.values(), default=0)
+    main = {column for column, size in filled.items() if 2 * size >= most}
+    names = next((row for row in grid.values() if 2 * len(main & row.keys()) > len(main)), {})
+    kept = main | {column for column in names if filled[column] > 2}
+    for step in (1, -1):
+        for column in sorted(filled)[::step]:
+            if column - step in kept:
+                kept.add(column)
+    return sorted(kept), sorted(filled.keys() - kept)
+
+
+def _letters(columns: Collection[int]) -> str:
+    from openpyxl.utils import get_column_letter
+
+    return listing(map(get_column_letter, sorted(columns)), 5)

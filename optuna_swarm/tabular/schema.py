@@ -1,0 +1,118 @@
+"""Which columns a model learns from, and how to find them again in another table."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from optuna_swarm.tabular.columns import Columns
+from optuna_swarm.tabular.kinds import CATEGORICAL, NUMERIC
+from optuna_swarm.tabular.messages import ColumnError, count, listing
+from optuna_swarm.tabular.table import Table, name_key
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The layout of the training table. It is part of the model file."""
+
+    columns: list[str]  # all of them, in the table's order
+    named: bool  # False where the names are made up
+    target: str  # among the columns only if the table had it; "" for an encoder alone
+    kinds: dict[str, str]  # of the columns that are features, in the table's order
+    missing: list[str] = field(default_factory=list)
+    keep_case: bool = False
+    not_missing: list[str] = field(default_factory=list)
+
+    @classmethod
+    def from_json(cls, state: Mapping[str, Any]) -> Schema:
+        """Rebuild it with the features in the order of ``columns``, whatever that of the keys."""
+        schema = cls(**state)
+        kinds = {name: schema.kinds[name] for name in schema.columns if name in schema.kinds}
+        texts = [schema.target, *schema.columns, *schema.missing, *schema.not_missing]
+        if not (
+            kinds == schema.kinds
+            and set(kinds.values()) <= {NUMERIC, CATEGORICAL}
+            and schema.target not in kinds
+            and all(isinstance(text, str) for text in texts)
+        ):
+            raise ValueError("its columns do not fit together")
+        return replace(schema, kinds=kinds)
+
+    def align(
+        self, table: Table, decimal: str | None = None, missing: Sequence[str] = ()
+    ) -> Columns:
+        """Give another table's columns the names that they had in training."""
+        by_number = table.sparse and all(name.startswith("feature ") for name in self.kinds)
+        by_name = by_number or (table.named and self.named)
+        found = self._by_name(table) if by_name else self._by_position(table)
+        columns = {name: table.cells[other] for name, other in found.items()}
+        columns |= {name: np.zeros(len(table)) for name in self.kinds if name not in found}
+        marks = [*self.missing, *missing]
+        table = replace(table, cells=columns)
+        return Columns(table, decimal, marks, self.not_missing, self.keep_case)
+
+    def features(self, source: Columns, *, may_retype: bool = False) -> pd.DataFrame:
+        """Return floats, with NaN where missing, and category keys, with "" where missing."""
+        values = {
+            name: source.numbers(name, may_retype=may_retype)
+            if kind == NUMERIC
+            else source.categories(name).keys
+            for name, kind in self.kinds.items()
+        }
+        for numeric, remedy in (
+            (True, "are filled with the training rows' median"),
+            (False, "count as a category of their own"),
+        ):
+            gaps = {
+                name: np.sum(pd.isna(values[name]) if numeric else values[name] == "")
+                for name, kind in self.kinds.items()
+                if (kind == NUMERIC) == numeric
+            }
+            if counts := [f"{name} ({rows:,})" for name, rows in gaps.items() if rows]:
+                source.table.note(f"Missing cells in {listing(counts)} {remedy}.")
+        return pd.DataFrame(values, index=source.table.index)
+
+    def _by_name(self, table: Table) -> dict[str, str]:
+        found = _match_names(list(dict.fromkeys([*self.columns, self.target])), table.columns)
+        if table.target is not None:
+            found[self.target] = table.target
+        absent = [name for name in self.kinds if name not in found]
+        if absent and not table.sparse:
+            raise ColumnError(
+                f"{table.source} lacks {count(len(absent), 'column')} of the training data: "
+                f"{listing(map(repr, absent))} (it has {listing(map(repr, table.columns))})"
+            )
+        if unknown := sorted(set(table.columns) - set(found.values())):
+            table.note(f"Ignored, as not in the training data: {listing(unknown)}.")
+        return found
+
+    def _by_position(self, table: Table) -> dict[str, str]:
+        inputs = [name for name in self.columns if name != self.target]
+        layouts = [self.columns, inputs] if table.target is None else [[*inputs, self.target]]
+        for names in layouts:
+            if len(names) == len(table.columns):
+                if table.named or self.named:
+                    table.note("Columns are matched by position, for lack of names.")
+                return dict(zip(names, table.columns, strict=True))
+        raise ColumnError(
+            f"{table.source} has {count(len(table.columns), 'column')} that cannot be matched by "
+            f"name; the training data had {len(inputs)} besides the target: {listing(inputs)}"
+        )
+
+
+def _match_names(wanted: Sequence[str], present: Sequence[str]) -> dict[str, str]:
+    """Pair equal names, then those of the rest that are spelled nearly alike, one to one."""
+    exact = set(wanted) & set(present)
+    rest = [name for name in present if name not in exact]
+    rivals = Counter(name_key(name) for name in [*wanted, *rest] if name not in exact)
+    near = {name_key(name): name for name in rest}
+    return {
+        name: name if name in exact else near[name_key(name)]
+        for name in wanted
+        if name in exact or (name_key(name) in near and rivals[name_key(name)] == 2)
+    }

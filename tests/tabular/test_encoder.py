@@ -1,0 +1,90 @@
+"""``TableEncoder`` on frames and matrices."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import sklearn
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from optuna_swarm.tabular import CellError, ColumnError, Option, TableEncoder, TableWarning
+
+COLUMNS = {
+    "mass": [1.0, None, 3.0, 8.0, 3.0, 3.0],
+    "sex": ["F", "m", None, "M", "f", "F"],
+    "ill": [True, False, True, None, False, False],
+    "visits": [0, 2, 0, 2, 0, 2],
+}
+FRAME = pd.DataFrame(COLUMNS)
+
+
+@parametrize_with_checks([TableEncoder()])
+@pytest.mark.filterwarnings("ignore::optuna_swarm.tabular.TableWarning")
+def test_scikit_learns_checks(estimator, check):
+    check(estimator)
+
+
+def test_numbers_are_filled_and_scaled_and_categories_get_an_output_each():
+    out = TableEncoder().set_output(transform="pandas").fit_transform(FRAME)
+    filled = FRAME["mass"].fillna(3.0)
+    np.testing.assert_allclose(out["mass"], (filled - filled.mean()) / filled.std(ddof=0))
+    assert out["visits"].tolist() == [-1, 1] * 3
+    assert out["sex=f"].tolist() == [1, 0, 0, 0, 1, 1]
+    assert out["sex=(missing)"].tolist() == [0, 0, 1, 0, 0, 0]
+    assert TableEncoder().fit(FRAME).input_columns_ == [
+        "mass",
+        "visits",
+        *["sex"] * 3,
+        *["ill"] * 3,
+    ]
+
+
+@pytest.mark.parametrize("form", ["polars", "nullable", "category", "reordered", "text", "matrix"])
+def test_every_form_of_a_frame_gives_the_same_numbers(form):
+    other = {
+        "polars": lambda: pytest.importorskip("polars").DataFrame(COLUMNS),
+        "nullable": FRAME.convert_dtypes,
+        "category": lambda: FRAME.astype({"sex": "category"}),
+        "reordered": lambda: FRAME.iloc[:, ::-1].rename(columns=str.upper).assign(more=1),
+        "text": lambda: FRAME.astype(str).replace("None", ""),
+        "matrix": FRAME.to_numpy,
+    }[form]()
+    expected = TableEncoder().fit_transform(FRAME)
+    if form != "matrix":
+        np.testing.assert_array_equal(TableEncoder().fit(FRAME).transform(other), expected)
+    if form != "reordered":
+        np.testing.assert_array_equal(TableEncoder().fit_transform(other), expected)
+
+
+def test_it_works_in_a_pipeline_under_pandas_output():
+    frame = pd.concat([FRAME] * 5, ignore_index=True)
+    with sklearn.config_context(transform_output="pandas"):
+        pipeline = make_pipeline(TableEncoder(), LogisticRegression())
+        assert cross_val_score(pipeline, frame, frame["visits"], cv=3).min() == 1
+
+
+def test_columns_that_are_left_out_are_warned_of_in_pythons_words():
+    frame = FRAME.assign(day=pd.date_range("2024-01-01", periods=6))
+    with pytest.warns(TableWarning, match="Left out column 'day'.*categorical='day' keeps it"):
+        assert "day" not in TableEncoder().fit(frame).kinds_
+
+
+def test_errors_are_typed_and_name_no_flags():
+    encoder = TableEncoder().fit(FRAME)
+    with pytest.raises(ColumnError, match="lacks 1 column of the training data: 'sex'"):
+        encoder.transform(FRAME.drop(columns="sex"))
+    with pytest.raises(CellError, match="row 0, column 'mass': 'heavy'") as caught:
+        encoder.transform(FRAME.assign(mass="heavy"))
+    assert caught.value.options == [Option("missing", "heavy")]
+    assert "--" not in str(caught.value)
+
+
+def test_a_category_is_found_as_pandas_reads_it():
+    encoder = TableEncoder(categorical=["dose"])
+    written = pd.DataFrame({"dose": ["1.50", "2.25"] * 3, "pain": ["None", "Mild", "Mild"] * 2})
+    read = pd.DataFrame({"dose": [1.5, 2.25] * 3, "pain": [np.nan, "Mild", "Mild"] * 2})
+    expected = encoder.fit_transform(written)
+    with pytest.warns(TableWarning, match="which pandas reads as one"):
+        np.testing.assert_array_equal(encoder.transform(read), expected)
