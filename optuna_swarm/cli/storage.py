@@ -15,12 +15,12 @@ from urllib.parse import unquote
 
 import optuna
 from optuna.exceptions import StorageInternalError
-from optuna.storages import BaseStorage, JournalStorage, RDBStorage
-from optuna.storages.journal import JournalFileBackend
+from optuna.storages import BaseStorage, RDBStorage
 from sqlalchemy.engine import URL, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
 
 from optuna_swarm.cli.errors import UserError, hide_passwords, origin
+from optuna_swarm.cli.journal import open_journal
 from optuna_swarm.tabular.messages import first_line
 
 _DRIVER_PACKAGES = {
@@ -118,11 +118,7 @@ def _shown(place: URL | Path) -> str:
 
 def _open_journal(path: Path) -> BaseStorage:
     try:
-        with path.open("a+b") as file:
-            file.seek(0)
-            if file.read(10) not in (b"", b'{"op_code"'):
-                raise ValueError("it is not an Optuna journal")
-        return JournalStorage(JournalFileBackend(str(path)))
+        return open_journal(path)
     except (OSError, ValueError) as error:
         raise _unusable(path, error) from None
 

@@ -5,8 +5,10 @@ from optuna_swarm.report.comparison.results import Comparison
 from optuna_swarm.report.comparison.running import compare
 from optuna_swarm.report.comparison.runs import Run
 from optuna_swarm.report.dashboard import DashboardPanels
+from optuna_swarm.report.figures.predictions import plot_predictions
 from optuna_swarm.report.figures.progress import plot_diversity, plot_iterations
 from optuna_swarm.report.figures.relevance import plot_relevances
+from optuna_swarm.report.figures.result import plot_result
 from optuna_swarm.report.figures.search import plot_search
 
 __all__ = [
@@ -17,6 +19,8 @@ __all__ = [
     "plot_comparison",
     "plot_diversity",
     "plot_iterations",
+    "plot_predictions",
     "plot_relevances",
+    "plot_result",
     "plot_search",
 ]

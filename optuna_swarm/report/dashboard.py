@@ -14,9 +14,12 @@ from optuna import Study
 from optuna.trial import FrozenTrial
 
 from optuna_swarm.report.figures.progress import plot_diversity, plot_iterations
+from optuna_swarm.report.figures.relevance import TITLE as RELEVANCE
 from optuna_swarm.report.figures.relevance import plot_relevances
+from optuna_swarm.report.figures.result import holds_result, plot_result
 from optuna_swarm.report.figures.search import plot_search
-from optuna_swarm.report.figures.style import go
+from optuna_swarm.report.figures.style import empty_figure, go
+from optuna_swarm.report.trials import svm_mark
 
 MAX_POINTS = 400  # The dashboard fetches every panel again on each poll.
 TIME_SHARE = 0.05  # The most of a run's time that refreshing may take.
@@ -25,7 +28,7 @@ TIME_SHARE = 0.05  # The most of a run's time that refreshing may take.
 class DashboardPanels:
     """An Optuna callback that shows the search as panels on optuna-dashboard's History page.
 
-    The panels are those of `plot_search`, `plot_iterations`, `plot_diversity` and
+    The panels are those of `plot_result`, `plot_search`, `plot_iterations`, `plot_diversity` and
     `plot_relevances`; one with nothing to show is left out. The study's note and user attributes
     are not touched. If a refresh fails, it gives a warning and the study goes on.
 
@@ -72,22 +75,41 @@ class DashboardPanels:
         return partial(type(self), interval=self._interval), (self._params,)
 
     def _refresh(self, study: Study) -> None:
-        # Slow to import, and not needed for figures alone.
-        from optuna_dashboard import save_plotly_graph_object
-
         start = time.monotonic()
         panels: dict[str, Callable[[Study], go.Figure]] = {
+            "result": plot_result,
             "search": partial(plot_search, params=self._params, max_points=MAX_POINTS),
             "iterations": partial(plot_iterations, max_points=MAX_POINTS),
             "diversity": partial(plot_diversity, max_points=MAX_POINTS),
-            "relevances": plot_relevances,
+            "relevances": _relevances,
         }
         for name, plot in panels.items():
-            try:
-                if (figure := plot(study)).data:
-                    save_plotly_graph_object(study, figure, graph_object_id=f"optuna-swarm-{name}")
-            except Exception as error:  # A picture is never worth a study.
-                message = f"The dashboard's {name} panel was not refreshed: {error}"
-                warnings.warn(message, RuntimeWarning, stacklevel=3)
+            save_panel(study, name, plot)
         end = time.monotonic()
         self._due = end + max(self._interval, (end - start) / TIME_SHARE)
+
+
+def save_panel(study: Study, name: str, plot: Callable[[Study], go.Figure]) -> None:
+    """Draw a panel and store it, unless it has nothing to show. A failure is only a warning."""
+    # Slow to import, and not needed for figures alone.
+    from optuna_dashboard import save_plotly_graph_object
+
+    try:
+        if (figure := plot(study)).data:
+            save_plotly_graph_object(study, figure, graph_object_id=f"optuna-swarm-{name}")
+    except Exception as error:  # A picture is never worth a study.
+        message = f"The dashboard's {name} panel was not refreshed: {error}"
+        warnings.warn(message, RuntimeWarning, stacklevel=4)
+
+
+def _relevances(study: Study) -> go.Figure:
+    """Of an estimator's studies, only that of the result ranks the features."""
+    if "stage" not in study.user_attrs:
+        return plot_relevances(study)
+    if holds_result(study):
+        figure = plot_relevances(study)
+    else:
+        figure = empty_figure(RELEVANCE, "The ranking is in the study of the result.")
+    may_have_bars = "features" in svm_mark(study) or study.user_attrs.get("relevances")
+    # An earlier run's bars can only be replaced, not removed.
+    return figure.add_scatter() if may_have_bars and not figure.data else figure

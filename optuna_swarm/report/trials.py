@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from typing import Any
 
 from optuna import Study
 from optuna.study import StudyDirection
@@ -27,6 +28,11 @@ def value_of(trial: FrozenTrial) -> float:
     if trial.state != TrialState.COMPLETE or trial.value is None or not math.isfinite(trial.value):
         return math.nan
     return math.nan if violation(trial) else trial.value
+
+
+def svm_mark(study: Study) -> dict[str, Any]:
+    """Return what the SVM objectives store: ``features`` and ``variances``, if each has a width."""
+    return dict(study.user_attrs.get("swarm_svm", {}))
 
 
 def improvements(trials: Iterable[FrozenTrial], sign: int) -> list[FrozenTrial]:

@@ -19,7 +19,7 @@ from optuna_swarm import CLPSOBFGSSampler
 from optuna_swarm.cli import main
 from optuna_swarm.report import DashboardPanels, compare
 from optuna_swarm.svm import RadiusMarginBound
-from tests.report.helpers import HOSTILE, hostile, run
+from tests.report.helpers import HOSTILE, himmelblau, hostile, run
 
 pytestmark = pytest.mark.browser
 
@@ -125,3 +125,26 @@ def test_the_report_draws_itself_offline_and_text_stays_text(page, serve):
     assert page.locator("#figure-2 .ytick").all_text_contents() == HOSTILE
     assert page.evaluate("window.hacked") is None
     assert (requests, page.refused, page.errors) == (["/"], [], [])
+
+
+def test_on_a_phone_titles_and_all_columns_are_in_sight_and_a_swipe_scrolls(browser):
+    html = compare(himmelblau, ["clpso-bfgs", "random"], n_trials=12, seeds=2).to_html()
+    size = {"width": 390, "height": 700}
+    with browser.new_context(viewport=size, is_mobile=True, has_touch=True, offline=True) as phone:
+        page = phone.new_page()
+        page.set_content(html)
+        page.locator("#figure-3 .point").first.wait_for(state="attached")
+        assert not any(bar.is_visible() for bar in page.locator(".modebar").all())
+        edges = "all => all.map(item => item.getBoundingClientRect().right)"
+        assert 0 < max(page.eval_on_selector_all("td, .gtitle, .legend", edges)) <= size["width"]
+        assert page.evaluate("document.documentElement.scrollWidth") == size["width"]
+
+        page.evaluate("document.getElementById('figure-0').scrollIntoView()")
+        before, touch = page.evaluate("scrollY"), phone.new_cdp_session(page)
+        for kind, y in [("Start", 280), *(("Move", y) for y in range(260, 80, -20)), ("End", 0)]:
+            points = [{"x": 220, "y": y}] if y else []
+            touch.send("Input.dispatchTouchEvent", {"type": f"touch{kind}", "touchPoints": points})
+        deadline = time.monotonic() + 20
+        while page.evaluate("scrollY") < before + 100:
+            assert time.monotonic() < deadline
+            time.sleep(0.1)

@@ -122,3 +122,16 @@ def test_a_refusal_is_one_line_and_leaves_no_file(capsys, tmp_path, arguments, c
     assert status != 0
     assert cause in line
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_report_replaces_a_report_with_its_permissions_and_no_other_file(capsys, tmp_path):
+    report, command = tmp_path / "r.html", ["compare", "iris", *SMALL, "--report", "r.html"]
+    report.write_text("<!DOCTYPE html><title>My thesis</title>")
+    assert main(command) == 1
+    assert "no report" in capsys.readouterr().err
+    assert "thesis" in report.read_text()
+    report.unlink()
+    assert main(command) == 0
+    report.chmod(0o600)
+    assert main(command) == 0
+    assert report.stat().st_mode & 0o777 == 0o600

@@ -12,7 +12,13 @@ from optuna.samplers import RandomSampler, TPESampler
 from optuna.trial import TrialState, create_trial
 
 from optuna_swarm import APSSampler, CLPSOBFGSSampler, PSOSampler, local_optima
-from optuna_swarm.report import plot_diversity, plot_iterations, plot_relevances, plot_search
+from optuna_swarm.report import (
+    plot_diversity,
+    plot_iterations,
+    plot_predictions,
+    plot_relevances,
+    plot_search,
+)
 from optuna_swarm.samplers import search_trace
 from tests.report.helpers import HOSTILE, himmelblau, hostile, paths, run, traces
 
@@ -213,7 +219,7 @@ def test_figures_stay_small_for_long_and_wide_studies():
 def test_no_markup_of_a_user_reaches_plotly():
     study = run(hostile, PSOSampler(seed=0), 20)
     study.set_metric_names([HOSTILE[3]])
-    relevances = plot_relevances(dict.fromkeys(HOSTILE, 0.25))
+    relevances = plot_relevances(dict(zip(HOSTILE, [0.4, 0.3, 0.2, 0.1], strict=True)))
     for figure in (plot_search(study), plot_iterations(study), relevances):
         text = str(json.loads(figure.to_json()))
         assert "&lt;" in text
@@ -239,3 +245,26 @@ def test_any_history_can_be_drawn(history, maximize):
         figure = plot(study)
         json.dumps(figure.to_dict(), allow_nan=False)
         assert all(len(trace.x) <= len(history) for trace in figure.data)
+
+
+def test_equal_widths_draw_no_ranking():
+    figure = plot_relevances({"a": 0.5, "b": 0.5, "constant": 0.0})
+    assert not figure.data
+    assert "same width" in figure.layout.annotations[0].text
+
+
+def test_long_names_stay_distinct():
+    names = [f"How satisfied were you with the {it} of your last order here" for it in "ABC"]
+    names += ["x" * 50 + a + "y" * 50 + b + "z" * 50 for a, b in ("aa", "ab", "ba")]
+    figure = plot_relevances({name: 6 - i for i, name in enumerate(names)})
+    labels = figure.layout.yaxis.ticktext
+    assert len(set(labels)) == 6
+    assert [f" {it} " in label for it, label in zip("ABC", labels, strict=False)] == [True] * 3
+
+
+def test_predictions_mark_the_rows_outside_their_intervals():
+    figure = plot_predictions([1, 2, 9], [1.5, 2, 3], [[0, 2], [1, 3], [2, 4]], name="mass")
+    assert [trace.x for trace in figure.data] == [(1, 9), (1, 2), (9,)]
+    assert figure.layout.yaxis.title.text == "predicted mass"
+    with pytest.raises(ValueError, match="equally long"):
+        plot_predictions([1, 2], [1])

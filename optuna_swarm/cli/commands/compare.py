@@ -74,6 +74,7 @@ def run(args: argparse.Namespace) -> None:
         raise UserError("--folds or --scoring needs --objective cv: the bound has no use for it")
     if args.report:
         check_writable("--report", args.report, args.data, args.test, args.storage)
+        _check_replaceable(args.report)
     problem = data.load_problem(args)
     description = data.describe(problem)
     with calling_library():
@@ -101,6 +102,20 @@ def _samplers(text: str) -> list[str]:
         if name not in SAMPLERS:
             raise argparse.ArgumentTypeError(f"{name!r} is not one of {', '.join(SAMPLERS)}")
     return names
+
+
+def _check_replaceable(name: str) -> None:
+    from optuna_swarm.report.comparison.page import is_page
+
+    try:
+        with Path(name).expanduser().open("rb") as file:
+            start = file.read(1000)
+    except FileNotFoundError:
+        return
+    except OSError as error:
+        raise UserError(f"--report {name} cannot be read: {error.strerror or error}") from None
+    if start and not is_page(start):
+        raise UserError(f"--report {name} would overwrite a file that is no report: name another")
 
 
 def _sampled(problem: Problem, most: int, seed: int) -> tuple[Problem, list[str]]:

@@ -49,7 +49,9 @@ def plot_comparison(comparison: Runs, x: Literal["trials", "seconds"] = "trials"
     figure = style.new_figure(title, x_axis, y_axis)
     # A log axis has no place for a value of exactly 0: draw it at the foot, not as a gap.
     floor = values[values > 0].min() / 10 if y_axis["type"] == "log" else -np.inf
-    for (name, (effort, band)), colour in zip(bands.items(), cycle(style.PALETTE)):
+    for name, (effort, band), colour in zip(
+        style.distinct(bands), bands.values(), cycle(style.PALETTE)
+    ):
         low, middle, high = np.maximum(band, floor)
         known = np.isfinite(band).all(axis=0)
         figure.add_scatter(
@@ -59,16 +61,16 @@ def plot_comparison(comparison: Runs, x: Literal["trials", "seconds"] = "trials"
             fill="toself",
             fillcolor=style.translucent(colour, 0.13),
             hoverinfo="skip",
-            legendgroup=colour + style.plain(name),
+            legendgroup=name,
             showlegend=False,
         )
         figure.add_scatter(
-            name=style.plain(name),
+            name=name,
             x=style.rounded(effort),
             y=style.rounded(middle),
             mode="lines" if len(effort) > 1 else "markers",
             line={"color": colour, "width": 2},
-            legendgroup=colour + style.plain(name),
+            legendgroup=name,
         )
     beside = {"orientation": "v", "x": 1.01, "y": 1, "yanchor": "top", "tracegroupgap": 0}
     return figure.update_layout(hovermode="x unified", legend=beside, margin={"t": 50})

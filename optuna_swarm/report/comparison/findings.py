@@ -19,15 +19,17 @@ def ranking(comparison: Runs) -> dict[str, list[Run]]:
 
 def columns(comparison: Runs) -> dict[str, tuple[str, str]]:
     """Return the attribute of `Run` and the number format under each heading."""
+    metric = comparison.test_metric
+    test = f"test {metric or 'error'}"
     shown = {
         "best value": ("best_value", ".6g"),
-        "test error": ("test_error", ".2%"),
+        test: ("test_error", ".4g" if metric else ".2%"),
         "trials to best": ("trials_to_best", ".0f"),
         "seconds to best": ("seconds_to_best", ".2f"),
         "seconds in all": ("seconds", ".2f"),
     }
     if not _has_test_errors(comparison):
-        del shown["test error"]
+        del shown[test]
     return shown
 
 
@@ -60,7 +62,7 @@ def findings(comparison: Runs) -> list[str]:
         found.append(f"Best value: {verdict(values)}")
         if _has_test_errors(comparison):
             errors = {n: as_losses([r.test_error for r in runs], 1) for n, runs in groups.items()}
-            found.append(f"Test error: {verdict(errors)}")
+            found.append(f"Test {comparison.test_metric or 'error'}: {verdict(errors)}")
     for name, runs in groups.items():
         if n_empty := sum(math.isnan(run.best_value) for run in runs):
             found.append(

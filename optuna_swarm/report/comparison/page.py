@@ -16,6 +16,11 @@ from optuna_swarm.report.trials import sign_of
 
 MAX_POINTS = 1000
 MAX_PARAMS = 8
+CONFIG = {
+    "displaylogo": False,
+    "showSendToCloud": False,
+    "modeBarButtons": [["toImage", "zoom2d", "pan2d", "autoScale2d", "resetScale2d"]],
+}
 
 PAGE = Template("""\
 <!DOCTYPE html>
@@ -35,7 +40,21 @@ table { border-collapse: collapse; font-variant-numeric: tabular-nums; white-spa
 th, td { text-align: left; padding: .3em 1.5em .3em 0; border-bottom: 1px solid #dde0e4; }
 .figures { display: grid; gap: 1em;
            grid-template-columns: repeat(auto-fill, minmax(min(480px, 100%), 1fr)); }
+.figures > * { min-width: 0; }
 .aside { color: #5c6370; font-size: 90%; }
+h1, li { overflow-wrap: anywhere; }
+@media (hover: none), (max-width: 700px) {
+  .modebar-container { display: none; }
+}
+@media (max-width: 700px) {
+  table, tbody, tr { display: block; white-space: normal; }
+  tr { padding: .5em 0; border-bottom: 1px solid #dde0e4; }
+  tr:first-child { display: none; }
+  td { display: grid; grid-template-columns: 8em 1fr; gap: .5em; padding: 0; border: 0;
+       overflow-wrap: anywhere; }
+  td:first-child { font-weight: bold; }
+  td::before { content: attr(data-heading); color: #5c6370; font-weight: normal; }
+}
 </style>
 </head>
 <body>
@@ -49,7 +68,7 @@ Mann-Whitney test over the seeds gives p &lt; $significance, with no correction 
 samplers.</p>
 <h2>Progress</h2>
 <p class="aside">Lines are medians over seeds, and bands the middle half. Click a name in a legend
-to hide it; double-click a figure to see its whole range.</p>
+to hide it. With a mouse, a figure's toolbar zooms in and shows the whole range.</p>
 <div class="figures">$bands</div>
 <h2>Where each sampler looked</h2>
 <p class="aside">The run with the median best value.</p>
@@ -59,6 +78,12 @@ $runs
 </body>
 </html>
 """)
+
+
+def is_page(start: bytes) -> bool:
+    """Whether a file that begins with these bytes is such a page, from this release or another."""
+    opening = PAGE.template.partition("$")[0]
+    return start.replace(b"\r\n", b"\n").startswith(opening.encode())
 
 
 def render(comparison: Runs, title: str) -> str:
@@ -79,13 +104,16 @@ def render(comparison: Runs, title: str) -> str:
 
 
 def _div(figure: go.Figure, index: int) -> str:
+    # A figure that can be dragged would capture a phone's swipe. Its legend goes below it.
+    below = {"orientation": "h", "x": 0, "y": -0.2, "yanchor": "top"}
+    figure.update_layout(dragmode=False, legend=below, margin={"t": 70, "r": 10})
     return str(
         figure.to_html(
             full_html=False,
             include_plotlyjs=index == 0,
             div_id=f"figure-{index}",
             default_height="450px",
-            config={"displaylogo": False, "showSendToCloud": False},
+            config=CONFIG,
         )
     )
 
@@ -97,7 +125,9 @@ def _median_search(runs: list[Run]) -> go.Figure:
     name = f"{plain(run.sampler)}, seed {run.seed}"
     if len(run.study.get_trials(deepcopy=False)) > run.n_trials:
         name += ", all stored trials"
-    return figure.update_layout(title_text=f"{figure.layout.title.text}: {name}")
+    return figure.update_layout(
+        title_text=f"{figure.layout.title.text}<br><sub>{name}</sub>", title_y=0.94
+    )
 
 
 def _run_rows(comparison: Runs) -> list[list[str]]:
@@ -121,8 +151,12 @@ def _params(run: Run) -> str:
 
 
 def _table(rows: Sequence[Sequence[str]]) -> str:
-    def line(tag: str, row: Sequence[str]) -> str:
-        return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in row) + "</tr>"
+    headings = [escape(heading) for heading in rows[0]]
 
-    body = "\n".join(line("td", row) for row in rows[1:])
-    return f'<div class="scroll"><table>\n{line("th", rows[0])}\n{body}\n</table></div>'
+    def line(row: Sequence[str]) -> str:
+        pairs = zip(headings, row, strict=True)
+        return "".join(f'<td data-heading="{h}">{escape(cell)}</td>' for h, cell in pairs)
+
+    lines = ["".join(f"<th>{heading}</th>" for heading in headings), *map(line, rows[1:])]
+    body = "\n".join(f"<tr>{cells}</tr>" for cells in lines)
+    return f'<div class="scroll"><table>\n{body}\n</table></div>'

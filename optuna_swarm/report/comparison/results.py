@@ -24,6 +24,8 @@ class Comparison(Runs):
         The budget of each run.
     notes : tuple of str
         What else a reader should know, such as the size of the grid.
+    test_metric : str or None
+        The name of the runs' ``test_error``, such as "RMSE", if it is no error rate.
 
     Examples
     --------

@@ -37,6 +37,7 @@ def compare(
     seeds: int | Iterable[int] = 5,
     direction: str | None = None,
     test_error: Callable[[dict[str, Any]], float] | None = None,
+    test_metric: str | None = None,
     storage: str | BaseStorage | None = None,
     study_name: str | None = None,
     catch: tuple[type[Exception], ...] = (),
@@ -61,6 +62,8 @@ def compare(
     test_error : callable, optional
         Gives the error rate, from 0 to 1, of a run's best parameters on data that the objective
         does not see. It is reported, and never used to choose.
+    test_metric : str, optional
+        The name of what ``test_error`` gives, such as "RMSE", if that is no error rate.
     storage : str or BaseStorage, optional
         Where to keep the studies. The same call then resumes, and runs only what is missing.
     study_name : str, optional
@@ -126,7 +129,7 @@ def compare(
         size, shape = math.prod(counts.values()), "x".join(map(str, counts.values()))
         runs += [run(label, seed, grid, size, f"{label}-{shape}") for seed in seeds]
         notes.append(f"The grid has {size:,} points ({shape}); seeds change only their order.")
-    return Comparison(tuple(runs), n_trials, tuple(notes))
+    return Comparison(tuple(runs), n_trials, tuple(notes), test_metric)
 
 
 def _checked_seeds(seeds: int | Iterable[int]) -> list[int]:

@@ -55,6 +55,7 @@ class Runs:
     runs: tuple[Run, ...]
     n_trials: int
     notes: tuple[str, ...] = ()
+    test_metric: str | None = None
 
 
 def spent_trials(study: Study) -> list[FrozenTrial]:

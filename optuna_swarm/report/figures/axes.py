@@ -17,8 +17,8 @@ from optuna.distributions import (
 )
 from optuna.trial import FrozenTrial
 
-from optuna_swarm.report.figures.style import plain, titled, value_axis
-from optuna_swarm.report.trials import value_of
+from optuna_swarm.report.figures.style import distinct, titled, value_axis
+from optuna_swarm.report.trials import svm_mark, value_of
 
 MARGIN = 0.03  # Of the range, so that markers on a bound are drawn whole.
 ZOOM = 0.25  # Trials within this share of a range get the whole axis to themselves.
@@ -51,6 +51,10 @@ def choose_axes(
         if name not in seen:
             raise ValueError(f"The study has no parameter {name!r}; it has {sorted(seen)}.")
     axes = [_parameter_axis(name, list(seen[name]), trials) for name in params]
+    features = svm_mark(study).get("features", [])
+    widths = {f"gamma_{k}": f"gamma of {feature}" for k, feature in enumerate(features)}
+    for axis, title in zip(axes, distinct(widths.get(name, name) for name in params), strict=True):
+        axis.layout["title"]["text"] = title
     if len(axes) == 1:
         axes.append(Axis(value_axis(study, map(value_of, trials)), value_of))
     return axes[0], axes[1]
@@ -80,7 +84,7 @@ def _parameter_axis(
     if isinstance(distributions[0], CategoricalDistribution):
         choices = distributions[0].choices
         layout["tickvals"] = list(range(len(choices)))
-        layout["ticktext"] = [plain(choice) for choice in choices]
+        layout["ticktext"] = distinct(choices)
         return Axis(layout | {"range": [-0.5, len(choices) - 0.5]}, place)
 
     numeric = [d for d in distributions if isinstance(d, FloatDistribution | IntDistribution)]

@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import html
 import math
+import os
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
@@ -73,13 +75,29 @@ def empty_figure(title: str, reason: str) -> go.Figure:
     return figure
 
 
+def escaped(text: str) -> str:
+    """Stop Plotly from reading a user's text as HTML, TeX or a template."""
+    return html.escape(text, quote=False).replace("$", "&#36;").replace("%{", "%&#123;")
+
+
 def plain(text: object) -> str:
-    """Shorten a user's text, and stop Plotly from reading it as HTML, TeX or a template."""
-    label = str(text)
-    if len(label) > MAX_LABEL_LENGTH:
-        half = MAX_LABEL_LENGTH // 2
-        label = f"{label[:half]}…{label[1 - half :]}"
-    return html.escape(label, quote=False).replace("$", "&#36;").replace("%{", "%&#123;")
+    """Shorten and escape a user's text."""
+    label, half = str(text), MAX_LABEL_LENGTH // 2
+    return escaped(label if len(label) <= 2 * half else f"{label[:half]}…{label[1 - half :]}")
+
+
+def distinct(texts: Iterable[object]) -> list[str]:
+    """Shorten and escape names. Those that would then look alike show where they differ."""
+    names = [str(text) for text in texts]
+    labels = [plain(name) for name in names]
+    third = MAX_LABEL_LENGTH // 3
+    for i, label in enumerate(short := labels.copy()):
+        alike = [name for name, other in zip(names, short, strict=True) if other == label]
+        if len(set(alike)) > 1:
+            start = max(third, len(os.path.commonprefix(alike)) - third // 2)
+            labels[i] = escaped(f"{names[i][:third]}…{names[i][start : start + 2 * third - 1]}…")
+    repeats = Counter(labels)
+    return [f"{text} ({i})" if repeats[text] > 1 else text for i, text in enumerate(labels, 1)]
 
 
 def titled(text: object) -> dict[str, Any]:
