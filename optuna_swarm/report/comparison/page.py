@@ -125,9 +125,8 @@ def _median_search(runs: list[Run]) -> go.Figure:
     name = f"{plain(run.sampler)}, seed {run.seed}"
     if len(run.study.get_trials(deepcopy=False)) > run.n_trials:
         name += ", all stored trials"
-    return figure.update_layout(
-        title_text=f"{figure.layout.title.text}<br><sub>{name}</sub>", title_y=0.94
-    )
+    title = f"{figure.layout.title.text}<br><sub>{name}</sub>"
+    return figure.update_layout(title_text=title, title_y=0.94)
 
 
 def _run_rows(comparison: Runs) -> list[list[str]]:

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import html
 import math
-import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import takewhile
 from typing import Any, TypeVar
 
 import numpy as np
@@ -94,7 +94,8 @@ def distinct(texts: Iterable[object]) -> list[str]:
     for i, label in enumerate(short := labels.copy()):
         alike = [name for name, other in zip(names, short, strict=True) if other == label]
         if len(set(alike)) > 1:
-            start = max(third, len(os.path.commonprefix(alike)) - third // 2)
+            columns = takewhile(lambda letters: len(set(letters)) == 1, zip(*alike, strict=False))
+            start = max(third, len(list(columns)) - third // 2)
             labels[i] = escaped(f"{names[i][:third]}…{names[i][start : start + 2 * third - 1]}…")
     repeats = Counter(labels)
     return [f"{text} ({i})" if repeats[text] > 1 else text for i, text in enumerate(labels, 1)]
