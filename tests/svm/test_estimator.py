@@ -180,7 +180,6 @@ def test_a_subsample_is_stratified_and_keeps_rare_classes():
         ({"max_samples": 10**5}, (X, y), "'max_samples' parameter"),
         ({"max_samples": 2}, (X, y), "less than the number of classes"),
         ({"scoring": "acuracy"}, (X, y), "acuracy"),
-        ({"widths": "per_feature"}, blobs(9, 500), "at most 499 features"),
         ({"probability": True}, (X, np.r_[7, y[1:]]), "Class 7 has one row"),
         ({}, (csr_array((90, 10**7)), y), "GB of memory.*TruncatedSVD"),
         ({}, (np.zeros((200_001, 1)), np.arange(200_001) % 2), "at most 200,000.*Nystroem"),
@@ -196,7 +195,7 @@ def test_bad_input_is_refused_before_any_study(options, data, message):
 
 def test_a_failed_fit_leaves_no_stale_model():
     model = SwarmSVC(n_trials=2).fit(X, y)
-    with pytest.raises(ValueError, match="groups needs a splitter"):
-        model.fit(X[:, :2], y, groups=y)
+    with pytest.raises(ValueError, match="one entry for each"):
+        model.fit(X[:, :2], y, groups=y[1:])
     with pytest.raises(NotFittedError):
         model.predict(X[:, :2])

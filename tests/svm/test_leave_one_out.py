@@ -5,6 +5,7 @@ import pytest
 from optuna_swarm.samplers.records import read_gradient
 from optuna_swarm.svm import KernelSVC
 from optuna_swarm.svm.data import Rows
+from optuna_swarm.svm.dependence import row_ids
 from optuna_swarm.svm.kernels.gaussian import Gaussian
 from optuna_swarm.svm.objectives.identity import Identity
 from optuna_swarm.svm.objectives.leave_one_out import LeaveOneOut
@@ -13,17 +14,18 @@ from tests.svm.problems import blobs, contradictory
 
 
 def estimator(X, y, weights):
-    return LeaveOneOut(Rows.arrange(X, y, merge=True), np.array(weights))
+    return LeaveOneOut(Rows.arrange(X, y, merge=False), np.array(weights), row_ids(X))
 
 
 @pytest.mark.parametrize("data", [blobs(40, spread=2.0), contradictory(40)])
 @pytest.mark.parametrize(("C", "tolerance"), [(0.05, 1e-7), (2.0, 0.1)], ids=["exact", "near"])
-def test_it_is_what_refitting_without_each_row_gives(data, C, tolerance):
+def test_it_is_what_refitting_without_each_row_and_its_equals_gives(data, C, tolerance):
     X, y = data
     model = KernelSVC(C=C, gamma=0.3, class_weight={0: 1.0, 1: 2.0})
     margins = (2 * y - 1) * [
-        model.fit(np.delete(X, i, 0), np.delete(y, i)).decision_function(X[[i]])[0]
-        for i in range(len(y))
+        model.fit(X[others], y[others]).decision_function([row])[0]
+        for row in X
+        for others in [(row != X).any(axis=1)]
     ]
     found = estimator(X, y, [1.0, 2.0]).evaluate(C, Gaussian(0.3))
     loss = np.average(np.maximum(1 - margins, 0) ** 2, weights=1 + y)

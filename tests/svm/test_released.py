@@ -42,7 +42,7 @@ def test_a_study_of_the_bound_converges_after_the_format_is_raised(storage, monk
     study = optuna.load_study(study_name="bound", storage=storage, sampler=CLPSOBFGSSampler(seed=0))
     objective = RadiusMarginBound(X[REPEATED], y[REPEATED])
     study.optimize(objective, n_trials=40)
-    gradient = objective.evaluate(**study.best_params).gradient
+    gradient = objective.as_recorded(study).evaluate(**study.best_params).gradient
     assert max(abs(gradient[name] * value) for name, value in study.best_params.items()) < 1e-3
 
 

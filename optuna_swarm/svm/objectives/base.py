@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import abc
 import copy
+import functools
+import math
 import warnings
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import Any, ClassVar, Literal, Self, TypeAlias
+from typing import Any, ClassVar, Literal, Self, TypeAlias, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -25,11 +27,12 @@ from optuna_swarm.svm.data import (
     Rows,
     check_choice,
     check_positive,
+    check_weights,
     class_weights,
     dense,
     encode,
 )
-from optuna_swarm.svm.errors import OptionError
+from optuna_swarm.svm.errors import EarlierObjectiveWarning, OptionError, SolverError, SolverWarning
 from optuna_swarm.svm.kernels.base import Kernel, squared_distances
 from optuna_swarm.svm.kernels.gaussian import Gaussian
 from optuna_swarm.svm.models.classifier import KernelSVC
@@ -39,7 +42,10 @@ Range: TypeAlias = tuple[float, float]
 Direction: TypeAlias = Literal["minimize", "maximize"]
 Widths: TypeAlias = Literal["shared", "per_feature"]
 
+_Objective = TypeVar("_Objective", bound="Criterion")
+
 MAX_WIDTHS = 499
+PULL = 1.5
 _CACHES = ("_distances", "_claimed")
 
 
@@ -68,6 +74,46 @@ def typical_gamma(X: Floats) -> float:
     return float(2.0 ** -np.round(np.log2(variances(X).sum() or 1.0)))
 
 
+def pulled(
+    value: float, gradient: Mapping[str, Any], gamma: Gamma, weight: float
+) -> tuple[float, dict[str, float]]:
+    """Return value * exp(weight * sum_k (ln gamma_k - mean)^2), and its gradient by parameter."""
+    if not isinstance(gamma, np.ndarray):
+        return value, dict(gradient)
+    offsets = np.log(gamma) - np.log(gamma).mean()
+    factor = math.exp(min(weight * offsets @ offsets, 500.0))
+    by_gamma = factor * (gradient["gamma"] + value * 2 * weight * offsets / gamma)
+    by_name = dict(zip(width_names(len(gamma)), by_gamma.tolist(), strict=True))
+    return factor * value, {"C": factor * gradient["C"], **by_name}
+
+
+def in_users_study(
+    call: Callable[[_Objective, BaseTrial], float],
+) -> Callable[[_Objective, BaseTrial], float]:
+    """Run a trial with the objective that its study recorded. A failed solve fails the trial."""
+
+    @functools.wraps(call)
+    def run(self: _Objective, trial: BaseTrial) -> float:
+        try:
+            return call(self.as_recorded(trial.study) if isinstance(trial, Trial) else self, trial)
+        except SolverError as error:
+            warnings.warn(str(error), SolverWarning, stacklevel=2)
+            return math.nan
+
+    return run
+
+
+def warn_of_earlier_objective(name: str) -> None:
+    """Say that a study of the first release goes on as it began."""
+    warnings.warn(
+        f"Study {name!r} began under an earlier release and goes on as it began, without today's "
+        "care for repeated rows, groups, wild cells and many features. Use another study name or "
+        "storage to start afresh.",
+        EarlierObjectiveWarning,
+        stacklevel=4,
+    )
+
+
 class Criterion(abc.ABC):
     """An Optuna objective that marks its study, and refuses a study with another mark.
 
@@ -79,6 +125,7 @@ class Criterion(abc.ABC):
     metric: str
     identity: Identity
     ranges: dict[str, Range]
+    earlier: Any = None  # The first release's version, where that gave other values.
 
     @abc.abstractmethod
     def __call__(self, trial: BaseTrial) -> float:
@@ -99,12 +146,23 @@ class Criterion(abc.ABC):
     def with_identity(self, identity: Identity) -> Self:
         """Return a copy that marks its study otherwise, for a caller that prepared the data."""
         other = copy.copy(self)
-        other.identity = identity
+        other.identity, other.earlier = identity, None
         return other
+
+    def as_recorded(self, study: Study) -> Self:
+        """Return this objective or, for a study that began with that, its earlier version."""
+        if self.earlier is None or study in self._claimed:
+            return self
+        if study not in self.earlier._claimed:
+            if not self.earlier.identity.marks(study):
+                return self
+            warn_of_earlier_objective(study.study_name)
+            self.earlier.claim(study)
+        return cast(Self, self.earlier)
 
     def claim(self, study: Study) -> None:
         """Mark the study, or raise `StudyMismatchError` if it has another mark."""
-        if study in self._claimed:
+        if study in self._claimed or self.as_recorded(study) is not self:
             return
         is_new = self.identity.claim(study, self.metric)
         self._claimed.add(study)
@@ -145,6 +203,7 @@ class SVMObjective(Criterion):
         class_weight: ClassWeight,
         C_range: Range,
         gamma_range: Range | None,
+        sample_weight: ArrayLike | None = None,
     ) -> None:
         check_choice("loss", loss, LOSSES)
         check_choice("widths", widths, ("shared", "per_feature"))
@@ -160,8 +219,11 @@ class SVMObjective(Criterion):
         array = dense(checked)
         self._classes, codes = encode(labels)
         self._loss, self._class_weight = loss, class_weight
-        self._weights = class_weights(class_weight, self._classes, codes)
-        self._rows = Rows.arrange(array, codes, merge=self._merges_rows)
+        weights = check_weights(sample_weight, len(codes))
+        if not weights.all():
+            raise ValueError("sample_weight must be positive here. Leave the other rows out.")
+        self._weights = class_weights(class_weight, self._classes, codes, weights)
+        self._rows = Rows.arrange(array, codes, weights, merge=self._merges_rows)
         self._columns = getattr(X, "columns", None)
 
         if gamma_range is None:
@@ -179,6 +241,8 @@ class SVMObjective(Criterion):
             features=None if is_shared else feature_names(X, self._n_features),
             variances=None if is_shared else variances(array).tolist(),
         )
+        if (weights != 1).any():
+            self.identity = self.identity.extended(weights.round(9))
 
     def fit(self, params: Mapping[str, Any]) -> KernelSVC:
         """Return the classifier that the objective assumed, fitted on all rows.
@@ -194,8 +258,8 @@ class SVMObjective(Criterion):
             class_weight=self._class_weight,
             break_ties=self.break_ties,
         )
-        given = self._rows.place
-        model.fit(self._rows.X[given], self._classes[self._rows.codes[given]])
+        rows = self._rows
+        model.fit(rows.X, self._classes[rows.codes], rows.counts * rows.weights)
         if self._columns is not None and all(isinstance(name, str) for name in self._columns):
             model.feature_names_in_ = np.array(self._columns, dtype=object)
         return model

@@ -36,20 +36,28 @@ def _is_support(x: Floats) -> Floats:
 
 
 def squared_hinge_bound(
-    K: Floats, signs: Floats, C: float, weights: Floats, counts: Floats, start: Floats | None
+    K: Floats,
+    signs: Floats,
+    C: float,
+    weights: Floats,
+    counts: Floats,
+    emphasis: Floats,
+    start: Floats | None,
 ) -> PairBound:
     """Return Eq. 13, with Eqs. 21 and 22. ``start`` is x and beta at a nearby point.
 
     Equal rows share their multipliers evenly, so m of them act as one with 1/(m C) on the diagonal.
+    ``emphasis`` is a further factor on C that the ball ignores: else the lightest row would set it.
     """
     own = 1 / (C * weights)
     system = DenseSystem(K, own / counts)
-    x = machines.squared_hinge(system, signs, None if start is None else start[0]).x
+    margin = system if (emphasis == 1).all() else DenseSystem(K, system.ridge / emphasis)
+    x = machines.squared_hinge(margin, signs, None if start is None else start[0]).x
     diagonal = own + (K.diagonal() - K[0, 0])  # A constant changes nothing but the rounding.
     beta = machines.ball_with_ridge(system, diagonal, None if start is None else start[1])
 
     # Both are stationary at the solution, so the solver's error enters only squared.
-    slack = system.ridge @ x**2
+    slack = margin.ridge @ x**2
     norm = 2 * signs @ x - x @ system.times(x) - slack
     inflation = own @ beta - system.ridge @ beta**2
     radius = beta.sum() * (beta @ K.diagonal()) - beta @ system.times(beta) + inflation

@@ -12,17 +12,20 @@ from numpy.typing import NDArray
 from sklearn.model_selection import StratifiedKFold, check_cv
 
 from optuna_swarm.svm.arrays import Floats, Indices, Split, submatrix
-from optuna_swarm.svm.data import ClassWeight, Loss, Rows, class_weights
+from optuna_swarm.svm.data import Loss, Rows, class_weights
+from optuna_swarm.svm.dependence import Dependence
 from optuna_swarm.svm.errors import OptionError, SmallClassWarning
 from optuna_swarm.svm.solvers import machines
 from optuna_swarm.svm.solvers.qp import Solution
 from optuna_swarm.svm.solvers.systems import DenseSystem
 
 
-def make_splits(cv: Any, X: Any, y: NDArray[Any], groups: Any, seed: int) -> list[Split]:
-    """Return checked training and test indices for each fold."""
+def make_splits(
+    cv: Any, X: Any, y: NDArray[Any], groups: Any, seed: int, dependence: Dependence | None = None
+) -> list[Split]:
+    """Return checked training and test indices. A number of folds heeds the ``dependence``."""
     if isinstance(cv, Integral):
-        classes, counts = np.unique(y, return_counts=True)
+        classes, codes, counts = np.unique(y, return_inverse=True, return_counts=True)
         if not 2 <= int(cv) <= counts.max():
             raise OptionError(
                 "cv",
@@ -37,6 +40,14 @@ def make_splits(cv: Any, X: Any, y: NDArray[Any], groups: Any, seed: int) -> lis
                 f"than the {cv.n_splits} folds, so some folds cannot test it.",
                 SmallClassWarning,
                 stacklevel=3,
+            )
+        if dependence and not dependence.is_plain:
+            splits = dependence.folds(cv.n_splits, codes, seed)
+            if usable := [split for split in splits if np.ptp(codes[split[0]])]:
+                return usable
+            raise ValueError(
+                "No fold has two classes to train on: each class needs rows in several groups, "
+                "rows early in time, and several distinct rows."
             )
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The least populated class")
@@ -53,19 +64,18 @@ def make_splits(cv: Any, X: Any, y: NDArray[Any], groups: Any, seed: int) -> lis
 class Fold:
     """A split of the arranged rows, with the classes and class weights of its training part."""
 
-    def __init__(
-        self, split: Split, codes: Indices, weights: Floats, class_weight: ClassWeight
-    ) -> None:
+    def __init__(self, split: Split, rows: Rows, weights: Floats, *, rebalance: bool) -> None:
         self.train, self.test = split
-        self.present, own_codes = np.unique(codes[self.train], return_inverse=True)
+        self.present, own_codes = np.unique(rows.codes[self.train], return_inverse=True)
         if len(self.present) < 2:
             raise ValueError(
                 "A fold's training rows hold only one class: the other classes are too small for "
                 "these folds."
             )
         self.weights = weights.copy()
-        if class_weight == "balanced":
-            self.weights[self.present] = class_weights("balanced", self.present, own_codes)
+        if rebalance:
+            own = rows.weights[self.train]
+            self.weights[self.present] = class_weights("balanced", self.present, own_codes, own)
 
 
 class FoldSolution(NamedTuple):
@@ -117,7 +127,8 @@ def solve_folds(
             codes = rows.codes[members]
             if len(members) and codes.min() != codes.max():
                 a, b = np.searchsorted(fold.present, [pair.first, pair.second])
-                x, biases[a, b] = solver.solve(in_pair[members], C * fold.weights[codes])
+                costs = C * fold.weights[codes] * rows.weights[members]
+                x, biases[a, b] = solver.solve(in_pair[members], costs)
                 np.add.at(alphas, (members, np.where(codes == pair.first, b, a)), np.abs(x))
 
     for fold, (alphas, biases, decisions) in zip(folds, solutions, strict=True):

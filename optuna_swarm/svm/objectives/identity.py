@@ -5,7 +5,7 @@ Format 1 of the attribute ``"swarm_svm"`` is an object with:
 - ``format``: 1
 - ``objective``: the class's name
 - ``data``, ``settings``: fingerprints
-- ``features``, ``variances``: of the columns, in studies with a width for each feature
+- ``features``, ``variances``: of the inputs, in studies with a width for each; a name may repeat
 
 Studies must stay resumable, so neither the names nor what enters a fingerprint may change.
 """
@@ -91,6 +91,11 @@ class Identity:
             )
         return cls(**{field.name: mark.get(field.name) for field in fields(cls)})
 
+    def marks(self, study: Study) -> bool:
+        """Tell whether the study has this mark."""
+        found = Identity.of(study)
+        return all(getattr(found, key, None) == getattr(self, key) for key in _DIFFERENCES)
+
     def claim(self, study: Study, metric: str) -> bool:
         """Mark a new study and name its value, and return whether it was new.
 
@@ -114,9 +119,15 @@ class Identity:
 
 
 def relevances(names: Sequence[str], gamma: Gamma, variances: Floats) -> dict[str, float]:
-    """Return each feature's share of the mean squared distance inside the kernel."""
+    """Return each name's share of the mean squared distance inside the kernel.
+
+    The indicators of a category all bear its column's name, and are summed.
+    """
     weights = gamma * variances if variances.any() else np.ones(len(names))
-    return dict(zip(names, (weights / weights.sum()).tolist(), strict=True))
+    shares = dict.fromkeys(names, 0.0)
+    for name, share in zip(names, (weights / weights.sum()).tolist(), strict=True):
+        shares[name] += share
+    return shares
 
 
 def relevances_of(study: Study) -> dict[str, float] | None:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,10 +14,24 @@ from optuna.trial import BaseTrial, FrozenTrial, TrialState
 
 from optuna_swarm import report_gradient
 from optuna_swarm.svm.arrays import Floats
-from optuna_swarm.svm.data import MAX_MATRIX_ROWS, ClassWeight, Loss, check_gamma, check_positive
-from optuna_swarm.svm.objectives.base import Range, SVMObjective, Widths
+from optuna_swarm.svm.data import (
+    MAX_MATRIX_ROWS,
+    ClassWeight,
+    Loss,
+    check_choice,
+    check_gamma,
+    check_positive,
+)
+from optuna_swarm.svm.dependence import Dependence
+from optuna_swarm.svm.objectives.base import (
+    PULL,
+    Range,
+    SVMObjective,
+    Widths,
+    in_users_study,
+    pulled,
+)
 from optuna_swarm.svm.objectives.bounds import hinge_bound, squared_hinge_bound
-from optuna_swarm.svm.objectives.identity import width_names
 
 _EQUAL = 1e-4  # The paper compares bounds to four decimals.
 _REMEMBERED = 32
@@ -65,6 +80,11 @@ class RadiusMarginBound(SVMObjective):
         exp(pull / n_samples * sum_k (ln gamma_k - mean ln gamma)^2).
     class_weight : dict or "balanced", optional
         Positive factors on C.
+    sample_weight : array of shape (n_samples,), optional
+        Positive factors on C, which should have a mean of about 1.
+    equal_rows : {"together", "apart"}, default="together"
+        Whether equal rows count as one heavier row, or as independent rows, as in the reference.
+        Apart, they vouch for each other and the bound favours a kernel that memorises them.
     C_range : (float, float), default=(2**-10, 2**15)
     gamma_range : (float, float), optional
         By default 2**-12 to 2**8 times the reciprocal of the summed variances of X's columns.
@@ -99,17 +119,21 @@ class RadiusMarginBound(SVMObjective):
         *,
         loss: Loss = "squared_hinge",
         widths: Widths = "shared",
-        pull: float = 1.5,
+        pull: float = PULL,
         class_weight: ClassWeight = None,
+        sample_weight: ArrayLike | None = None,
+        equal_rows: Literal["together", "apart"] = "together",
         C_range: Range = (2.0**-10, 2.0**15),
         gamma_range: Range | None = None,
     ) -> None:
+        check_choice("equal_rows", equal_rows, ("together", "apart"))
         super().__init__(
             X,
             y,
             loss=loss,
             widths=widths,
             class_weight=class_weight,
+            sample_weight=sample_weight,
             C_range=C_range,
             gamma_range=gamma_range,
         )
@@ -126,24 +150,26 @@ class RadiusMarginBound(SVMObjective):
         self._pairs = list(self._rows.pairs())
         # Recent points with their support sets. Replaced whole, so threads need no lock.
         self._recent: tuple[tuple[Floats, list[Any]], ...] = ()
+        rows = self._rows
+        repeats = equal_rows == "together" and rows.counts.max() > 1
+        if repeats and Dependence.of(rows.X[rows.place]).has_copies:
+            self.earlier = copy.copy(self)
+            self._rows, self.identity = rows.as_copies(), self.identity.extended(equal_rows)
 
     @classmethod
     def paper(cls, X: Any, y: ArrayLike, **options: Any) -> Self:
-        """Return the objective with the paper's ranges: ln C and ln sigma^2 in [-10, 10]."""
+        """Return the paper's objective: ln C and ln sigma^2 in [-10, 10], equal rows apart."""
         low, high = math.exp(-10), math.exp(10)
-        return cls(X, y, **{"C_range": (low, high), "gamma_range": (low / 2, high / 2), **options})
+        ranges: dict[str, Any] = {"C_range": (low, high), "gamma_range": (low / 2, high / 2)}
+        options.setdefault("equal_rows", "apart")
+        return cls(X, y, **ranges | options)
 
+    @in_users_study
     def __call__(self, trial: BaseTrial) -> float:
         C, gamma = self._suggest_point(trial)
         result = self.evaluate(C=C, gamma=gamma)
-        value, gradient = result.value, result.gradient
-        if isinstance(gamma, np.ndarray):
-            weight = self._pull / len(self._rows.place)
-            offsets = np.log(gamma) - np.log(gamma).mean()
-            factor = math.exp(min(weight * offsets @ offsets, 500.0))
-            by_gamma = factor * (gradient["gamma"] + value * 2 * weight * offsets / gamma)
-            value, gradient = factor * value, {"C": factor * gradient["C"]}
-            gradient.update(zip(width_names(len(gamma)), by_gamma.tolist(), strict=True))
+        weight = self._pull / self._rows.counts.sum()
+        value, gradient = pulled(result.value, result.gradient, gamma, weight)
         trial.set_user_attr("bound", result.value)
         trial.set_user_attr("n_support", result.n_support)
         trial.set_user_attr("ser", result.ser)
@@ -164,11 +190,12 @@ class RadiusMarginBound(SVMObjective):
         support, solved = np.zeros(len(K)), []
         for pair, start in zip(self._pairs, starts, strict=True):
             block, members = pair.block(K), pair.rows
-            costs = C, self._weights[rows.codes[members]], rows.counts[members]
+            own = self._weights[rows.codes[members]]
+            counts, emphasis = rows.counts[members], rows.weights[members]
             if self._loss == "hinge":
-                bound = hinge_bound(block, pair.signs, *costs)
+                bound = hinge_bound(block, pair.signs, C, own * emphasis, counts)
             else:
-                bound = squared_hinge_bound(block, pair.signs, *costs, start)
+                bound = squared_hinge_bound(block, pair.signs, C, own, counts, emphasis, start)
             value += bound.value
             by_C += bound.by_C
             distances = None if np.ndim(widths) else pair.block(self._distances)
@@ -177,7 +204,7 @@ class RadiusMarginBound(SVMObjective):
             solved.append(np.sign(bound.by_K.vectors).astype(np.int8))
         self._recent = ((point, solved), *self._recent[: _REMEMBERED - 1])
 
-        n, n_support = len(rows.place), int(support.sum())
+        n, n_support = rows.counts.sum(), int(support.sum())
         gradient = {"C": float(by_C / n), "gamma": by_gamma / n}
         return BoundResult(float(value / n), gradient, n_support, self._ser(value / n, n_support))
 
@@ -196,7 +223,7 @@ class RadiusMarginBound(SVMObjective):
         return min(equal, key=lambda trial: (trial.user_attrs["n_support"], trial.values[0]))
 
     def _ser(self, bound: float, n_support: int) -> float:
-        return math.tanh(bound) + math.tanh(n_support / len(self._rows.place))
+        return math.tanh(bound) + math.tanh(n_support / self._rows.counts.sum())
 
     def _starts_near(self, point: Floats) -> list[Any]:
         """Return the support sets of the nearest recent point. They change the time, no result."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable
 from types import CodeType, FunctionType, MethodType
 from typing import Any, TypeAlias
@@ -19,6 +20,11 @@ _DEPTH = 6
 def scorer_name(scoring: Scoring) -> str:
     """Return a label for the scorer's values."""
     return scoring if isinstance(scoring, str) else "score"
+
+
+def takes_weights(scorer: Callable[..., float]) -> bool:
+    """Tell whether a scorer, or the metric that scikit-learn wrapped in it, has sample_weight."""
+    return "sample_weight" in inspect.signature(getattr(scorer, "_score_func", scorer)).parameters
 
 
 def scorer_fingerprint(scoring: Scoring) -> str:

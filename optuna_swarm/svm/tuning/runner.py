@@ -23,13 +23,15 @@ from threadpoolctl import ThreadpoolController
 
 from optuna_swarm import CLPSOBFGSSampler
 from optuna_swarm.samplers import make_sampler, search_trace
-from optuna_swarm.svm.errors import StudyMismatchError
+from optuna_swarm.svm.errors import SolverError, StudyMismatchError
 from optuna_swarm.svm.objectives.base import Criterion
 from optuna_swarm.svm.objectives.identity import Identity
+from optuna_swarm.svm.tuning.results import set_attr
 from optuna_swarm.svm.tuning.starts import Start, starting_at
 
 Callback: TypeAlias = Callable[[Study, FrozenTrial], None]
 
+_POINTER = "Once the search has ended, result_study names the study that holds the chosen model."
 _thread_pools = functools.cache(ThreadpoolController)  # Finding them takes milliseconds.
 
 
@@ -83,14 +85,13 @@ class Stage:
     initial_step: float
     leaves: int = 0  # How many of a given number of trials are for later stages.
     takes_surplus: bool = True  # Whether it uses the others, even when they no longer pay.
+    title: str = ""  # What the stage is for, in a user's words.
 
 
 @dataclass
 class StageRunner:
     """The studies of one fit, and the limits that they share."""
 
-    name: str
-    suffixes: str  # A regular expression for what follows it in the stages' names.
     storage: BaseStorage
     sampler: str | BaseSampler
     seed: int | None
@@ -99,6 +100,8 @@ class StageRunner:
     n_jobs: int
     callbacks: Sequence[Callback]
     show_progress_bar: bool
+    name: str = ""  # The first study's. Set it, and the suffixes, before a stage is run.
+    suffixes: str = ""  # A regular expression for what follows it in the other stages' names.
     studies: dict[str, Study] = field(init=False, default_factory=dict)
     _stopped: bool = field(init=False, default=False)
 
@@ -113,9 +116,24 @@ class StageRunner:
             return None
         study = self.studies[stage.name] = self._open(stage)
         if not self._is_over(stage):
-            self._optimize(stage, study)
+            try:
+                self._optimize(stage, study)
+            finally:  # Also on Ctrl-C.
+                self.refresh(study)
             self._find_studies()
         return study if complete_trials(study) else None
+
+    def refresh(self, study: Study) -> None:
+        """Let callbacks that keep something up to date, such as dashboard panels, catch up."""
+        for callback in self.callbacks:
+            if hasattr(callback, "update"):
+                callback.update(study)
+
+    def has_study(self, name: str, identity: Identity) -> bool:
+        """Tell whether the storage holds a study with this name and mark."""
+        if name not in optuna.get_all_study_names(self.storage):
+            return False
+        return identity.marks(optuna.load_study(study_name=name, storage=self.storage))
 
     def _optimize(self, stage: Stage, study: Study) -> None:
         wanted, verdicts = max(1, self._wanted(stage)), []
@@ -134,6 +152,7 @@ class StageRunner:
                 stage.criterion,
                 n_trials=wanted,
                 n_jobs=1 if stage.descends else self.n_jobs,
+                catch=SolverError,  # Optuna fails the trial, and logs a warning.
                 callbacks=[*self.callbacks, stop_if_over],
                 show_progress_bar=self.show_progress_bar,
             )
@@ -161,6 +180,7 @@ class StageRunner:
                 "storage."
             )
         stage.criterion.claim(study)
+        set_attr(study, "stage", f"{stage.title} {_POINTER}".strip())
         return study
 
     def _sampler(self, stage: Stage) -> BaseSampler:

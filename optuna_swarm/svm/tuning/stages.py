@@ -12,7 +12,7 @@ from optuna.trial import FrozenTrial
 
 from optuna_swarm import LocalOptimum, local_optima
 from optuna_swarm.samplers.records import read_gradient
-from optuna_swarm.svm.objectives.base import MAX_WIDTHS, typical_gamma, variances
+from optuna_swarm.svm.objectives.base import typical_gamma, variances
 from optuna_swarm.svm.objectives.identity import gamma_of, width_names
 from optuna_swarm.svm.objectives.refinement import Verdict
 from optuna_swarm.svm.tuning.criteria import Criteria
@@ -42,30 +42,31 @@ class Choice(NamedTuple):
     point: Verdict
     study: Study
     optima: list[LocalOptimum]
+    source: Study  # The one whose trial the point is.
 
 
-def run_stages(criteria: Criteria, runner: StageRunner, widths: str) -> Choice:
+def run_stages(criteria: Criteria, runner: StageRunner) -> Choice:
     """Run or resume the studies, and choose from their results."""
-    n_features = criteria.X.shape[1]
-    is_bound = criteria.objective == "bound"
-    descends = is_bound and runner.follows_gradients
-    if widths == "auto" and not (is_bound and 1 < n_features <= MAX_WIDTHS):
-        widths = "shared"
+    n_features, widths = criteria.X.shape[1], criteria.widths
+    descends = criteria.objective != "cv" and runner.follows_gradients
     per_feature = None if widths == "shared" else criteria.per_feature
     total = runner.n_trials or 0
-    to_refine = min(total // 5, 20) if is_bound else 0
+    to_refine = 0 if criteria.is_final else min(total // 5, 20)
 
     typical = typical_gamma(criteria.X)
+    # The bound's second minimum is at a narrower kernel, and a validated loss's at a wider one.
+    second = (16.0, typical / 8) if criteria.objective == "held-out" else (1.0, 8 * typical)
     study = runner.run(
         Stage(
             runner.name,
             criteria.shared,
-            starts=[{"C": 1.0, "gamma": factor * typical} for factor in (1, 8)],
+            starts=[{"C": C, "gamma": gamma} for C, gamma in [(1.0, typical), second]],
             patience=_SHARED[not descends],
             descends=descends,
             leaves=total * 3 // 5 if per_feature else to_refine,
             takes_surplus=not per_feature,
             initial_step=0.05,
+            title="First stage: C, and one kernel width for all features.",
         )
     )
     if study is None:
@@ -85,6 +86,7 @@ def run_stages(criteria: Criteria, runner: StageRunner, widths: str) -> Choice:
                 descends=descends,
                 leaves=to_refine,
                 initial_step=0.1,
+                title="Second stage: C, and a kernel width for each feature.",
             )
         )
         if sequel and (widths == "per_feature" or _widths_pay(criteria, study, sequel)):
@@ -92,14 +94,18 @@ def run_stages(criteria: Criteria, runner: StageRunner, widths: str) -> Choice:
 
     optima = local_optima(study)
     points = [(o.params["C"], gamma_of(o.params, n_features)) for o in optima]
-    if not is_bound:
-        return Choice(Verdict(*points[0], optima[0].value), study, optima)
+    if criteria.is_final:
+        score = study.best_trial.user_attrs.get("accuracy", optima[0].value)
+        return Choice(Verdict(*points[0], score), study, optima, study)
     judge = criteria.refinement(*points[0])
     winner, *rivals = (judge.evaluate(C=C, gamma=gamma) for C, gamma in points[:_MOST_OPTIMA])
-    for rival in [*rivals, _refine(criteria, runner, study)]:
-        if rival and rival.beats(winner):
+    for rival in rivals:
+        if rival.beats(winner):
             winner = rival
-    return Choice(winner, study, optima)
+    refined = _refine(criteria, runner, study)
+    if refined and refined[0].beats(winner):
+        return Choice(refined[0], study, optima, refined[1])
+    return Choice(winner, study, optima, study)
 
 
 def _least_bound(study: Study) -> float:
@@ -110,7 +116,7 @@ def _least_bound(study: Study) -> float:
 def _widths_pay(criteria: Criteria, shared: Study, per_feature: Study) -> bool:
     """Tell whether the widths lowered the bound, pull included, by more than chance would."""
     gain = math.log(_least_bound(shared) / _least_bound(per_feature))
-    per_row = np.count_nonzero(variances(criteria.X)) / len(criteria.X)
+    per_row = np.count_nonzero(variances(criteria.X)) / criteria.n_independent
     return bool(gain > min(_CHANCE_PER_WIDTH * per_row, _CHANCE))
 
 
@@ -128,8 +134,8 @@ def _anchor(criteria: Criteria, study: Study) -> FrozenTrial:
     return study.best_trial
 
 
-def _refine(criteria: Criteria, runner: StageRunner, study: Study) -> Verdict | None:
-    """Return the refined point, unless there was no trial or no time left."""
+def _refine(criteria: Criteria, runner: StageRunner, study: Study) -> tuple[Verdict, Study] | None:
+    """Return the refined point and its study, unless there was no trial or no time left."""
     prefix = f"{study.study_name}{REFINED}{criteria.identity.settings[:6]}-"
     anchor = _anchor(criteria, study)
     # Another process may have begun from a trial about as good, before the last results came in.
@@ -151,6 +157,7 @@ def _refine(criteria: Criteria, runner: StageRunner, study: Study) -> Verdict | 
             patience=_REFINEMENT[not descends],
             descends=descends,
             initial_step=0.12,
+            title="Last stage: C, and one factor on all widths, by their validation error.",
         )
     )
-    return objective.verdict(refined.best_trial) if refined else None
+    return (objective.verdict(refined.best_trial), refined) if refined else None

@@ -1,0 +1,147 @@
+"""From what a user passes to the numbers that a kernel sees."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.sparse import issparse
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils import check_array, check_consistent_length, gen_batches
+from sklearn.utils.validation import validate_data
+
+from optuna_swarm.svm.arrays import Floats
+from optuna_swarm.svm.data import check_size, dense
+from optuna_swarm.svm.errors import WildCellWarning
+from optuna_swarm.svm.models.ranges import Ranges
+from optuna_swarm.svm.objectives.base import feature_names
+
+_BATCH_CELLS = 2**22
+
+
+def _is_frame(X: Any) -> bool:
+    return hasattr(X, "columns") and hasattr(X, "dtypes")
+
+
+def _is_numeric(dtype: Any) -> bool:
+    """Tell of a column's type in pandas or, lacking ``kind``, in polars."""
+    if hasattr(dtype, "kind"):
+        return dtype.kind in "biuf"
+    return bool(dtype.is_numeric() or str(dtype) == "Boolean")
+
+
+def _needs_encoder(X: Any) -> bool:
+    if not _is_frame(X):
+        return False
+    if not all(map(_is_numeric, X.dtypes)):
+        return True
+    return bool(np.isnan(check_array(X, dtype=float, ensure_all_finite=False)).any())
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """A raw frame goes through ``encoder`` alone. Numbers are tamed, and then scaled."""
+
+    features: list[str]  # The names of the columns that the user passed.
+    sources: list[str]  # For each input, the one of those that it comes from.
+    columns: list[str]  # For each input, the name under which its relevance is reported.
+    encoder: Any = None
+    ranges: Ranges | None = None
+    scaler: StandardScaler | None = None
+
+    @classmethod
+    def read(
+        cls, estimator: Any, X: Any, y: Any, columns: Sequence[str] | None
+    ) -> tuple[Inputs, Floats, Any]:
+        """Check training data as scikit-learn does, and return X as numbers, not yet scaled."""
+        encoder = None
+        if _needs_encoder(X):
+            from optuna_swarm.tabular import TableEncoder  # It needs pandas.
+
+            encoder = TableEncoder().set_output(transform="default")
+            y = validate_data(estimator, y=y)
+            check_consistent_length(X, y)
+            validate_data(estimator, X, skip_check_array=True)
+            numbers, sources = encoder.fit_transform(X), list(encoder.input_columns_)
+            features = list(encoder.schema_.columns)
+        else:
+            numbers, y = validate_data(estimator, X, y, accept_sparse="csr", dtype=float)
+            check_size(numbers)
+            sources = features = feature_names(X, numbers.shape[1])
+        if columns is not None and len(columns) != len(features):
+            raise ValueError(f"columns must name each of the {len(features):,} columns of X.")
+        reported = dict(
+            zip(features, map(str, features if columns is None else columns), strict=True)
+        )
+        inputs = cls(features, sources, [reported[name] for name in sources], encoder)
+        return inputs, dense(numbers), y
+
+    def learn(self, X: Floats, weights: Floats | None, *, standardize: bool, tame: bool) -> Inputs:
+        """Return these inputs with the ranges and the scales of the given numbers."""
+        if self.encoder is not None:
+            return self
+        if standardize and tame:
+            ranges = Ranges.learn(X)
+        else:
+            ranges = replace(Ranges.spanning(X), middle=np.median(X, axis=0))
+        scaler = (
+            StandardScaler().fit(ranges.tame(X), sample_weight=weights) if standardize else None
+        )
+        return replace(self, ranges=ranges, scaler=scaler)
+
+    def scale(self, X: Floats) -> Floats:
+        """Return numbers as the kernel sees them."""
+        X = self.ranges.tame(X) if self.ranges else X
+        # Not by `transform`, whose output depends on scikit-learn's global settings.
+        return (X - self.scaler.mean_) / self.scaler.scale_ if self.scaler else X
+
+    def name_wild_cells(self, X: Floats) -> None:
+        """Warn of the training cells that `scale` replaces."""
+        if self.ranges is None or not (wild := self.ranges.wild(X)).any():
+            return
+        warnings.warn(
+            "Cells that look like typing errors or codes for a missing value were replaced: "
+            f"{self.ranges.name_cells(X, wild, self.features)}.",
+            WildCellWarning,
+            stacklevel=4,
+        )
+
+    def numbers(self, estimator: Any, X: Any) -> Any:
+        """Check new rows, warn of values out of range, and return a dense or a sparse matrix."""
+        if self.encoder is not None:
+            if not _is_frame(X):
+                raise ValueError(
+                    "X must be a data frame, as in fit, where it had text or missing cells."
+                )
+            return self.encoder.transform(X)
+        assert self.ranges
+        finite = "allow-nan" if _is_frame(X) else True
+        X = validate_data(
+            estimator, X, accept_sparse="csr", dtype=float, reset=False, ensure_all_finite=finite
+        )
+        seen = dense(X[: 1 + _BATCH_CELLS // X.shape[1]]) if issparse(X) else X
+        self.ranges.warn(seen, self.features)
+        return (
+            np.where(np.isnan(X), self.ranges.middle, X)
+            if finite == "allow-nan" and not issparse(X)
+            else X
+        )
+
+    def blocks(self, estimator: Any, X: Any) -> Iterator[Floats]:
+        """Yield new rows as the kernel sees them, some at a time."""
+        X = self.numbers(estimator, X)
+        for batch in gen_batches(X.shape[0], 1 + _BATCH_CELLS // X.shape[1]):
+            yield self.scale(dense(X[batch]))
+
+    def as_encoder(self, *, is_named: bool) -> Any:
+        """Return a fitted `TableEncoder` that does the same, for a model file."""
+        from optuna_swarm.tabular import TableEncoder
+
+        if self.encoder is not None:
+            return self.encoder
+        n, scaler = len(self.features), self.scaler
+        mean, scale = (scaler.mean_, scaler.scale_) if scaler else (np.zeros(n), np.ones(n))
+        return TableEncoder.of_numbers(self.features if is_named else n, mean, scale)
