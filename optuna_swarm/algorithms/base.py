@@ -27,6 +27,8 @@ class Cube:
     continuous: Mask
     choices: NDArray[np.int64]
     """How many choices a categorical coordinate has, each owning an equal part of it; else 0."""
+    snap: Callable[[Array], Array] = np.asarray
+    """Moves each row to where a trial proposed there would be observed, up to rounding."""
 
     @cached_property
     def size(self) -> int:
@@ -98,6 +100,8 @@ class Proposal:
     """For a step of a local search, the point that it steps from. Such a step is taken as is."""
     unperturbed_from: Array | None = None
     """For a move that nothing random went into, its start. Another worker may make it too."""
+    is_whole: bool = False
+    """Whether categorical and conditional coordinates have been chosen with the others."""
 
 
 @dataclass(frozen=True, slots=True)

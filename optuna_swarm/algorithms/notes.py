@@ -115,6 +115,8 @@ class Note:
     """The trial at which the quadratic model last started afresh."""
     busy: int = 0
     """How many earlier trials were unfinished when this one was placed."""
+    kernel: Sequence[float] = ()
+    """The Gaussian process's parameters, if they were fitted for this trial."""
     claim: Claim | None = None
     ended: Ending | None = None
     """The search that was found to have ended when this trial was placed."""

@@ -25,10 +25,8 @@ CONSTRAINTS_KEY = "constraints"
 USER_KEY = "swarm"
 
 _SLOPES_PER_PART = 100  # keeps a part under MySQL's 65,535 bytes, even with long names
-_PLAIN_FIELDS = {
-    name: getattr(Note(), name)
-    for name in ("role", "particle", "iteration", "born", "ant", "diversity", "epoch", "busy")
-}
+_PLAIN_NAMES = ("role", "particle", "iteration", "born", "ant", "diversity", "epoch", "busy")
+_PLAIN_FIELDS = {name: getattr(Note(), name) for name in (*_PLAIN_NAMES, "kernel")}
 """The fields of a note that are stored as they are, unless they have these defaults."""
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +20,7 @@ from optuna_swarm.algorithms.base import Array, Cube
 MAX_PARAMETERS = 2000
 """Keeps a trial's record under MySQL's 65,535 bytes, and a dense Hessian affordable."""
 
+_NARROW = 1 + 1e-6  # within this ratio a logarithm is as good as linear, and only loses digits
 _SETTLED = 4  # a range that lasts fewer trials than this depends on other parameters
 
 
@@ -32,28 +33,37 @@ class Axis:
         self.step: float | None
         if isinstance(distribution, CategoricalDistribution):
             self.choices = len(distribution.choices)
-            self.low, self.high, self.step, self._log = 0.0, self.choices - 1.0, 1, False
+            self.low, self.high, self.step, self.log = 0.0, self.choices - 1.0, 1, False
         elif isinstance(distribution, FloatDistribution | IntDistribution):
             self.low, self.high = hull or (distribution.low, distribution.high)
-            self.step, self._log = distribution.step, distribution.log
+            self.step, self.log = distribution.step, distribution.log
         else:
             raise TypeError(f"{type(distribution).__name__} is not a supported distribution.")
         margin = (self.step or 0) / 2
-        self._start = self._warp(self.low - margin)
-        self._width = self._warp(self.high + margin) - self._start
+        self.log = self.log and self.high + margin > (self.low - margin) * _NARROW
+        self.start = self._warp(self.low - margin)
+        self.width = self._warp(self.high + margin) - self.start
+        if self.width == math.inf:
+            raise ValueError(
+                f"The range from {self.low} to {self.high} is too wide: its length overflows."
+            )
 
     def encode(self, param: Any) -> float:
         """Return the coordinate of a value. It is outside [0, 1] if the value is out of range."""
         value = self.distribution.to_internal_repr(param) if self.choices else param
-        if self.step and not self.choices:  # 0.3 and 0.1 + 0.2 are one point
-            value = self.low + round((value - self.low) / self.step) * self.step
-        if self._log and value <= 0:
+        if (
+            self.step
+            and not self.choices
+            and math.isfinite(steps := (value - self.low) / self.step)
+        ):
+            value = self.low + round(steps) * self.step  # 0.3 and 0.1 + 0.2 are one point
+        if self.log and value <= 0:
             return -math.inf
-        return (self._warp(value) - self._start) / self._width
+        return (self._warp(value) - self.start) / self.width
 
     def decode(self, x: float) -> Any:
-        value = self._start + x * self._width
-        if self._log:
+        value = self.start + x * self.width
+        if self.log:
             value = math.exp(value)
         if self.step:
             value = self.low + round((value - self.low) / self.step) * self.step
@@ -63,10 +73,31 @@ class Axis:
 
     def stretch(self, param: float) -> float:
         """Return the derivative of the value with respect to the coordinate."""
-        return self._width * param if self._log else self._width
+        return self.width * param if self.log else self.width
 
     def _warp(self, value: float) -> float:
-        return math.log(value) if self._log else value
+        return math.log(value) if self.log else value
+
+
+class _Grid:
+    """The discrete axes as arrays, to round many points at once."""
+
+    def __init__(self, axes: Sequence[Axis]) -> None:
+        self._discrete = [i for i, axis in enumerate(axes) if axis.step]
+        rows = [(a.start, a.width, a.low, a.high, a.step, a.log) for a in axes if a.step]
+        self._columns = np.array(rows, dtype=float).reshape(-1, 6).T
+
+    def snap(self, x: Array) -> Array:
+        if not self._discrete:
+            return x
+        start, width, low, high, step, log = self._columns
+        values = start + x[:, self._discrete] * width
+        np.exp(values, out=values, where=log > 0)
+        values = (low + ((values - low) / step).round() * step).clip(low, high)
+        np.log(values, out=values, where=log > 0)
+        snapped = x.copy()
+        snapped[:, self._discrete] = (values - start) / width
+        return snapped
 
 
 class Space:
@@ -82,6 +113,7 @@ class Space:
         self.cube = Cube(
             continuous=np.array([axis.step is None for axis in self.axes.values()], dtype=bool),
             choices=np.array([axis.choices for axis in self.axes.values()], dtype=np.int64),
+            snap=_Grid(list(self.axes.values())).snap,
         )
 
     def encode(self, params: Mapping[str, Any]) -> Array:

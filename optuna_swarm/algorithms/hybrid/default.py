@@ -1,8 +1,9 @@
 """The default schedule of CLPSO-BFGS, which needs no budget.
 
-A local search starts early, from the best trial. Later ones start from the best trial if it is
-new, and otherwise from a good one far from every earlier search. Between them, particle moves
-alternate with model steps. Searches that stall or find the objective rough become rarer and rarer.
+A model picks the first trials. A local search starts from the best of them once the model stops
+gaining, or at once if derivatives are known, and gets trials while it gains more than the model.
+Later searches start from the best trial if it is new, and otherwise from a good one far from every
+earlier search. Searches that stall or find the objective rough become rarer and rarer.
 """
 
 from __future__ import annotations
@@ -20,18 +21,23 @@ from optuna_swarm.algorithms.base import (
     positions,
     rank_of,
 )
+from optuna_swarm.algorithms.hybrid.explorer import Explorer
+from optuna_swarm.algorithms.hybrid.pace import Records, search_pace
 from optuna_swarm.algorithms.hybrid.schedule import State
 from optuna_swarm.algorithms.local.replay import Replay
 from optuna_swarm.algorithms.notes import Outcome
-from optuna_swarm.algorithms.surrogates.models import Models
 
 _PAUSE = 0.35  # trials between two searches, for each trial of the first
-_PARTICLE_SHARE = 0.3  # of those trials; the others are model steps
 _SHORT_DESCENT = 0.1  # a search that ends this near to its start suggests a rugged objective
 _TERRITORY = 0.2  # a start in a new region is this far from earlier starts and ends
 _REMEMBERED = 32  # searches whose territories are avoided; a bound keeps the cost per trial flat
 _OUTSIDER_SHARE = 0.25  # of its trials, for a search whose choices differ from the best trial's
 _FUTILE = (Outcome.ROUGH, Outcome.STALLED)
+_SLIGHT = 0.02  # of the distance from the median value to the best: a gain that counts as none
+_PATIENCE = 25  # trials without a gain, for a space that is all discrete; less with more floats
+_LONGEST_WAIT = 5  # times the patience, after which a search starts even if the model gains
+_LEAST_SHARE = 0.15  # of the trials, for a search that gains less than the model
+_P0 = 2
 
 
 class DefaultSchedule:
@@ -39,14 +45,13 @@ class DefaultSchedule:
         self._budget = budget
         self._n_startup_trials = n_startup_trials
         self._dimension = int(cube.ordered.sum())
-        self._models = Models(cube)
+        self._explorer = Explorer(cube)
+        self._records = Records()
 
     def tell(self, state: State, observation: Observation) -> None:
-        if observation.note.claim:
-            return
-        self._models.tell(observation)
-        if observation.note.role != "model":
-            state.swarm.clpso.tell(observation)
+        self._records.tell(observation)
+        if not observation.note.claim:
+            self._explorer.tell(state.swarm, observation)
 
     # When and where local searches start.
 
@@ -55,16 +60,35 @@ class DefaultSchedule:
         if leader is None or not leader.usable or not (state.cube.continuous & movable).any():
             return None
         is_new, is_given = state.can_start(leader, movable), leader.note.is_external
+        is_informed = is_given or leader.gradient is not None
         if not ledger.endings:
-            informed = leader.gradient is not None or is_given
-            startup = len(state.swarm.particles) + (0 if informed else min(2 * self._dimension, 40))
-            is_due = len(ledger.trials) >= (self._n_startup_trials or startup)
+            is_due = len(ledger.trials) >= (self._n_startup_trials or len(state.swarm.particles))
+            is_informed |= self._n_startup_trials is not None
         else:
             is_urgent = is_new and (is_given or state.swarm.gathered_at() is not None)
             is_due = is_urgent or number >= self._next_search(state, is_new)
+        is_due = is_due and (is_informed or self._has_model_stalled(state, leader))
         if not is_due:
             return None
         return leader if is_new else self._new_region(state, movable)
+
+    def _patience(self, state: State, trial: Observation) -> int:
+        """Return the number of trials over which the model's gains are measured.
+
+        It is about what one iteration of a search costs, and more the less a search can move.
+        """
+        floats, used = (trial.active & state.cube.continuous).sum(), max(trial.active.sum(), 1)
+        return round(_P0 + used + _PATIENCE * math.sqrt(1 - floats / used))
+
+    def _has_model_stalled(self, state: State, leader: Observation) -> bool:
+        latest, patience = self._explorer.latest, self._patience(state, leader)
+        if len(latest) < len(state.swarm.particles) + patience:
+            return False
+        if len(state.ledger.trials) >= _LONGEST_WAIT * patience:
+            return True
+        typical = sorted(seen.value for seen in latest if seen.usable) or [leader.value]
+        gain = patience * self._records.pace(latest[-patience:])
+        return gain <= _SLIGHT * (typical[len(typical) // 2] - leader.value)
 
     def _next_search(self, state: State, has_new_leader: bool) -> float:
         """Return the trial at which the next search is due."""
@@ -103,7 +127,7 @@ class DefaultSchedule:
 
     def _good_trials(self, state: State) -> set[Observation]:
         bests = (best for particle in state.swarm.particles if (best := particle.best))
-        return {seen for seen in (*bests, *self._models.sample) if seen.usable}
+        return {seen for seen in (*bests, *self._explorer.good) if seen.usable}
 
     def goal(self, state: State, start: Observation) -> None:
         return None
@@ -128,7 +152,16 @@ class DefaultSchedule:
         share = (here.active & cube.continuous).sum() / max(here.active.sum(), 1)
         if leader and (leader.x != here.x)[here.active & ~cube.ordered].any():
             share *= _OUTSIDER_SHARE
-        return bool(context.rng.random() < share)
+        return bool(context.rng.random() < share * self._merited_share(state, replay))
+
+    def _merited_share(self, state: State, replay: Replay) -> float:
+        """Compare the search's gain per trial with the model's, once it has had two iterations."""
+        here, start = replay.here, state.ledger.trials[replay.search.plan.start]
+        window = 2 * (int((here.active & state.cube.continuous).sum()) + 2)
+        if here.gradient is not None or here.violation or len(replay.search.slots) < window:
+            return 1.0
+        rival = self._records.pace(self._explorer.latest[-self._patience(state, here) :])
+        return 1.0 if not rival or search_pace(replay, start, window) >= rival else _LEAST_SHARE
 
     def abandons(self, state: State, replay: Replay) -> bool:
         leader, here = state.ledger.leader, replay.here
@@ -136,21 +169,5 @@ class DefaultSchedule:
             return False
         return bool((leader.x != here.x)[here.active & ~state.cube.continuous].any())
 
-    # What happens between searches.
-
     def explore(self, state: State, context: Context) -> Proposal:
-        models, rng = self._models, context.rng
-        if rng.random() < models.plateau_share():
-            return models.plateau_step(rng)
-        epoch = max([models.epoch, *(note.epoch for note in context.running.values())])
-        can_fit = epoch == models.epoch and len(models.sample) >= len(state.swarm.particles)
-        proposal: Proposal | None
-        if not (can_fit and self._dimension) or rng.random() < _PARTICLE_SHARE:
-            proposal = state.swarm.move(context)
-            if proposal.note.flight is None and not state.ledger.endings:
-                # Users centre their ranges on what they expect, so first points favour the centre.
-                proposal.x = (proposal.x + rng.random(state.cube.size)) / 2
-        elif (proposal := models.quadratic_step(lambda: self.known(state, math.inf), rng)) is None:
-            epoch, proposal = context.number, state.swarm.repulse(context)
-        proposal.note.epoch = epoch
-        return proposal
+        return self._explorer.step(state, context, lambda: self.known(state, math.inf))

@@ -68,8 +68,9 @@ class Mixed:
 
         self._keep_apart(proposal, context)
         x = proposal.x
-        self._choose(x, rng)
-        self._fill_dormant(x, shapes, rng)
+        if not proposal.is_whole:
+            self._choose(x, rng)
+            self._fill_dormant(x, shapes, rng)
         # Only where a trial can be all discrete can it meet one in flight.
         is_discrete = any(not (shape.active & self._cube.continuous).any() for shape in shapes)
         in_flight = pending() if is_discrete else ()

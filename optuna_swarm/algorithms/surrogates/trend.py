@@ -1,4 +1,4 @@
-"""Model steps: what the default schedule does, beside moving particles, between local searches.
+"""Cheap model steps, which follow the trend of the best trials.
 
 The quadratic is fitted to the trials of the current *epoch*. When it has nothing more to give, a
 new epoch starts from no trials, so that it can settle on another region.
@@ -9,7 +9,6 @@ from __future__ import annotations
 import bisect
 import math
 from collections.abc import Callable, Sequence
-from itertools import pairwise
 
 import numpy as np
 
@@ -20,23 +19,19 @@ from optuna_swarm.algorithms.base import (
     Observation,
     Proposal,
     positions,
-    rank_of,
 )
 from optuna_swarm.algorithms.notes import Note
 from optuna_swarm.algorithms.surrogates import quadratic
-from optuna_swarm.algorithms.surrogates.plateau import plateau_step
 
-_BEST, _LATEST = 80, 60  # the trials, of any epoch, that plateau steps go by
-_TIE_SAMPLE = 20
+_LATEST = 60  # the trials, of any epoch, among which failed and infeasible ones bar a step
 _COLLAPSED = 1e-6
 _CLOSING_IN = 0.03  # a region this small around a known optimum only finds it again
 
 
-class Models:
+class Trend:
     def __init__(self, cube: Cube) -> None:
         self._cube = cube
         self._dimension = int(cube.ordered.sum())
-        self._best = Elite(_BEST)
         self._latest: list[Observation] = []
         self._start_epoch(0)
 
@@ -57,7 +52,6 @@ class Models:
         if observation.note.epoch > self.epoch:
             self._start_epoch(observation.note.epoch)
         self._admit(observation)
-        self._best.add(observation)
         bisect.insort(self._latest, observation, key=lambda seen: seen.number)
         del self._latest[:-_LATEST]
 
@@ -68,20 +62,7 @@ class Models:
             if observation.usable or observation.pruned:
                 self._sample.add(observation)
 
-    def plateau_share(self) -> float:
-        """Return the share of plateau steps: more with ties, fewer in many dimensions."""
-        best = [seen for seen in self._best.members[:_TIE_SAMPLE] if seen.usable]
-        ties = sum(a.value == b.value for a, b in pairwise(best))
-        if len(best) < _TIE_SAMPLE / 2 or not self._dimension:
-            return 0.0
-        return min(2 * ties / len(best), 0.8) * min(2 / self._dimension, 1.0)
-
-    def plateau_step(self, rng: np.random.Generator) -> Proposal:
-        trials = sorted({*self._best.members, *self._latest}, key=rank_of)
-        levels = np.cumsum([0.0, *(a.rank[:3] != b.rank[:3] for a, b in pairwise(trials))])
-        return self._propose(plateau_step(self._ordered(trials), levels, rng), rng)
-
-    def quadratic_step(
+    def step(
         self, known: Callable[[], Sequence[Observation]], rng: np.random.Generator
     ) -> Proposal | None:
         """Return None if the epoch is exhausted. ``known`` returns the optima found so far."""

@@ -1,0 +1,41 @@
+"""How fast the model and a local search are gaining, so that the faster one gets the trials."""
+
+from __future__ import annotations
+
+import bisect
+from collections.abc import Sequence
+
+from optuna_swarm.algorithms.base import Observation
+from optuna_swarm.algorithms.local.replay import Replay
+
+
+class Records:
+    """The feasible trials that were better than all before them, in order."""
+
+    def __init__(self) -> None:
+        self._trials: list[Observation] = []
+
+    def tell(self, observation: Observation) -> None:
+        trials, value = self._trials, observation.value
+        at = bisect.bisect(trials, observation.number, key=lambda seen: seen.number)
+        if observation.violation == 0 and (at == 0 or value < trials[at - 1].value):
+            trials[at:] = [observation, *(seen for seen in trials[at:] if seen.value < value)]
+
+    def pace(self, window: Sequence[Observation]) -> float:
+        """Return what ``window``, the last trials outside of searches, gained for each trial."""
+        gain = 0.0
+        for at in range(len(self._trials) - 1, 0, -1):
+            record = self._trials[at]
+            if not window or record.number < window[0].number:
+                break
+            if not record.note.claim:
+                gain += self._trials[at - 1].value - record.value
+        return gain / max(len(window), 1)
+
+
+def search_pace(replay: Replay, start: Observation, window: int) -> float:
+    """Return what a search has gained for each of its last ``window`` trials."""
+    slots = replay.search.slots
+    earlier = (seen for slot, seen in slots.items() if slot < len(slots) - window)
+    before = min(seen.merit for seen in (start, *earlier) if seen.violation <= start.violation)
+    return max(before - replay.here.merit, 0.0) / window
