@@ -37,7 +37,6 @@ _SLIGHT = 0.02  # of the distance from the median value to the best: a gain that
 _PATIENCE = 25  # trials without a gain, for a space that is all discrete; less with more floats
 _LONGEST_WAIT = 5  # times the patience, after which a search starts even if the model gains
 _LEAST_SHARE = 0.15  # of the trials, for a search that gains less than the model
-_P0 = 2
 
 
 class DefaultSchedule:
@@ -78,7 +77,7 @@ class DefaultSchedule:
         It is about what one iteration of a search costs, and more the less a search can move.
         """
         floats, used = (trial.active & state.cube.continuous).sum(), max(trial.active.sum(), 1)
-        return round(_P0 + used + _PATIENCE * math.sqrt(1 - floats / used))
+        return round(2 + used + _PATIENCE * math.sqrt(1 - floats / used))
 
     def _has_model_stalled(self, state: State, leader: Observation) -> bool:
         latest, patience = self._explorer.latest, self._patience(state, leader)

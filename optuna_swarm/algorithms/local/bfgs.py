@@ -158,7 +158,9 @@ class _Descent:
         """Return the gain that is not worth another iteration."""
         value = self.target.value(self.here)
         behind = value - min((known.merit for known in self.known), default=value)
-        gap = 0.0 if self.target.restoring else _RUNNER_UP_TOLERANCE * behind
+        # A loose tolerance may stop beside a saddle, so it is kept for where iterations are dear.
+        is_dear = np.isnan(self.target.reported(self.here)).any()
+        gap = 0.0 if self.target.restoring else _RUNNER_UP_TOLERANCE ** (2 - is_dear) * behind
         return max(self.method.tolerance * abs(value), gap, 1e-30)
 
 
