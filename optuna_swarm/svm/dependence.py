@@ -196,6 +196,15 @@ class Dependence:
             held[sizes.argmin()] = True
         return self._usable([self._against(held[self.units])])[0]
 
+    def leak(self, split: Split) -> str | None:
+        """Say how someone else's split ignores the groups or the times, if it does."""
+        train, test = split
+        if self.groups is not None and np.isin(self.groups[test], self.groups[train]).any():
+            return "trains and tests on rows of one group"
+        if self.steps is not None and self.steps[train].max() > self.steps[test].min():
+            return "trains on rows later than some that it tests on"
+        return None
+
     @cached_property
     def _progress(self) -> Floats:
         """The share of the rows that precede each row in time."""

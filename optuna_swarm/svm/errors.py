@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import inspect
+import warnings
+
 
 class OptionError(ValueError):
     """An option does not suit the data. The message is ``"<option>[=<value>] <reason>"``."""
@@ -39,6 +42,14 @@ class WildCellWarning(SVMWarning):
     """Some training cells look like typing errors or codes for a missing value."""
 
 
+class NearCopyWarning(SVMWarning):
+    """Many rows are nearly equal to others, and were taken for groups."""
+
+
+class LeakWarning(SVMWarning):
+    """The given folds let rows vouch for others that depend on them."""
+
+
 class OutOfRangeWarning(SVMWarning):
     """A column of new rows is far outside what training saw."""
 
@@ -53,3 +64,11 @@ class EarlierObjectiveWarning(SVMWarning):
 
 class SolverWarning(SVMWarning):
     """A solver stopped short of its tolerance, at a solution that is still usable."""
+
+
+def warn(message: str | Warning, category: type[Warning] | None = None) -> None:
+    """Give a warning at the line that called into this package, however deep the call is now."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith("optuna_swarm."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)  # type: ignore[arg-type]

@@ -6,7 +6,6 @@ kernel no longer sees the column. The *span* of a column is the width of its ran
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -16,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from optuna_swarm.svm.arrays import Floats, Indices, Mask
-from optuna_swarm.svm.errors import OutOfRangeWarning
+from optuna_swarm.svm.errors import OutOfRangeWarning, warn
 
 _CODES = np.array([10.0**digits - 1 for digits in range(2, 11)])  # 99, 999, ..., of either sign
 _CODE_GAP = 1.0  # in spans. A negative code among values that are not negative needs no gap.
@@ -166,12 +165,12 @@ class Ranges:
                 "Columns are far outside what training saw, so the predictions may be wrong: "
                 f"{listing(items, len(shifted))}. {hint}"
             )
-            warnings.warn(message, OutOfRangeWarning, stacklevel=4)
+            warn(message, OutOfRangeWarning)
         wild[:, shifted] = False
         if wild.any():
             cells = self.name_cells(X, wild, names)
             message = f"Cells far outside what training saw were replaced: {cells}."
-            warnings.warn(message, OutOfRangeWarning, stacklevel=4)
+            warn(message, OutOfRangeWarning)
 
     def to_json(self) -> dict[str, list[Any]]:
         """Return lists in the order of the columns."""

@@ -172,7 +172,7 @@ class TunedEstimator(BaseEstimator, abc.ABC):  # type: ignore[misc]
         given = Given(
             self._inputs, numbers, *self._check_targets(labels), groups, sample_weight, times
         )
-        training = Training.of(given, standardize=self.standardize, inputs=self._inputs)
+        training = Training.of(given, standardize=self.standardize, inputs=self._inputs, cv=self.cv)
         self.best_estimator_ = self._fit_model(training, self._outcome)
         return self
 
@@ -195,7 +195,7 @@ class TunedEstimator(BaseEstimator, abc.ABC):  # type: ignore[misc]
         deadline = time.monotonic() + (math.inf if self.timeout is None else self.timeout)
         inputs, numbers, labels = Inputs.read(self, X, y, columns)
         given = Given(inputs, numbers, *self._check_targets(labels), groups, sample_weight, times)
-        training = Training.of(given, standardize=self.standardize)
+        training = Training.of(given, standardize=self.standardize, cv=self.cv)
         training.inputs.name_wild_cells(numbers)
         runner = StageRunner(
             storage=get_storage(self.storage),

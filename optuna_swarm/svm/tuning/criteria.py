@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
@@ -12,7 +11,7 @@ import numpy as np
 
 from optuna_swarm.svm.arrays import Floats, Gamma, Indices, Split
 from optuna_swarm.svm.data import ClassWeight, Loss, Rows, class_weights, encode
-from optuna_swarm.svm.errors import OptionError, SubsampleWarning
+from optuna_swarm.svm.errors import OptionError, SubsampleWarning, warn
 from optuna_swarm.svm.objectives.base import MAX_WIDTHS, SVMObjective, Widths
 from optuna_swarm.svm.objectives.cross_validation import CVAccuracy
 from optuna_swarm.svm.objectives.folds import make_splits
@@ -61,11 +60,10 @@ def tuned_rows(strata: Indices, size: int, seed: int) -> Indices:
     """Return the rows for the search, and warn if they are not all."""
     rows = subsample(strata, size, seed)
     if len(rows) < len(strata):
-        warnings.warn(
+        warn(
             f"Tuning on a stratified subsample of {len(rows):,} of the {len(strata):,} rows, "
             "then refitting on all of them. Set max_samples to tune on more.",
             SubsampleWarning,
-            stacklevel=6,
         )
     return rows
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,7 +14,7 @@ from sklearn.utils.validation import validate_data
 
 from optuna_swarm.svm.arrays import Floats
 from optuna_swarm.svm.data import check_size, dense
-from optuna_swarm.svm.errors import WildCellWarning
+from optuna_swarm.svm.errors import WildCellWarning, warn
 from optuna_swarm.svm.models.ranges import Ranges
 from optuna_swarm.svm.objectives.base import feature_names
 
@@ -102,11 +101,10 @@ class Inputs:
         """Warn of the training cells that `scale` replaces."""
         if self.ranges is None or not (wild := self.ranges.wild(X)).any():
             return
-        warnings.warn(
+        warn(
             "Cells that look like typing errors or codes for a missing value were replaced: "
             f"{self.ranges.name_cells(X, wild, self.features)}.",
             WildCellWarning,
-            stacklevel=4,
         )
 
     def numbers(self, estimator: Any, X: Any) -> Any:

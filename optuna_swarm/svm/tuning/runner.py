@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 import optuna
+from numpy.linalg import LinAlgError
 from optuna import Study
 from optuna.samplers import BaseSampler
 from optuna.storages import BaseStorage
@@ -152,7 +153,7 @@ class StageRunner:
                 stage.criterion,
                 n_trials=wanted,
                 n_jobs=1 if stage.descends else self.n_jobs,
-                catch=SolverError,  # Optuna fails the trial, and logs a warning.
+                catch=(SolverError, LinAlgError),  # Optuna fails the trial, and logs a warning.
                 callbacks=[*self.callbacks, stop_if_over],
                 show_progress_bar=self.show_progress_bar,
             )

@@ -7,7 +7,6 @@ among thousands of useless features some fit any rows by chance (Ambroise and Mc
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -15,7 +14,7 @@ import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
 from optuna_swarm.svm.arrays import Floats, Indices, Split
-from optuna_swarm.svm.errors import ScreeningWarning
+from optuna_swarm.svm.errors import ScreeningWarning, warn
 from optuna_swarm.svm.kernels.gaussian import Gaussian
 from optuna_swarm.svm.objectives.base import MAX_WIDTHS, variances
 
@@ -77,7 +76,7 @@ def screen(
         else "No selection validated better than all of them, so they share one width."
     )
     message = f"There are {X.shape[1]:,} features, and at most {MAX_WIDTHS} can have a width each."
-    warnings.warn(f"{message} {outcome}", ScreeningWarning, stacklevel=6)
+    warn(f"{message} {outcome}", ScreeningWarning)
     if not is_screened:
         return None
     return Screen(np.sort(_ranking(X, Y, weights)[:size]), [r[:size] for r in rankings])

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from sklearn.model_selection import TimeSeriesSplit
 
 from optuna_swarm.svm.arrays import Floats, Indices, Split
 from optuna_swarm.svm.data import check_weights
 from optuna_swarm.svm.dependence import Dependence, first_rows, row_ids
-from optuna_swarm.svm.errors import OptionError
+from optuna_swarm.svm.errors import LeakWarning, NearCopyWarning, OptionError, warn
+from optuna_swarm.svm.near_copies import near_copies
 from optuna_swarm.svm.objectives.folds import make_splits
 from optuna_swarm.svm.objectives.identity import fingerprint
 from optuna_swarm.svm.tuning.inputs import Inputs
@@ -31,6 +33,18 @@ class Given:
     times: ArrayLike | None = None
 
 
+def _with_near_copies(dependence: Dependence, X: Floats) -> Dependence:
+    if (groups := near_copies(X)) is None:
+        return dependence
+    warn(
+        f"{np.count_nonzero(np.bincount(groups)[groups] > 1):,} of the {len(X):,} distinct rows "
+        "are near copies of others, so each set of them is validated as one group. If you know "
+        "which rows belong together, pass groups; groups=range(len(X)) makes all independent.",
+        NearCopyWarning,
+    )
+    return replace(dependence, groups=groups)
+
+
 @dataclass(frozen=True)
 class Training:
     """Scaled rows, in their given order. Copies of a row are one row with their summed weight."""
@@ -44,11 +58,19 @@ class Training:
     is_as_released: bool = False
 
     @classmethod
-    def of(cls, given: Given, *, standardize: bool, inputs: Inputs | None = None) -> Training:
-        """Prepare the rows, with the ranges and scales of ``inputs`` or else with their own."""
+    def of(
+        cls, given: Given, *, standardize: bool, inputs: Inputs | None = None, cv: Any = None
+    ) -> Training:
+        """Prepare the rows, with the ranges and scales of ``inputs`` or else with their own.
+
+        ``cv=TimeSeriesSplit()`` says that the rows are in the order of time.
+        """
+        times = given.times
+        if times is None and isinstance(cv, TimeSeriesSplit):
+            times = np.arange(len(given.X))
         weights = check_weights(given.sample_weight, len(given.X))
         kept = np.flatnonzero(weights)
-        dependence = Dependence.of(given.X, given.groups, given.times).take(kept)
+        dependence = Dependence.of(given.X, given.groups, times).take(kept)
         keys = dependence.copies, given.targets[kept], dependence.groups, dependence.steps
         ids = row_ids(np.column_stack([key for key in keys if key is not None]))
         first, weights = first_rows(ids), np.bincount(ids, weights[kept]).astype(float)
@@ -56,7 +78,10 @@ class Training:
         if inputs is None:
             unequal = weights if np.ptp(weights) else None
             inputs = given.inputs.learn(X, unequal, standardize=standardize, tame=True)
-        return cls(given, inputs, inputs.scale(X), kept[first], weights, dependence.take(first))
+        X, dependence = inputs.scale(X), dependence.take(first)
+        if given.groups is None and times is None:
+            dependence = _with_near_copies(dependence, X)
+        return cls(given, inputs, X, kept[first], weights, dependence)
 
     @classmethod
     def as_released(cls, given: Given, *, standardize: bool) -> Training:
@@ -110,22 +135,29 @@ class Training:
         """Return folds of some rows, as positions in ``rows``. ``cv`` is a number or a splitter.
 
         A splitter sees all given rows, since it may know their indices. A row's copies follow the
-        first of them, and a row that equals a test row does not train.
+        first of them, and a row that is a copy or a near copy of a test row does not train.
         """
         dependence = self.dependence.take(rows)
         if isinstance(cv, Integral):
             return dependence.folds(int(cv), strata, seed)
-        given, copies, splits = self.given, dependence.copies, []
+        given, splits = self.given, []
+        is_guessed = given.groups is None and dependence.has_groups
+        copies = dependence.units if is_guessed else dependence.copies
         place = np.full(len(given.X), -1)
         place[self.rows[rows]] = np.arange(len(rows))
         for parts in make_splits(cv, given.X, given.y, given.groups, seed):
             train, test = (place[part][place[part] >= 0] for part in parts)
-            if dependence.has_copies:
-                train = train[~np.isin(copies[train], copies[test])]
+            train = train[~np.isin(copies[train], copies[test])]
             if len(train) and len(test):
                 splits.append((train, test))
         if not splits:
             raise OptionError(
                 "cv", None, "has no split whose test rows differ from its training rows."
+            )
+        if leak := next(filter(None, map(dependence.leak, splits)), None):
+            warn(
+                f"cv has a split that {leak}, so the search may favour a model that memorises. "
+                "Leave cv out, or give it as a number.",
+                LeakWarning,
             )
         return splits

@@ -1,0 +1,56 @@
+"""Finds rows that are copies of each other but for a little noise, such as repeated measurements.
+
+Among independent rows that fill D dimensions, doubling a small distance multiplies the pairs within
+it by 2^D. Near copies give themselves away by a distance at which doubling adds almost no pairs.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy.sparse.csgraph import connected_components
+from sklearn.neighbors import NearestNeighbors
+
+from optuna_swarm.svm.arrays import Floats, Indices
+from optuna_swarm.svm.dependence import first_rows, row_ids
+
+MAX_ROWS = 100_000  # Beyond, finding every row's neighbours could take longer than the search.
+_PROBED = 500  # rows whose neighbours tell whether there are near copies
+_NEIGHBOURS = 30  # Larger clusters are kinds of case, not copies of one.
+_NEAR = 0.125  # of the typical distance between rows. Further off lie the steps of coarse columns.
+_LEAST_ROWS = 20  # Fewer can be close by chance.
+_LEAST_SHARE = 0.1  # of the rows. Fewer near copies mislead neither the search nor an estimate.
+_MOST_GROWTH = 1.25  # of the pairs, as the distance doubles. Independent rows on a line have 2.
+
+
+def near_copies(X: Floats) -> Indices | None:
+    """Return a number for each row that it shares with its near copies, or None if those are rare.
+
+    X must be scaled. Equal rows share a number too, but are no evidence of near copies.
+    """
+    if not _LEAST_ROWS <= len(X) <= MAX_ROWS:
+        return None
+    ids = row_ids(X)
+    distinct = X[first_rows(ids)] - X.mean(axis=0)
+    if len(distinct) < _LEAST_ROWS or (radius := _radius(distinct)) is None:
+        return None
+    links = NearestNeighbors(radius=radius).fit(distinct).radius_neighbors_graph()
+    clusters: Indices = connected_components(links, directed=False)[1]
+    is_chain = np.bincount(clusters).max() > len(distinct) / 5
+    return None if is_chain else clusters[ids]
+
+
+def _radius(X: Floats) -> float | None:
+    """Return a distance that parts near copies from other neighbours, if there is one."""
+    probed = X[np.random.default_rng(0).permutation(len(X))[:_PROBED]]
+    finder = NearestNeighbors(n_neighbors=min(_NEIGHBOURS + 1, len(X)), algorithm="brute")
+    distances = finder.fit(X).kneighbors(probed)[0][:, 1:]
+    pairs, nearest, furthest = (
+        np.sort(part, axis=None) for part in (distances, distances[:, 0], distances[:, -1])
+    )
+    radii = pairs[pairs < _NEAR * np.sqrt(2 * X.var(axis=0).sum())]
+    n_rows = nearest.searchsorted(radii, "right")
+    growth = pairs.searchsorted(2 * radii, "right") / pairs.searchsorted(radii, "right")
+    is_gap = (growth < _MOST_GROWTH) & (n_rows >= max(_LEAST_ROWS, _LEAST_SHARE * len(probed)))
+    # Where a row's list of neighbours runs out, the count stops growing for that reason.
+    is_gap &= furthest.searchsorted(2 * radii, "right") <= _LEAST_SHARE * n_rows
+    return float(1.2 * radii[is_gap][growth[is_gap].argmin()]) if is_gap.any() else None
