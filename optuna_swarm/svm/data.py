@@ -23,7 +23,8 @@ ClassWeight: TypeAlias = Mapping[Any, float] | Literal["balanced"] | None
 LOSSES = ("squared_hinge", "hinge")
 MAX_MATRIX_ROWS = 10_000  # One n x n matrix is then 0.8 GB.
 MAX_CELLS = 250_000_000  # 2 GB
-MAX_ROWS = 200_000
+MAX_ROWS = 2_000_000
+MAX_SVM_ROWS = 200_000  # for the hinge losses, which have no low-rank solver
 MAX_CLASSES = 200
 
 
@@ -53,6 +54,37 @@ def check_gamma(gamma: ArrayLike, n_features: int) -> Gamma:
     if not (np.isfinite(widths).all() and (widths >= 0).all()):
         raise ValueError("The entries of gamma must be finite and not negative.")
     return widths
+
+
+def check_rows(n_rows: int) -> None:
+    """Refuse more training rows than a model can hold."""
+    if n_rows > MAX_ROWS:
+        raise ValueError(
+            f"There are {n_rows:,} rows, and a kernel machine takes at most {MAX_ROWS:,}: it keeps "
+            "them all. Use fewer rows, or gradient boosting."
+        )
+
+
+def check_svm_rows(n_rows: int) -> None:
+    """Refuse more training rows than a plain SVM can be solved on."""
+    if n_rows > MAX_SVM_ROWS:
+        raise ValueError(
+            f"There are {n_rows:,} rows, and a plain SVM takes at most {MAX_SVM_ROWS:,}: its time "
+            "grows with their square. Use fewer rows, SwarmSVC with its default kernel, loss and "
+            "objective, or Nystroem with LinearSVC."
+        )
+
+
+def check_numbers(y: NDArray[Any]) -> Floats:
+    """Return a regressor's targets as floats."""
+    check_rows(len(y))
+    try:
+        numbers = np.asarray(y, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"y must hold numbers ({error}). For labels, use a classifier.") from None
+    if not (np.abs(numbers) < 1e100).all():
+        raise ValueError("y contains NaN, infinity or values beyond 1e100. Leave those rows out.")
+    return numbers
 
 
 def check_size(X: Any) -> None:
@@ -91,12 +123,7 @@ def encode(y: NDArray[Any]) -> tuple[NDArray[Any], Indices]:
             f"y has {len(classes):,} classes, and an SVM is fitted for each pair of them, so the "
             f"limit is {MAX_CLASSES}. If y is a quantity, use a regressor."
         )
-    if len(y) > MAX_ROWS:
-        raise ValueError(
-            f"There are {len(y):,} rows, and a kernel SVM takes at most {MAX_ROWS:,}: its memory "
-            "grows with the rows, and its time with their square. Use fewer rows, or Nystroem "
-            "with LinearSVC."
-        )
+    check_rows(len(y))
     return classes, codes
 
 

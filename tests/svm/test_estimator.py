@@ -62,7 +62,7 @@ def test_the_refinement_corrects_the_bound_where_one_direction_drowns_the_signal
 
 
 def test_the_attributes_describe_the_model():
-    model = SwarmSVC(random_state=0).fit(X, y)
+    model = SwarmSVC(kernel="rbf", random_state=0).fit(X, y)
     scaled = model.scaler_.transform(X)
     expected = KernelSVC(**model.best_params_).fit(scaled, y).decision_function(scaled)
     assert model.decision_function(X) == pytest.approx(expected)
@@ -182,7 +182,11 @@ def test_a_subsample_is_stratified_and_keeps_rare_classes():
         ({"scoring": "acuracy"}, (X, y), "acuracy"),
         ({"probability": True}, (X, np.r_[7, y[1:]]), "Class 7 has one row"),
         ({}, (csr_array((90, 10**7)), y), "GB of memory.*TruncatedSVD"),
-        ({}, (np.zeros((200_001, 1)), np.arange(200_001) % 2), "at most 200,000.*Nystroem"),
+        (
+            {"kernel": "rbf"},
+            (np.arange(200_001.0)[:, None], np.arange(200_001) % 2),
+            "at most 200,000.*Nystroem",
+        ),
         ({}, (np.zeros((900, 1)), np.arange(900) // 3), "300 classes"),
     ],
 )

@@ -9,7 +9,11 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from optuna_swarm.svm.arrays import Floats, Gamma
+from optuna_swarm.svm.arrays import Floats, Gamma, Singles
+
+# In single precision exp(-20) is zero beside the diagonal. Smaller entries would lead to subnormal
+# numbers, on which BLAS is many times slower.
+LEAST_SINGLE_EXPONENT = -20.0
 
 
 class RowBlocks(Protocol):
@@ -44,6 +48,10 @@ class Kernel(abc.ABC):
         self, X: Floats, Z: Floats | None = None, *, distances: Floats | None = None
     ) -> Floats:
         """Return the kernel between the rows of X and those of Z, or of X itself."""
+
+    @abc.abstractmethod
+    def single_matrix(self, X: Floats, Z: Floats | None = None) -> Singles:
+        """Return ``matrix(X, Z)`` in single precision, in which exponentials are much faster."""
 
     @abc.abstractmethod
     def diag(self, X: Floats) -> Floats:

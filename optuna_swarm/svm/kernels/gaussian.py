@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from optuna_swarm.svm.arrays import BLOCK_CELLS, Floats, Gamma, blocks
-from optuna_swarm.svm.kernels.base import Kernel, RowBlocks, distance_factors
+from optuna_swarm.svm.arrays import BLOCK_CELLS, Floats, Gamma, Singles, blocks
+from optuna_swarm.svm.kernels.base import LEAST_SINGLE_EXPONENT, Kernel, RowBlocks, distance_factors
 
 # exp(-60) is zero beside the diagonal. Smaller entries would lead to subnormal numbers, on which
 # exp and Cholesky are many times slower.
@@ -42,6 +42,14 @@ class Gaussian(Kernel):
             _exponentiate(K[rows])
         if Z is None:
             np.fill_diagonal(K, 1.0)
+        return K
+
+    def single_matrix(self, X: Floats, Z: Floats | None = None) -> Singles:
+        A, B = self._factors(X, X if Z is None else Z)
+        K = np.empty((len(A), len(B)), np.float32)
+        for rows in blocks(*K.shape):
+            K[rows] = A[rows] @ B.T
+            np.exp(np.clip(K[rows], LEAST_SINGLE_EXPONENT, 0.0, out=K[rows]), out=K[rows])
         return K
 
     def diag(self, X: Floats) -> Floats:

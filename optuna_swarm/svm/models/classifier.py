@@ -1,4 +1,4 @@
-"""A Gaussian-kernel SVM with either loss, and one width or a width for each feature."""
+"""A Gaussian-kernel SVM with either loss, alone or averaged with least-squares machines."""
 
 from __future__ import annotations
 
@@ -21,6 +21,7 @@ from optuna_swarm.svm.data import (
     check_choice,
     check_gamma,
     check_positive,
+    check_svm_rows,
     check_weights,
     class_weights,
     dense,
@@ -30,13 +31,17 @@ from optuna_swarm.svm.data import (
 from optuna_swarm.svm.dependence import Dependence
 from optuna_swarm.svm.kernels.base import Kernel
 from optuna_swarm.svm.kernels.gaussian import Gaussian
+from optuna_swarm.svm.models.average import Average, check_members
 from optuna_swarm.svm.models.calibration import Calibration
+from optuna_swarm.svm.models.member import Member
 from optuna_swarm.svm.models.ranges import Ranges, already_checked
+from optuna_swarm.svm.models.stored import StoredArrays
 from optuna_swarm.svm.solvers import machines
 from optuna_swarm.svm.solvers.qp import Solution
 from optuna_swarm.svm.solvers.systems import DenseSystem
+from optuna_swarm.svm.targets import one_hot
 
-_FORMAT = 1
+_FORMAT = 2  # It adds the members. A model without any is still written as format 1.
 _MATRIX_ROWS = 3000  # A pair of classes with more rows is fitted without a kernel matrix.
 _BATCH_CELLS = 2**21
 _CALIBRATION_FOLDS = 5
@@ -54,6 +59,19 @@ def class_scores(decisions: Floats, *, break_ties: bool = True) -> Floats:
         confidence = decisions.sum(axis=2)
         votes += confidence / (3 * (np.abs(confidence) + 1))
     return votes
+
+
+def _least_margins(decisions: Floats) -> Floats:
+    others = ~np.eye(decisions.shape[1], dtype=bool)
+    return np.asarray(decisions.min(axis=2, where=others, initial=np.inf))
+
+
+def _svm_weight(members: Sequence[Member]) -> float:
+    """Return what the members' weights leave of 1. Members without weights leave nothing."""
+    left = round(1 - sum(member.weight or 1 / len(members) for member in members), 9)
+    if left < 0:
+        raise ValueError(f"The members' weights must sum to at most 1; got {1 - left:g}.")
+    return left
 
 
 def _solve(X: Floats, kernel: Kernel, signs: Floats, costs: Floats, loss: Loss) -> Solution:
@@ -82,12 +100,23 @@ class KernelSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         Positive factors on C.
     break_ties : bool, default=True
         Whether `decision_function` settles a tied vote. Otherwise the first class wins.
+    members : list of Member, optional
+        Least-squares machines whose margins are averaged with the SVM's, which has the weight that
+        they leave. If they leave none, or have no weights, there is no SVM, and the time is linear
+        in the rows.
+    n_jobs : int, optional
+        Threads for the members on more than 4,096 rows. By default as many as BLAS uses.
+    show_progress_bar : bool, default=False
 
     Attributes
     ----------
     classes_ : array of shape (n_classes,)
     support_vectors_ : array of shape (n_support, n_features)
-        Equal rows of one class appear once.
+        Equal rows of one class appear once. Without an SVM, all rows as the first member sees them.
+    members_ : list of Member
+        With their weights: the SVM first, and then the heaviest.
+    validation_score_ : float
+        Only without an SVM: the accuracy on rows that were left out.
 
     Examples
     --------
@@ -97,7 +126,9 @@ class KernelSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     ['yes']
     """
 
+    _average: Average | None = None
     _calibration: Calibration | None = None
+    _left_out_calibration: Calibration | None = None
     _ranges: Ranges | None = None
 
     def __init__(
@@ -108,36 +139,91 @@ class KernelSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         loss: Loss = "squared_hinge",
         class_weight: ClassWeight = None,
         break_ties: bool = True,
+        members: Sequence[Member] | None = None,
+        n_jobs: int | None = None,
+        show_progress_bar: bool = False,
     ) -> None:
         self.C = C
         self.gamma = gamma
         self.loss = loss
         self.class_weight = class_weight
         self.break_ties = break_ties
+        self.members = members
+        self.n_jobs = n_jobs
+        self.show_progress_bar = show_progress_bar
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
 
-    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit the SVM to X, which is used as given. A row's weight is a factor on its C."""
+    def fit(
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        groups: ArrayLike | None = None,
+        times: ArrayLike | None = None,
+    ) -> Self:
+        """Fit to X, which is used as given. A row's weight is a factor on its C.
+
+        ``groups`` and ``times`` govern the residuals from which members get their weights.
+        """
         check_choice("loss", self.loss, LOSSES)
         C = check_positive("C", self.C)
         X, labels = validate_data(self, X, y, accept_sparse="csr", dtype=float)
         kernel = Gaussian(check_gamma(self.gamma, X.shape[1]))
-        X, labels, weights = with_weight(dense(X), labels, sample_weight)
-        classes, codes = encode(labels)
-        rows = Rows.arrange(X, codes, weights, merge=True)
+        members = [] if self.members is None else check_members(self.members, X.shape[1])
+        if has_svm := _svm_weight(members) > 0:
+            check_svm_rows(len(labels))
+        given = dense(X)
+        X, kept, weights = with_weight(given, np.arange(len(given)), sample_weight)
+        classes, codes = encode(labels[kept])
         factors = class_weights(self.class_weight, classes, codes, weights)
+        self._average = self._calibration = self._left_out_calibration = None
+        self._ranges = Ranges.spanning(X)
+        if members:
+            dependence = Dependence.of(given, groups, times).take(kept)
+            self._fit_members(members, X, codes, weights, factors, dependence)
+        biases = np.zeros((len(classes), len(classes)))
+        if not has_svm:
+            return self.set_solution(classes, X[:0], codes[:0], biases[:0], biases)
+        rows = Rows.arrange(X, codes, weights, merge=True)
         costs = C * factors[rows.codes] * rows.counts * rows.weights
         alphas = np.zeros((len(rows.X), len(classes)))
-        biases = np.zeros((len(classes), len(classes)))
-        for a, b, _, members, signs in rows.pairs():
-            x, biases[a, b] = _solve(rows.X[members], kernel, signs, costs[members], self.loss)
-            alphas[members, np.where(signs > 0, b, a)] = np.abs(x)
-        self._calibration, self._ranges = None, Ranges.spanning(X)
+        for a, b, _, own, signs in rows.pairs():
+            x, biases[a, b] = _solve(rows.X[own], kernel, signs, costs[own], self.loss)
+            alphas[own, np.where(signs > 0, b, a)] = np.abs(x)
         return self.set_solution(classes, rows.X, rows.codes, alphas, biases)
+
+    def _fit_members(
+        self,
+        members: Sequence[Member],
+        X: Floats,
+        codes: Indices,
+        weights: Floats,
+        factors: Floats,
+        dependence: Dependence,
+    ) -> None:
+        is_alone = not _svm_weight(members)
+        self._average, held_out = Average.fit(
+            members,
+            X,
+            one_hot(codes, len(factors)),
+            weights * factors[codes],
+            dependence,
+            validates=is_alone,
+            n_jobs=self.n_jobs,
+            show_progress_bar=self.show_progress_bar,
+        )
+        if is_alone:
+            rows, outputs = held_out
+            second, first = np.sort(outputs)[:, -2:].T[:, :, None]
+            margins = outputs - np.where(outputs == first, second, first)
+            self._left_out_calibration = Calibration.fit(margins, codes[rows], weights[rows])
+            hits = outputs.argmax(axis=1) == codes[rows]
+            self.validation_score_ = float(np.average(hits, weights=weights[rows]))
 
     def calibrate(
         self,
@@ -146,8 +232,14 @@ class KernelSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         sample_weight: ArrayLike | None = None,
         dependence: Dependence | None = None,
     ) -> Self:
-        """Gain `predict_proba`, from up to five more fits on folds of the training rows."""
+        """Gain `predict_proba`, from up to five more fits on folds of the training rows.
+
+        Members without an SVM need none: `fit` has their margins on rows that it left out.
+        """
         check_is_fitted(self)
+        if self._left_out_calibration:
+            self._calibration = self._left_out_calibration
+            return self
         X, weights = dense(np.asarray(X)), check_weights(sample_weight, len(X))
         kept = np.flatnonzero(weights)
         dependence = (dependence or Dependence.of(X)).take(kept)
@@ -189,14 +281,23 @@ class KernelSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.support_vectors_ = X[support]
         self._kernel = Gaussian(check_gamma(self.gamma, X.shape[1]))
         self._codes, self._alphas, self._biases = codes[support], alphas[support], biases
+        self.members_ = self._average.members if self._average else []
+        if weight := _svm_weight(self.members_):
+            own = Member("rbf", "values", self.C, self._kernel.gamma, weight, self.loss)
+            self.members_.insert(0, own)
+        elif self._average:
+            self.support_vectors_ = self._average.machines[0].expansion.rows
         return self
 
     def _decisions(self, X: Floats) -> Floats:
-        sums = np.empty((len(X), *self._biases.shape))
-        for code in range(len(self.classes_)):
+        sums = np.zeros((len(X), *self._biases.shape))
+        for code in np.unique(self._codes):
             own = self._codes == code
             sums[:, code] = self._kernel.times(X, self.support_vectors_[own], self._alphas[own])
         sums += self._biases
+        if self._average:  # The difference of two classes' outputs is on the scale of a margin.
+            sums *= _svm_weight(self._average.members)
+            sums += self._average.predict(X)[:, :, None]
         return sums - sums.transpose(0, 2, 1)
 
     def _in_blocks(self, X: Any, summary: Callable[[Floats], Floats]) -> Floats:
@@ -217,9 +318,7 @@ class KernelSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def margins(self, X: Any) -> Floats:
         """Return, for each row and class, its least margin against any other class."""
-        return self._in_blocks(
-            X, lambda d: d.min(axis=2, where=~np.eye(d.shape[1], dtype=bool), initial=np.inf)
-        )
+        return self._in_blocks(X, _least_margins)
 
     @available_if(lambda self: self._calibration)  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Floats:
@@ -246,14 +345,15 @@ class KernelSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         extra = (
             {"calibration": np.r_[calibration.slope, calibration.offsets]} if calibration else {}
         )
+        extra |= self._average.to_arrays() if self._average else {}
         return extra | {
-            "format": np.array(_FORMAT),
+            "format": np.array(_FORMAT if self._average else 1),
             "C": np.array(float(self.C)),
             "gamma": np.array(self._kernel.gamma),
             "loss": np.array(self.loss),
             "break_ties": np.array(bool(self.break_ties)),
             "classes": np.array(self.classes_.tolist()),
-            "support_vectors": self.support_vectors_,
+            "support_vectors": self.support_vectors_[: len(self._codes)],
             "support_classes": self._codes,
             "alphas": self._alphas,
             "biases": self._biases,
@@ -262,30 +362,15 @@ class KernelSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, ArrayLike]) -> Self:
         """Return the model that `to_arrays` described, or raise ``ValueError``."""
-
-        def read(name: str, kinds: str, *shape: int | None) -> NDArray[Any]:
-            if name not in arrays:
-                raise ValueError(f"The stored SVM lacks {name!r}.")
-            array = np.asarray(arrays[name])
-            if (
-                array.dtype.kind not in kinds
-                or array.ndim != len(shape)
-                or any(n not in (None, m) for n, m in zip(shape, array.shape, strict=True))
-                or (array.dtype.kind == "f" and not np.isfinite(array).all())
-            ):
-                raise ValueError(f"The stored SVM's {name!r} has a wrong type, shape or value.")
-            return array
-
-        if (version := read("format", "iu").item()) > _FORMAT:
-            raise ValueError(f"The stored SVM has format {version}. Upgrade optuna-swarm.")
+        stored = StoredArrays(arrays)
+        read, version = stored.read, stored.version(_FORMAT)
         classes, X = read("classes", "biufU", None), read("support_vectors", "f", None, None)
         codes = read("support_classes", "iu", len(X))
         if len(classes) < 2 or not np.isin(codes, np.arange(len(classes))).all():
             raise ValueError("The stored SVM's support vectors do not match its classes.")
-        gamma = read("gamma", "f", *X.shape[1 : 1 + np.ndim(arrays.get("gamma", 0.0))])
         model = cls(
             C=check_positive("C", read("C", "f").item()),
-            gamma=check_gamma(gamma, X.shape[1]),
+            gamma=check_gamma(stored.gamma(X.shape[1]), X.shape[1]),
             loss=read("loss", "U").item(),
             break_ties=read("break_ties", "b").item(),
         )
@@ -293,6 +378,9 @@ class KernelSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if "calibration" in arrays:
             numbers = read("calibration", "f", 1 + len(classes))
             model._calibration = Calibration(float(numbers[0]), numbers[1:])
+        if version > 1:
+            model._average = Average.from_arrays(stored, X.shape[1], len(classes))
+            model.members = model._average.members
         alphas = read("alphas", "f", len(X), len(classes))
         return model.set_solution(
             classes, X, codes, alphas, read("biases", "f", *[len(classes)] * 2)

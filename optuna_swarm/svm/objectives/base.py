@@ -58,6 +58,27 @@ def _check_range(name: str, given: Any) -> Range:
     return low, high
 
 
+def check_widths(widths: Widths, n_features: int) -> None:
+    """Refuse an unknown kind of widths, or more widths than a study can search."""
+    check_choice("widths", widths, ("shared", "per_feature"))
+    if widths == "per_feature" and n_features > MAX_WIDTHS:
+        raise OptionError(
+            "widths",
+            widths,
+            f"takes at most {MAX_WIDTHS} features, and there are {n_features:,}. Share one width, "
+            "or select features first.",
+        )
+
+
+def search_ranges(
+    widths: Widths, n_features: int, C_range: Range, gamma_range: Range
+) -> dict[str, Range]:
+    """Return the checked range of each parameter."""
+    names = ["gamma"] if widths == "shared" else width_names(n_features)
+    ranges = {"C": _check_range("C_range", C_range)}
+    return ranges | dict.fromkeys(names, _check_range("gamma_range", gamma_range))
+
+
 def feature_names(X: Any, n_features: int) -> list[str]:
     """Return a data frame's column names if they are distinct, and otherwise x0, x1, ..."""
     names = [str(name) for name in getattr(X, "columns", ())]
@@ -206,16 +227,9 @@ class SVMObjective(Criterion):
         sample_weight: ArrayLike | None = None,
     ) -> None:
         check_choice("loss", loss, LOSSES)
-        check_choice("widths", widths, ("shared", "per_feature"))
         checked, labels = check_X_y(X, y, accept_sparse="csr", dtype=float, estimator=self._name)
         self._n_features = checked.shape[1]
-        if widths == "per_feature" and self._n_features > MAX_WIDTHS:
-            raise OptionError(
-                "widths",
-                widths,
-                f"takes at most {MAX_WIDTHS} features, and there are {self._n_features:,}. Share "
-                "one width, or select features first.",
-            )
+        check_widths(widths, self._n_features)
         array = dense(checked)
         self._classes, codes = encode(labels)
         self._loss, self._class_weight = loss, class_weight
@@ -229,9 +243,7 @@ class SVMObjective(Criterion):
         if gamma_range is None:
             typical = typical_gamma(array)
             gamma_range = typical * 2.0**-12, typical * 2.0**8
-        names = ["gamma"] if widths == "shared" else width_names(self._n_features)
-        self.ranges = {"C": _check_range("C_range", C_range)}
-        self.ranges |= dict.fromkeys(names, _check_range("gamma_range", gamma_range))
+        self.ranges = search_ranges(widths, self._n_features, C_range, gamma_range)
 
         is_shared = widths == "shared"
         self.identity = Identity(

@@ -25,6 +25,7 @@ from sklearn.utils.validation import check_is_fitted
 from optuna_swarm.samplers import SAMPLER_NAMES
 from optuna_swarm.svm.arrays import Floats
 from optuna_swarm.svm.data import MAX_MATRIX_ROWS, dense
+from optuna_swarm.svm.kernels.named import KERNELS
 from optuna_swarm.svm.models.ranges import already_checked
 from optuna_swarm.svm.objectives.identity import relevances
 from optuna_swarm.svm.quiet import quiet
@@ -39,6 +40,7 @@ class TunedEstimator(BaseEstimator, abc.ABC):  # type: ignore[misc]
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         "sampler": [StrOptions(set(SAMPLER_NAMES)), BaseSampler],
+        "kernel": [StrOptions({"auto", *KERNELS})],
         "widths": [StrOptions({"auto", "shared", "per_feature"})],
         "cv": ["cv_object"],
         "scoring": [str, callable, None],
@@ -66,6 +68,10 @@ class TunedEstimator(BaseEstimator, abc.ABC):  # type: ignore[misc]
     @abc.abstractmethod
     def _fit_model(self, training: Training, outcome: Outcome) -> Any:
         """Return the model, fitted on all rows."""
+
+    @abc.abstractmethod
+    def _completed(self, outcome: Outcome, model: Any, runner: StageRunner) -> Outcome:
+        """Return the outcome with what only the fitted model tells, as its members' weights."""
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -118,6 +124,7 @@ class TunedEstimator(BaseEstimator, abc.ABC):  # type: ignore[misc]
         with quiet(unless=self.verbose):
             training, outcome, runner = self._search(X, y, groups, sample_weight, times, columns)
             model, names = self._fit_model(training, outcome), training.names
+            outcome, self.members_ = self._completed(outcome, model, runner), model.members_
             self._inputs, self._outcome = training.inputs, outcome
             self._target = str(getattr(y, "name", None) or "label")
             self.scaler_, self.encoder_ = training.inputs.scaler, training.inputs.encoder
@@ -174,6 +181,7 @@ class TunedEstimator(BaseEstimator, abc.ABC):  # type: ignore[misc]
         )
         training = Training.of(given, standardize=self.standardize, inputs=self._inputs, cv=self.cv)
         self.best_estimator_ = self._fit_model(training, self._outcome)
+        self.members_ = self.best_estimator_.members_
         return self
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -216,6 +224,10 @@ class TunedEstimator(BaseEstimator, abc.ABC):  # type: ignore[misc]
             with already_checked():
                 parts.append(method(block))
         return np.concatenate(parts)
+
+    @property
+    def _sampler_name(self) -> str:
+        return self.sampler if isinstance(self.sampler, str) else type(self.sampler).__name__
 
     def _seed(self) -> int | None:
         if isinstance(self.random_state, np.random.RandomState):

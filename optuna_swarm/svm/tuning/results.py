@@ -37,6 +37,7 @@ class Outcome:
     n_tuned: int
     details: dict[str, Any] = field(default_factory=dict)  # More for the attribute "result".
     extra: Any = None  # Whatever else the estimator needs to fit its model.
+    shown: dict[str, Any] | None = None  # The result study's parameters, if they are not `params`.
 
 
 def set_attr(study: Study, key: str, value: Any) -> None:
@@ -47,10 +48,11 @@ def set_attr(study: Study, key: str, value: Any) -> None:
 
 def publish(studies: Sequence[Study], outcome: Outcome, relevances: Mapping[str, float]) -> None:
     """Point every study to the result, and describe the model there."""
-    gamma, name = outcome.params["gamma"], outcome.result_study.study_name
+    params, name = outcome.shown or outcome.params, outcome.result_study.study_name
+    gamma = params["gamma"]
     is_shared = np.ndim(gamma) == 0
     result = {
-        "C": float(outcome.params["C"]),
+        "C": float(params["C"]),
         "widths": "shared" if is_shared else "per feature",
         **({"gamma": float(gamma)} if is_shared else {}),
         "validation score": float(outcome.score) if math.isfinite(outcome.score) else None,

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import re
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from numbers import Integral
 from typing import Any, ClassVar, Literal
 
 import numpy as np
+import optuna
 from numpy.typing import NDArray
 from optuna.samplers import BaseSampler
 from optuna.storages import BaseStorage
@@ -16,23 +20,42 @@ from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from optuna_swarm.svm.arrays import Floats
-from optuna_swarm.svm.data import LOSSES, ClassWeight, Loss, encode
+from optuna_swarm.svm.arrays import Floats, Indices
+from optuna_swarm.svm.data import (
+    LOSSES,
+    MAX_SVM_ROWS,
+    ClassWeight,
+    Loss,
+    check_svm_rows,
+    class_weights,
+    encode,
+)
+from optuna_swarm.svm.errors import OptionError
 from optuna_swarm.svm.models.calibration import check_calibratable
 from optuna_swarm.svm.models.classifier import KernelSVC
 from optuna_swarm.svm.objectives.base import variances, warn_of_earlier_objective
 from optuna_swarm.svm.objectives.identity import fingerprint
 from optuna_swarm.svm.objectives.scorers import Scoring
+from optuna_swarm.svm.targets import one_hot
+from optuna_swarm.svm.tuning.averaging import plans
+from optuna_swarm.svm.tuning.averaging.outcomes import Found, described
+from optuna_swarm.svm.tuning.averaging.rescoring import Scorer
+from optuna_swarm.svm.tuning.averaging.sample import Sample
+from optuna_swarm.svm.tuning.averaging.search import MEMBER_SUFFIXES, MemberSearch
 from optuna_swarm.svm.tuning.base import TunedEstimator
-from optuna_swarm.svm.tuning.criteria import Criteria, tuned_rows
+from optuna_swarm.svm.tuning.criteria import Criteria, subsample, tuned_rows
 from optuna_swarm.svm.tuning.results import Outcome
 from optuna_swarm.svm.tuning.runner import Callback, StageRunner
 from optuna_swarm.svm.tuning.stages import SUFFIXES, run_stages
-from optuna_swarm.svm.tuning.training import Training
+from optuna_swarm.svm.tuning.training import Given, Training
+
+_SVM_ROWS = 2000  # On more, the SVM costs much and adds nothing to the members.
+_REFERENCE_ROWS = 400  # There it is still tuned, on so many rows, for the attributes that it gives.
+_FEWEST_TRIALS = 20  # A smaller budget all goes to the SVM.
 
 
 class SwarmSVC(ClassifierMixin, TunedEstimator):  # type: ignore[misc]
-    """A Gaussian-kernel SVM that tunes C and its kernel widths in `fit`.
+    """An SVM that tunes C and its kernel widths in `fit`, averaged with other kernels' machines.
 
     It minimises the radius-margin bound with one width, then with a width for each feature, and
     keeps those if they gain more than chance. A last study moves C and all widths together by
@@ -44,6 +67,11 @@ class SwarmSVC(ClassifierMixin, TunedEstimator):  # type: ignore[misc]
     sampler : str or optuna.samplers.BaseSampler, default="clpso-bfgs"
         A sampler, which is copied for each study, or "clpso-bfgs", "clpso", "pso", "aps", "tpe",
         "cmaes" or "random".
+    kernel : {"auto", "rbf", "matern", "laplace"}, default="auto"
+        "rbf" gives one plain SVM. "auto" averages that with least-squares machines, which on more
+        than 2,000 rows replace it. "matern" and "laplace" give such machines of one kernel only.
+        With the hinge loss or ``objective="cv"``, and on up to 2,000 rows with ``cv`` or
+        ``scoring``, "auto" means "rbf".
     objective : {"bound", "cv"}, default="bound"
         `RadiusMarginBound` or `CVAccuracy`.
     loss : {"squared_hinge", "hinge"}, default="squared_hinge"
@@ -91,6 +119,9 @@ class SwarmSVC(ClassifierMixin, TunedEstimator):  # type: ignore[misc]
     best_params_ : dict
         ``"C"``, and ``"gamma"`` for the standardised features: a float, or an array with an entry
         for each feature. After the refinement they may differ from ``study_.best_params``.
+        They are the Gaussian SVM's, unless ``kernel`` names another.
+    members_ : list of Member
+        The machines that are averaged, with their parameters and weights.
     best_estimator_ : KernelSVC
         Fitted on all rows, as ``scaler_`` or ``encoder_`` transforms them.
     scaler_ : StandardScaler or None
@@ -140,6 +171,7 @@ class SwarmSVC(ClassifierMixin, TunedEstimator):  # type: ignore[misc]
         self,
         *,
         sampler: str | BaseSampler = "clpso-bfgs",
+        kernel: Literal["auto", "rbf", "matern", "laplace"] = "auto",
         objective: Literal["bound", "cv"] = "bound",
         loss: Loss = "squared_hinge",
         widths: Literal["auto", "shared", "per_feature"] = "auto",
@@ -160,6 +192,7 @@ class SwarmSVC(ClassifierMixin, TunedEstimator):  # type: ignore[misc]
         random_state: int | np.random.RandomState | None = None,
     ) -> None:
         self.sampler = sampler
+        self.kernel = kernel
         self.objective = objective
         self.loss = loss
         self.widths = widths
@@ -205,17 +238,58 @@ class SwarmSVC(ClassifierMixin, TunedEstimator):  # type: ignore[misc]
     def _check_targets(self, y: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
         return y, encode(y)[1]
 
+    @property
+    def _is_validated_by_user(self) -> bool:
+        return self.cv is not None or self.scoring not in (None, "accuracy")
+
     def _choose(self, training: Training, runner: StageRunner) -> tuple[Training, Outcome]:
         if self.probability:
             check_calibratable(training.given.y)
-        criteria, runner.name = self._criteria(training, runner.seed)
-        if earlier := self._as_released(criteria, runner):
-            criteria, runner.name = earlier
-            warn_of_earlier_objective(runner.name)
-        runner.suffixes = SUFFIXES
+        is_large, is_svm_only = len(training.X) > _SVM_ROWS, self._is_svm_only(training)
+        if is_svm_only:
+            check_svm_rows(len(training.X))
+        rows = tuned_rows(encode(training.y)[1], self.max_samples, runner.seed or 0)
+        if self.kernel in ("matern", "laplace"):
+            search = self._member_search(training, rows, runner)
+            runner.name = self.study_name or search.sample.name(self._sampler_name, runner.seed)
+            runner.suffixes = MEMBER_SUFFIXES
+            return training, search.run(is_first=True).outcome(runner.studies)
+        if released := self._released(training, runner):
+            criteria, runner.name = released
+            runner.suffixes = SUFFIXES
+            return criteria.training, self._tune_svm(criteria, runner)
+
+        own = rows
+        if is_large and not is_svm_only:
+            codes = encode(training.y[rows])[1]
+            own = rows[subsample(codes, max(_REFERENCE_ROWS, 5 * codes.max()), runner.seed or 0)]
+        criteria, runner.name = self._criteria(training, own, runner.seed)
+        runner.suffixes = SUFFIXES if is_svm_only else f"{SUFFIXES}|{MEMBER_SUFFIXES}"
+        self._mark(criteria, runner)
+        total = runner.n_trials
+        if is_svm_only or (total and total < _FEWEST_TRIALS and not is_large):
+            return training, self._tune_svm(criteria, runner)
+        runner.n_trials = total and -(-total // (4 if is_large else 2))
+        svm, runner.n_trials = self._tune_svm(criteria, runner), total
+        if is_large:
+            found = self._member_search(training, rows, runner).run()
+            return training, replace(svm, extra=found, n_tuned=len(rows))
+        search = self._member_search(training, rows, runner, criteria.columns)
+        return training, replace(svm, extra=search.run_beside(svm.params["gamma"]))
+
+    def _is_svm_only(self, training: Training) -> bool:
+        for option, usual in ("objective", "bound"), ("loss", "squared_hinge"):
+            if (value := getattr(self, option)) != usual:
+                if self.kernel in ("matern", "laplace"):
+                    raise OptionError(option, value, "is for the Gaussian kernel only.")
+                return True
+        is_judged = self._is_validated_by_user and len(training.X) <= _SVM_ROWS
+        return self.kernel == "rbf" or (self.kernel == "auto" and is_judged)
+
+    def _tune_svm(self, criteria: Criteria, runner: StageRunner) -> Outcome:
         point, study, optima, source = run_stages(criteria, runner)
         training, gamma = criteria.training, criteria.all_widths(point.gamma)
-        return training, Outcome(
+        return Outcome(
             params={"C": point.C / training.mean_weight, "gamma": gamma},
             score=criteria.fair_score(point),
             study=study,
@@ -225,17 +299,80 @@ class SwarmSVC(ClassifierMixin, TunedEstimator):  # type: ignore[misc]
             n_tuned=len(criteria.rows),
         )
 
-    def _fit_model(self, training: Training, outcome: Outcome) -> KernelSVC:
-        model = KernelSVC(**outcome.params, loss=self.loss, class_weight=self.class_weight)
-        rows = training.X, training.y, training.raw_weights
-        model.fit(*rows)
-        return model.calibrate(*rows, training.dependence) if self.probability else model
+    def _member_search(
+        self, training: Training, rows: Indices, runner: StageRunner, columns: Indices | None = None
+    ) -> MemberSearch:
+        classes, codes = encode(training.y)
+        factors = class_weights(self.class_weight, classes, codes, training.raw_weights)
+        scorer = None
+        if self._is_validated_by_user:
+            model = partial(KernelSVC, class_weight=self.class_weight)
+            scorer = Scorer(self.scoring or "accuracy", self.cv, model, codes[rows])
+        plan = plans.for_classes(self.kernel, is_beside_svm=columns is not None)
+        Y, seed = one_hot(codes, len(classes)), runner.seed or 0
+        sample = Sample(training, rows, Y, factors[codes], plan, self.widths, seed, scorer, columns)
+        return MemberSearch(sample, runner)
 
-    def _criteria(self, training: Training, seed: int | None) -> tuple[Criteria, str]:
+    def _fit_model(self, training: Training, outcome: Outcome) -> KernelSVC:
+        found: Found | None = outcome.extra
+        model = KernelSVC(
+            **outcome.params,
+            loss=self.loss,
+            class_weight=self.class_weight,
+            members=found.members if found and found.members else None,
+            n_jobs=self.n_jobs,
+            show_progress_bar=self.show_progress_bar,
+        )
+        rows, dependence = (training.X, training.y, training.raw_weights), training.dependence
+        model.fit(*rows, groups=dependence.groups, times=dependence.steps)
+        return model.calibrate(*rows, dependence) if self.probability else model
+
+    def _completed(self, outcome: Outcome, model: KernelSVC, runner: StageRunner) -> Outcome:
+        found: Found | None = outcome.extra
+        if found is None or not found.members:
+            return outcome
+        if model.members_[0].loss != "squared_error":
+            return replace(outcome, details={"members": described(model.members_)})
+        return found.completed(outcome, model, runner.studies, keeps_params=self.kernel == "auto")
+
+    def _sample(self, training: Training, runner: StageRunner) -> Indices:
+        return subsample(encode(training.y)[1], self.max_samples, runner.seed or 0)
+
+    def _mark(self, criteria: Criteria, runner: StageRunner) -> None:
+        """Give a new first study the attribute "kernel", which those of the first release lack."""
+        if runner.name not in optuna.get_all_study_names(runner.storage):
+            optuna.create_study(
+                storage=runner.storage,
+                study_name=runner.name,
+                direction=criteria.shared.direction,
+                load_if_exists=True,
+            ).set_user_attr("kernel", "rbf")
+
+    def _released(self, training: Training, runner: StageRunner) -> tuple[Criteria, str] | None:
+        """Return the criteria of a stored study of the first release, which stays one plain SVM."""
+        names = optuna.get_all_study_names(runner.storage)
+        first = re.compile(re.escape(self.study_name) if self.study_name else r"SwarmSVC-\w+")
+        load = partial(optuna.load_study, storage=runner.storage)
+        studies = (load(study_name=name) for name in names if first.fullmatch(name))
+        unmarked = {study.study_name for study in studies if "kernel" not in study.user_attrs}
+        if not unmarked or len(training.given.X) > MAX_SVM_ROWS:
+            return None
+        with warnings.catch_warnings(action="ignore"):  # These criteria may not be used.
+            criteria, name = self._criteria(training, self._sample(training, runner), runner.seed)
+            if runner.has_study(name, criteria.shared.identity):
+                return (criteria, name) if name in unmarked else None
+            earlier = self._as_released(training.given, runner)
+        if earlier:
+            warn_of_earlier_objective(earlier[1])
+        return earlier
+
+    def _criteria(
+        self, training: Training, rows: Indices, seed: int | None
+    ) -> tuple[Criteria, str]:
         """Return what to tune on, and the first study's name."""
         criteria = Criteria(
             training,
-            tuned_rows(encode(training.y)[1], self.max_samples, seed or 0),
+            rows,
             objective=self.objective,
             loss=self.loss,
             widths=self.widths,
@@ -244,21 +381,16 @@ class SwarmSVC(ClassifierMixin, TunedEstimator):  # type: ignore[misc]
             cv=self.cv,
             seed=seed or 0,
         )
-        sampler = self.sampler if isinstance(self.sampler, str) else type(self.sampler).__name__
         marks = {"data": criteria.identity.data, "settings": criteria.identity.settings}
-        digest = fingerprint(marks, self.widths, sampler, seed)
+        digest = fingerprint(marks, self.widths, self._sampler_name, seed)
         return criteria, self.study_name or f"SwarmSVC-{digest[:16]}"
 
-    def _as_released(self, today: Criteria, runner: StageRunner) -> tuple[Criteria, str] | None:
+    def _as_released(self, given: Given, runner: StageRunner) -> tuple[Criteria, str] | None:
         """Return the first release's criteria, if they differ and the storage has their study."""
-        given = today.training.given
         lacks_splitter = self.cv is None or isinstance(self.cv, Integral)
         is_new_call = given.sample_weight is not None or given.times is not None
-        if self.storage is None or is_new_call or (given.groups is not None and lacks_splitter):
+        if is_new_call or (given.groups is not None and lacks_splitter):
             return None
-        if runner.has_study(runner.name, today.shared.identity):
-            return None
-        with warnings.catch_warnings(action="ignore"):  # Today's criteria have given them.
-            training = Training.as_released(given, standardize=self.standardize)
-            criteria, name = self._criteria(training, runner.seed)
+        training = Training.as_released(given, standardize=self.standardize)
+        criteria, name = self._criteria(training, self._sample(training, runner), runner.seed)
         return (criteria, name) if runner.has_study(name, criteria.shared.identity) else None

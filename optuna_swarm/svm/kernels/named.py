@@ -1,0 +1,16 @@
+"""The kernels by the names that options and stored models use."""
+
+from __future__ import annotations
+
+from typing import Literal, TypeAlias
+
+from optuna_swarm.svm.kernels.base import Kernel
+from optuna_swarm.svm.kernels.gaussian import Gaussian
+from optuna_swarm.svm.kernels.laplace import Laplace
+from optuna_swarm.svm.kernels.matern import Matern
+
+KernelName: TypeAlias = Literal["rbf", "matern", "laplace"]
+Inputs: TypeAlias = Literal["values", "ranks"]
+
+KERNELS: dict[str, type[Kernel]] = {"rbf": Gaussian, "matern": Matern, "laplace": Laplace}
+INPUTS = ("values", "ranks")

@@ -1,0 +1,106 @@
+"""The least-squares SVM on any number of rows, in time and memory that are linear in them.
+
+The kernel is exact inside each leaf of a `Partition`, and of low rank between leaves. Few rows make
+one leaf and need no centres, and then the solution is exact. `leaves` has the algebra.
+
+Source: the "partially independent conditional" approximation of E. Snelson and Z. Ghahramani,
+"Local and global sparse Gaussian process approximations", 2007.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import lapack
+
+from optuna_swarm.svm.arrays import Floats, Indices
+from optuna_swarm.svm.kernels.base import Kernel
+from optuna_swarm.svm.solvers.leaves import LeafSystem, Progress
+from optuna_swarm.svm.solvers.partition import Partition
+from optuna_swarm.svm.targets import Targets
+
+EXACT_ROWS = 4096  # Up to about here, one leaf costs no more than centres and several leaves.
+_CENTRES = 1000, 2000
+_ROWS_A_CENTRE = 20
+_LEAF_ROWS = 256, 1400  # The limit on a leaf falls from the second to the first as memory requires.
+_FACTOR_CELLS = 2**27  # for all leaves' triangles: 0.5 GB in single precision
+_PULL_CELLS = 2**26  # for all leaves' weights on the centres: 0.5 GB
+# A centre is dropped if the others leave less than this share of the ridge unexplained in it.
+_NEGLIGIBLE = 1e-3
+_LEAST_PIVOT = 1e-11  # A smaller one is rounding error.
+
+
+@dataclass(frozen=True, eq=False)
+class Expansion:
+    """A fitted machine: a bias, and in each leaf a sum over its own rows and over the centres."""
+
+    partition: Partition
+    rows: Floats  # Sorted by leaf.
+    edges: Indices  # Where each leaf's rows begin, and where the last one's end.
+    alphas: Floats
+    centres: Floats
+    pulls: Floats  # The centres' weights, by leaf, centre and output.
+    bias: Floats
+
+    def predict(self, kernel: Kernel, X: Floats) -> Floats:
+        """Return the outputs for each row."""
+        leaves, outputs = self.partition.leaves_of(X), np.empty((len(X), len(self.bias)))
+        order = np.argsort(leaves, kind="stable")
+        for rows in np.split(order, np.flatnonzero(np.diff(leaves[order])) + 1):
+            leaf = leaves[rows[0]]
+            own = slice(*self.edges[leaf : leaf + 2])
+            basis = np.vstack([self.rows[own], self.centres])
+            weights = np.vstack([self.alphas[own], self.pulls[leaf]])
+            outputs[rows] = kernel.times(X[rows], basis, weights)
+        return outputs + self.bias
+
+
+def neighbourhoods(kernel: Kernel, X: Floats, most: int) -> tuple[Partition, list[Indices]]:
+    """Cut the rows into leaves of at most so many, by the kernel's own distances."""
+    return Partition.grow(X, np.sqrt(kernel.gamma) * np.ones(X.shape[1]), most)
+
+
+def solve(
+    kernel: Kernel,
+    C: float,
+    targets: Targets,
+    watched: Indices,
+    *,
+    n_jobs: int = 1,
+    progress: Progress = lambda rows: None,
+) -> tuple[Expansion, Floats]:
+    """Return the machine, and the leave-one-out residuals of the watched rows.
+
+    ``progress`` is told how many more rows are done.
+    """
+    n, n_outputs = targets.Y.shape
+    most = n if n <= EXACT_ROWS else int(np.clip(2 * _FACTOR_CELLS // n, *_LEAF_ROWS))
+    partition, leaves = neighbourhoods(kernel, targets.X, most)
+    order, edges = np.concatenate(leaves), np.cumsum([0, *map(len, leaves)])
+    mean, ridge = targets.Y.mean(axis=0), 1 / (C * targets.weights[order])
+    spread = targets.Y.std() or 1.0  # Single precision could not hold the square of any target.
+    X, Y = targets.X[order], (targets.Y[order] - mean) / spread
+
+    centres, W = X[:0], np.empty((0, 0))
+    if len(leaves) > 1:
+        room = 1 + _PULL_CELLS // (len(leaves) * n_outputs)
+        wanted = min(int(np.clip(n // _ROWS_A_CENTRE, *_CENTRES)), room)
+        centres, W = _centres(kernel, X, wanted, _NEGLIGIBLE * float(np.median(ridge)))
+    system = LeafSystem(kernel, X, Y, ridge, edges, centres, W, n_jobs)
+    alphas, pulls, bias, residuals = system.solve(np.isin(order, watched), progress)
+    alphas *= spread
+    pulls *= spread
+    expansion = Expansion(partition, X, edges, alphas, centres, pulls, mean + spread * bias)
+    return expansion, spread * residuals[np.argsort(order)[watched]]
+
+
+def _centres(kernel: Kernel, X: Floats, wanted: int, tolerance: float) -> tuple[Floats, Floats]:
+    """Return the centres, and an upper triangle W with W W' = K(centres)^-1.
+
+    X is sorted by leaf, so evenly spaced rows cover it well.
+    """
+    candidates = X[np.unique(np.linspace(0, len(X) - 1, wanted).astype(int))]
+    tolerance = float(np.clip(tolerance, _LEAST_PIVOT, 0.5))
+    factor, pivots, rank, _ = lapack.dpstrf(kernel.matrix(candidates), tol=tolerance)
+    return candidates[pivots[:rank] - 1], lapack.dtrtri(np.triu(factor[:rank, :rank]))[0]

@@ -1,0 +1,78 @@
+"""Training rows as the least-squares SVM takes them: distinct, weighted and in a fixed order."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from optuna_swarm.svm.arrays import Floats, Indices
+from optuna_swarm.svm.dependence import Dependence, first_rows
+
+_RUN_ROWS = 25  # So many rows of a unit stay together in a shuffle.
+
+
+def one_hot(codes: Indices, n_classes: int) -> Floats:
+    """Return a column of 0 and 1 for each class."""
+    return np.eye(n_classes)[codes]
+
+
+@dataclass(frozen=True, eq=False)
+class Targets:
+    """Distinct rows, each with the mean target and the total weight of its copies."""
+
+    X: Floats
+    Y: Floats  # A column for each output.
+    weights: Floats
+    units: Indices | None = None  # Rows of one unit are left out together. None: each on its own.
+
+    @classmethod
+    def merge(
+        cls, X: Floats, Y: Floats, weights: Floats, dependence: Dependence
+    ) -> tuple[Self, Indices]:
+        """Merge equal rows, and sort them so that their given order is of no consequence.
+
+        Also return where each row went.
+        """
+        copies, kept = dependence.copies, first_rows(dependence.copies)
+        totals = np.bincount(copies, weights).astype(float)
+        means = np.column_stack([np.bincount(copies, weights * y) / totals for y in Y.T])
+        along = np.einsum("ij,j->i", X, np.sqrt(np.pi + np.arange(X.shape[1])))
+        order = np.argsort(along[kept], kind="stable")
+        kept = kept[order]
+        units = dependence.units[kept] if dependence.has_groups or dependence.is_ordered else None
+        return cls(X[kept], means[order], totals[order], units), np.argsort(order)[copies]
+
+    def __getitem__(self, rows: Indices) -> Self:
+        units = None if self.units is None else self.units[rows]
+        return type(self)(self.X[rows], self.Y[rows], self.weights[rows], units)
+
+    def __len__(self) -> int:
+        return len(self.X)
+
+    @property
+    def n_units(self) -> int:
+        return len(self) if self.units is None else len(np.unique(self.units))
+
+    def with_inputs(self, X: Floats) -> Self:
+        """Return the same targets for other features."""
+        return replace(self, X=X)
+
+    def shuffled(self) -> Indices:
+        """Return the rows in a random order, which is always the same.
+
+        A small unit stays together, so that a run of rows has as many replicates as all rows have.
+        """
+        rng = np.random.default_rng(0)
+        order = rng.permutation(len(self))
+        if self.units is None:
+            return order
+        order = order[np.argsort(self.units[order], kind="stable")]
+        rank = np.arange(len(order)) - np.searchsorted(self.units[order], self.units[order])
+        runs = np.cumsum(rank % _RUN_ROWS == 0) - 1
+        return order[np.argsort(rng.permutation(runs[-1] + 1)[runs], kind="stable")]
+
+    def blocks(self, least: int) -> list[Indices]:
+        """Deal the rows at random into equal blocks with at least so many each, or into one."""
+        return np.array_split(self.shuffled(), max(1, len(self) // least))

@@ -1,0 +1,1 @@
+"""The search for the members of an average, which both estimators share."""

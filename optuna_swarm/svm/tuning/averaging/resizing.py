@@ -1,0 +1,71 @@
+"""The objective that moves a member's C, and all its widths together.
+
+It corrects a member that was tuned on a subsample. Among more rows a prediction rests on nearer
+ones, and the best C and widths change. A few neighbourhoods of the whole table have its density at
+a subsample's cost.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+from optuna.trial import BaseTrial
+
+from optuna_swarm import report_gradient
+from optuna_swarm.svm.data import check_gamma
+from optuna_swarm.svm.kernels.named import KERNELS
+from optuna_swarm.svm.models.member import Member
+from optuna_swarm.svm.objectives.base import Criterion
+from optuna_swarm.svm.objectives.closed_forms import ErrorResult, leave_one_out
+from optuna_swarm.svm.objectives.identity import Identity
+from optuna_swarm.svm.targets import Targets
+
+_PULL = 0.25  # toward the subsample's point, where the error is flat
+_LARGEST_C = 2.0**28
+
+
+class Resizing(Criterion):
+    """Suggests ``"C"`` and ``"gamma_factor"`` for a member, and leaves out rows or groups."""
+
+    direction = "minimize"
+
+    def __init__(
+        self,
+        member: Member,
+        blocks: Sequence[Targets],
+        identity: Identity,
+        formula: Callable[..., ErrorResult] = leave_one_out,
+    ) -> None:
+        self._member, self.identity, self._formula = member, identity, formula
+        self.metric = "leave-one-out error" if formula is leave_one_out else "error by the evidence"
+        centred = [block.Y - block.Y[0] for block in blocks]
+        self._spread = float(np.vstack(centred).std(axis=0).max()) or 1.0
+        self.blocks = [replace(b, Y=Y / self._spread) for b, Y in zip(blocks, centred, strict=True)]
+        high = max(min(member.C * 256, _LARGEST_C), member.C)
+        self.ranges = {"C": (member.C / 1024, high), "gamma_factor": (1 / 256, 256.0)}
+        self.start = {"C": member.C, "gamma_factor": 1.0}
+
+    def __call__(self, trial: BaseTrial) -> float:
+        C, factor = self.suggest(trial).values()
+        result = self.evaluate(C=C, gamma=factor * self._member.gamma)
+        offsets, weight = np.log([C / self._member.C, factor]), _PULL / sum(map(len, self.blocks))
+        by_factor = np.sum(result.gradient["gamma"] * self._member.gamma)
+        slopes = np.array([result.gradient["C"], by_factor]) / result.value
+        slopes += 2 * weight * offsets / [C, factor]
+        value = result.value * math.exp(weight * offsets @ offsets)
+        gradient = dict(zip(self.ranges, slopes, strict=True))
+        report_gradient(trial, gradient, value=math.log(value / self._spread))
+        return value
+
+    def evaluate(self, *, C: float, gamma: ArrayLike) -> ErrorResult:
+        kernel = KERNELS[self._member.kernel](check_gamma(gamma, self.blocks[0].X.shape[1]))
+        return self._formula(self.blocks, kernel, C).times(self._spread)
+
+    def member(self, params: Mapping[str, float]) -> Member:
+        """Return the member that a trial's parameters describe."""
+        gamma = params["gamma_factor"] * self._member.gamma
+        return replace(self._member, C=params["C"], gamma=gamma)
