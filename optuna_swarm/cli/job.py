@@ -9,61 +9,97 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 from optuna.storages import BaseStorage
 
 from optuna_swarm.cli.errors import UserError, flag, worded
-from optuna_swarm.svm import SwarmSVC
-from optuna_swarm.svm.errors import OptionError, SmallClassWarning, SubsampleWarning
+from optuna_swarm.svm import SwarmSVC, SwarmSVR
+from optuna_swarm.svm.errors import (
+    NearCopyWarning,
+    OptionError,
+    SmallClassWarning,
+    SubsampleWarning,
+)
+from optuna_swarm.svm.models.ranges import already_checked
+from optuna_swarm.svm.tuning.base import TunedEstimator
 from optuna_swarm.svm.tuning.runner import Callback
+from optuna_swarm.tabular.encoding import Encoding
 from optuna_swarm.tabular.messages import Option
+from optuna_swarm.tabular.training.problem import Problem, Sample
+from optuna_swarm.tabular.training.targets import REGRESS
+
+_PROBABILITY_SCORES = ("neg_log_loss", "neg_brier_score", "d2_log_loss", "d2_brier", "roc_auc_ov")
 
 
 @dataclass(frozen=True)
 class Job:
     """The training rows, and how to search on them."""
 
-    X: NDArray[Any]
-    y: NDArray[Any]
-    names: list[str]
+    task: str
+    rows: Sample
+    encoding: Encoding
     location: str  # of the storage
     settings: dict[str, Any]  # for the estimator
     deadline: float | None  # by time.time(), which all processes share
 
-    def fit(self, storage: BaseStorage, callbacks: Sequence[Callback] = ()) -> SwarmSVC:
+    @classmethod
+    def of(
+        cls, problem: Problem, location: str, settings: dict[str, Any], seconds: float | None
+    ) -> Job:
+        deadline = None if seconds is None else time.time() + seconds
+        task, rows = problem.data.target.task, problem.train
+        if problem.data.roles.group and rows.groups is None:  # No near copies are guessed then.
+            rows = rows._replace(groups=np.arange(len(rows.y)))
+        return cls(task, rows, problem.encoding, location, settings, deadline)
+
+    def fit(
+        self, storage: BaseStorage | None, callbacks: Sequence[Callback] = ()
+    ) -> TunedEstimator:
         """Run the trials that are missing, and return the fitted estimator."""
         with calling_library():
-            estimator = self._estimator(storage, callbacks)
-            return estimator.fit(pd.DataFrame(self.X, columns=self.names), self.y)
+            return self._estimator(storage, callbacks).fit(**self._arguments())
 
     def contribute(self, storage: BaseStorage, callbacks: Sequence[Callback] = ()) -> None:
         """Run trials until the search is over, and fit no model."""
         with calling_library():
-            estimator = self._estimator(storage, callbacks)
-            estimator.search(pd.DataFrame(self.X, columns=self.names), self.y)
+            self._estimator(storage, callbacks).search(**self._arguments())
 
-    def _estimator(self, storage: BaseStorage, callbacks: Sequence[Callback]) -> SwarmSVC:
+    def _arguments(self) -> dict[str, Any]:
+        columns = self.encoding.input_columns
+        return _arguments(self.rows, self.encoding.input_names) | {"columns": columns}
+
+    def _estimator(
+        self, storage: BaseStorage | None, callbacks: Sequence[Callback]
+    ) -> TunedEstimator:
         timeout = self.deadline and max(0.0, self.deadline - time.time())
-        return SwarmSVC(
-            standardize=False,
-            storage=storage,
-            timeout=timeout,
-            callbacks=callbacks,
-            **self.settings,
-        )
+        given = {"storage": storage, "timeout": timeout, "callbacks": callbacks, **self.settings}
+        if self.task == REGRESS:
+            return SwarmSVR(standardize=False, **given)
+        probability = self.settings["scoring"].startswith(_PROBABILITY_SCORES)
+        return SwarmSVC(standardize=False, probability=probability, **given)
+
+
+def refit(estimator: TunedEstimator, rows: Sample, names: list[str]) -> None:
+    """Fit a job's estimator on other rows, with the parameters that it found."""
+    with calling_library():
+        estimator.refit(**_arguments(rows, names))
+
+
+def _arguments(rows: Sample, names: list[str]) -> dict[str, Any]:
+    return rows._asdict() | {"X": pd.DataFrame(rows.X, columns=names, copy=False)}
 
 
 @contextmanager
 def calling_library() -> Iterator[None]:
     """Turn the library's refusals into one line, and mute what the commands say themselves."""
-    with warnings.catch_warnings():
-        for kind in (SmallClassWarning, SubsampleWarning):
+    with warnings.catch_warnings(), already_checked():
+        for kind in (NearCopyWarning, SmallClassWarning, SubsampleWarning):
             warnings.simplefilter("ignore", kind)
         try:
             yield
         except OptionError as error:
-            refused = flag(Option(error.option, error.value))
+            refused = "DATA" if error.option == "X" else flag(Option(error.option, error.value))
             remedy = " --widths shared takes any number." * (error.option == "widths")
             raise UserError(f"{refused} {error.reason}{remedy}") from None
         except ValueError as error:

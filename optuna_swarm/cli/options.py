@@ -12,19 +12,31 @@ from pathlib import Path
 from optuna_swarm.cli.errors import UserError
 
 BUNDLED = ("breast_cancer", "digits", "iris", "wine")
+FOR_CLASSES, FOR_NUMBERS = ("bound", "cv"), ("evidence", "leave-one-out")
 FOLDS = 5
+MAX_ROWS = 2000
 DEFAULT_STORAGE = "sqlite:///optuna-swarm.db"
 
 
-def add_data_arguments(parser: argparse.ArgumentParser) -> None:
-    """Add DATA and the flags that ``data.load_problem`` needs."""
+def add_data_arguments(parser: argparse.ArgumentParser) -> argparse._ActionsContainer:
+    """Add DATA and the flags that ``data.load_problem`` needs. Return the ways to test a model."""
     parser.add_argument(
         "data",
         metavar="DATA",
         help=f"a CSV, TSV, LIBSVM, ARFF, xlsx or npz file, or one of {', '.join(BUNDLED)}",
     )
     group = parser.add_argument_group("rows and columns (a COLUMN is a name or a number from 1)")
-    group.add_argument("--target", metavar="COLUMN", help="the labels (default: the last column)")
+    for flag, summary in (
+        ("--target", "what to predict (default: the last column)"),
+        ("--group", "rows of one patient, device or site: tune and test for new groups"),
+        ("--time", "dates or numbers: tune and test for later rows"),
+    ):
+        group.add_argument(flag, metavar="COLUMN", help=summary)
+    group.add_argument(
+        "--task",
+        choices=("classify", "regress"),
+        help="whether the target holds classes or measurements (default: by its cells)",
+    )
     unseen = group.add_mutually_exclusive_group()
     unseen.add_argument("--test", metavar="FILE", help="labelled rows for the error estimate")
     unseen.add_argument(
@@ -32,7 +44,7 @@ def add_data_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SHARE",
         type=between(0, 1),
         default=0.2,
-        help="without --test, the share of each class kept for the error estimate (default: 0.2)",
+        help="without --test, the share of the rows kept for the error estimate (default: 0.2)",
     )
     for flag, summary in (
         ("--drop", "leave these columns out"),
@@ -46,6 +58,11 @@ def add_data_arguments(parser: argparse.ArgumentParser) -> None:
         help="tell apart labels and categories that differ only in letter case",
     )
     group.add_argument(
+        "--keep-wild",
+        action="store_true",
+        help="take cells such as -999, or 37800 among values near 40, as they are",
+    )
+    group.add_argument(
         "--not-missing",
         metavar="TEXT",
         action="append",
@@ -53,6 +70,7 @@ def add_data_arguments(parser: argparse.ArgumentParser) -> None:
         help="a word such as null that is a label or category here; may be repeated",
     )
     add_reading_arguments(parser)
+    return unseen
 
 
 def add_reading_arguments(parser: argparse.ArgumentParser) -> None:
@@ -97,14 +115,19 @@ def add_objective_arguments(parser: argparse._ActionsContainer) -> None:
     """Add the flags that say which SVM is tuned, and by what measure."""
     parser.add_argument(
         "--objective",
-        choices=("bound", "cv"),
-        default="bound",
-        help="the radius-margin bound, which has gradients, or cross-validation (default: bound)",
+        choices=(*FOR_CLASSES, *FOR_NUMBERS),
+        help="for classes, the radius-margin bound (default) or cross-validation; for numbers, "
+        "the evidence or the leave-one-out error (default: by the data)",
+    )
+    parser.add_argument(
+        "--kernel",
+        choices=("auto", "rbf", "matern", "laplace"),
+        default="auto",
+        help="rbf gives one plain SVM (default: auto, with which tune averages several kernels)",
     )
     parser.add_argument(
         "--loss",
         choices=("squared_hinge", "hinge"),
-        default="squared_hinge",
         help="the L2-SVM or the L1-SVM (default: squared_hinge)",
     )
     parser.add_argument(
@@ -117,8 +140,7 @@ def add_objective_arguments(parser: argparse._ActionsContainer) -> None:
         "--scoring",
         metavar="NAME",
         type=_scorer,
-        default="accuracy",
-        help="the scikit-learn scorer for cross-validation (default: accuracy)",
+        help="a scikit-learn scorer to validate by, and to report (default: accuracy, or R2)",
     )
     parser.add_argument(
         "--class-weight", choices=("balanced",), help="give each class the same total weight"
@@ -127,8 +149,8 @@ def add_objective_arguments(parser: argparse._ActionsContainer) -> None:
         "--max-rows",
         metavar="N",
         type=whole_number(10, 10_000),
-        default=2000,
-        help="of more training rows than this, tune on a stratified sample (default: 2000)",
+        default=MAX_ROWS,
+        help="of more training rows than this, tune on a sample (default: %(default)s)",
     )
 
 
@@ -187,7 +209,7 @@ def _scorer(name: str) -> str:
     if name not in get_scorer_names():
         raise argparse.ArgumentTypeError(
             f"{name!r} is not one of scikit-learn's scorers, "
-            "such as accuracy, balanced_accuracy, f1_macro or roc_auc"
+            "such as balanced_accuracy, f1_macro, roc_auc or neg_mean_absolute_error"
         )
     return name
 

@@ -72,11 +72,11 @@ def shown(location: str) -> str:
     return _shown(_parse(location))
 
 
-def dashboard_hint(location: str) -> tuple[str, str]:
+def dashboard_hint(location: str, purpose: str = "To see every trial") -> tuple[str, str]:
     """Return a line of introduction, and the command that opens the storage in the dashboard."""
     command = f"optuna-dashboard {shlex.quote(shown(location))}"
     password = ", with your password in place of ***" if "***" in command else ""
-    return f"To see every trial{password}:", f"  {command}"
+    return f"{purpose}{password}:", f"  {command}"
 
 
 def _parse(location: str) -> URL | Path:

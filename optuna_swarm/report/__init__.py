@@ -5,7 +5,7 @@ from optuna_swarm.report.comparison.results import Comparison
 from optuna_swarm.report.comparison.running import compare
 from optuna_swarm.report.comparison.runs import Run
 from optuna_swarm.report.dashboard import DashboardPanels
-from optuna_swarm.report.figures.predictions import plot_predictions
+from optuna_swarm.report.figures.predictions import plot_confusion, plot_predictions
 from optuna_swarm.report.figures.progress import plot_diversity, plot_iterations
 from optuna_swarm.report.figures.relevance import plot_relevances
 from optuna_swarm.report.figures.result import plot_result
@@ -17,6 +17,7 @@ __all__ = [
     "Run",
     "compare",
     "plot_comparison",
+    "plot_confusion",
     "plot_diversity",
     "plot_iterations",
     "plot_predictions",

@@ -13,14 +13,13 @@ from optuna_swarm.tabular.messages import (
     ModelFileError,
     Notice,
     Option,
-    OutOfRangeWarning,
     TableError,
     TableWarning,
-    WildCellWarning,
 )
 
 if TYPE_CHECKING:
     from optuna_swarm.tabular.encoder import TableEncoder
+    from optuna_swarm.tabular.encoding import OutOfRangeWarning, WildCellWarning
     from optuna_swarm.tabular.model import Model, load_model
     from optuna_swarm.tabular.reading import read_table
 
@@ -47,7 +46,9 @@ __all__ = [
 # Loaded on first use, so that catching an error needs neither pandas nor scikit-learn.
 _HOMES = {
     "Model": "model",
+    "OutOfRangeWarning": "encoding",
     "TableEncoder": "encoder",
+    "WildCellWarning": "encoding",
     "load_model": "model",
     "read_table": "reading",
 }

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -43,6 +43,11 @@ class Columns:
     missing: Collection[str] = ()
     not_missing: Collection[str] = ()
     keep_case: bool = False
+
+    def head(self, rows: int) -> Columns:
+        """Return a reader of the first rows, whose notices go nowhere."""
+        table = self.table.take(np.arange(min(rows, len(self.table))))
+        return replace(self, table=replace(table, notices=[]))
 
     def texts(self, name: str) -> tuple[Indices, list[str]]:
         """Return each row's code and the distinct texts, with the marks of ``missing`` blanked."""

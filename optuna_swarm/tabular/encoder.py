@@ -11,9 +11,10 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from optuna_swarm.svm.models.ranges import Ranges
 from optuna_swarm.tabular import cells
 from optuna_swarm.tabular.columns import Columns
-from optuna_swarm.tabular.encoding import Encoding, Scale
+from optuna_swarm.tabular.encoding import Encoding, Scale, usual
 from optuna_swarm.tabular.frames import as_table, is_frame
 from optuna_swarm.tabular.kinds import NUMERIC, Names, chosen_kinds, feature_kinds
 from optuna_swarm.tabular.messages import ColumnError, Notice, TableWarning, warn_of
@@ -37,6 +38,9 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         Further marks of a missing value, such as ``["-999"]``.
     keep_case : bool, default=False
         Whether categories that differ only in letter case are different.
+    keep_wild : bool, default=False
+        Whether cells such as -999, or 37800 among values near 40, are taken as they are. By
+        default they are replaced, with a warning.
     decimal : {".", ","}, optional
         The decimal mark of numbers that are held as text.
 
@@ -68,6 +72,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         drop: Names = None,
         missing: Sequence[object] | None = None,
         keep_case: bool = False,
+        keep_wild: bool = False,
         decimal: str | None = None,
     ) -> None:
         self.numeric = numeric
@@ -75,6 +80,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         self.drop = drop
         self.missing = missing
         self.keep_case = keep_case
+        self.keep_wild = keep_wild
         self.decimal = decimal
 
     def __sklearn_tags__(self) -> Any:
@@ -91,16 +97,21 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         return encoder
 
     @classmethod
-    def of_numbers(cls, columns: int | Sequence[str], mean: ArrayLike, scale: ArrayLike) -> Self:
+    def of_numbers(
+        cls, columns: int | Sequence[str], mean: Floats, scale: Floats, ranges: Ranges | None = None
+    ) -> Self:
         """Return a fitted encoder for numeric columns, given by their names or their number."""
         if isinstance(columns, int):
             names = [f"feature {i + 1}" for i in range(columns)]
         else:
             names = column_names(columns)
-        figures = np.broadcast_arrays(np.asarray(mean, float), scale, np.zeros(len(names)))[:2]
-        scales = [Scale(m, m, s) for m, s in np.transpose(figures).tolist()]
-        schema = Schema(names, not isinstance(columns, int), "", dict.fromkeys(names, NUMERIC))
-        return cls.of(schema, Encoding(dict(zip(names, scales, strict=True)), {}))
+        middle = mean if ranges is None else ranges.middle
+        figures = zip(names, np.c_[middle, mean, scale].tolist(), strict=True)
+        numbers = {name: Scale(*row) for name, row in figures}
+        # Names such as x0, x1 are those that scikit-learn makes up for a matrix.
+        named = not isinstance(columns, int) and names != [f"x{i}" for i in range(len(names))]
+        schema = Schema(names, named, "", dict.fromkeys(names, NUMERIC))
+        return cls.of(schema, Encoding(numbers, {}, ranges or usual(numbers)))
 
     @property
     def kinds_(self) -> dict[str, str]:
@@ -127,8 +138,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         table.notices[before:] = [TableWarning(*notice.args) for notice in table.notices[before:]]
         schema = Schema(table.columns, table.named, "", kinds, missing, bool(self.keep_case))
         rows = schema.features(source, may_retype=True)
-        self.schema_, self.encoding_ = schema, Encoding.learn(rows, kinds)
-        self.notices_ = [*table.notices, *self.encoding_.remarks(rows)]
+        self.schema_, self.encoding_ = schema, Encoding.learn(rows, kinds, tame=not self.keep_wild)
+        self.notices_ = [*table.notices, *self.encoding_.remarks(rows, table.unit, are_new=False)]
         warn_of(self.notices_)
         return self
 
@@ -139,6 +150,10 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         warn_of(notices)
         return inputs
 
+    def fit_transform(self, X: Any, y: object = None) -> Floats:
+        """Fit, and return the outputs for X without repeating the warnings."""
+        return self.fit(X).encode(self._table(X, reset=False), self.decimal)[0]
+
     def encode(
         self, table: Table, decimal: str | None = None, missing: Sequence[str] = ()
     ) -> tuple[Floats, list[Notice]]:
@@ -146,7 +161,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         source = self.schema_.align(table, decimal, missing)
         rows = self.schema_.features(source)
         notices = self._restore_words(rows) if table.from_frame else []
-        notices += self.encoding_.remarks(rows)
+        notices += self.encoding_.remarks(rows, table.unit, are_new=True)
         return self.encoding_.apply(rows), [*table.notices, *notices]
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> NDArray[Any]:

@@ -3,20 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from sklearn.preprocessing import StandardScaler
 
+from optuna_swarm.svm import errors
+from optuna_swarm.svm.models.ranges import Ranges
 from optuna_swarm.tabular import cells
 from optuna_swarm.tabular.kinds import NUMERIC
-from optuna_swarm.tabular.messages import Notice, TableWarning, count, listing
+from optuna_swarm.tabular.messages import Notice, Option, TableWarning, count, listing
 from optuna_swarm.tabular.table import Floats, Indices, check_size, column_names
 
 MAX_CATEGORIES = 50
 _DIGITS = 9  # Inputs are rounded, so that all machines agree on a study's fingerprint.
+
+
+class WildCellWarning(TableWarning, errors.WildCellWarning):
+    """Some cells are so far from the rest of their column that they were replaced."""
+
+
+class OutOfRangeWarning(TableWarning, errors.OutOfRangeWarning):
+    """A column's values are unlike those of the training rows."""
 
 
 class Scale(NamedTuple):
@@ -29,23 +39,27 @@ class Scale(NamedTuple):
 
 @dataclass(frozen=True)
 class Encoding:
-    """Fills and standardises numbers, and gives each category a 0/1 input.
+    """Tames, fills and standardises numbers, and gives each category a 0/1 input.
 
     It works on the frames of `Schema.features`. The inputs are the numbers, then the categories.
     """
 
     numbers: dict[str, Scale]
     categories: dict[str, list[str]]
+    ranges: Ranges  # of the numbers
 
     @classmethod
-    def learn(cls, rows: pd.DataFrame, kinds: Mapping[str, str]) -> Encoding:
+    def learn(cls, rows: pd.DataFrame, kinds: Mapping[str, str], *, tame: bool = True) -> Encoding:
         """Learn from training rows. A column's rarest categories beyond the limit get no input."""
         numeric = [name for name, kind in kinds.items() if kind == NUMERIC]
         categories = {name: _commonest(rows[name]) for name in kinds if kinds[name] != NUMERIC}
         width = len(numeric) + sum(map(len, categories.values()))
         check_size("the data, with a column for each category,", len(rows), width)
-        scales = _scales(rows[numeric].to_numpy(float)) if numeric else []
-        return cls(dict(zip(numeric, scales, strict=True)), categories)
+        values = rows[numeric].to_numpy(float)
+        ranges = Ranges.learn(values)
+        ranges = ranges if tame else replace(ranges, reach=0 * ranges.reach)
+        scales = _scales(np.asfortranarray(ranges.tame(values))) if numeric else []
+        return cls(dict(zip(numeric, scales, strict=True)), categories, ranges)
 
     @property
     def input_columns(self) -> list[str]:
@@ -64,8 +78,8 @@ class Encoding:
         start = len(self.numbers)
         if self.numbers:
             median, mean, scale = np.array(list(self.numbers.values())).T
-            values = rows[list(self.numbers)].to_numpy(float)
-            values = np.where(np.isnan(values), median, values)
+            values = self.ranges.tame(rows[list(self.numbers)].to_numpy(float))
+            np.copyto(values, median, where=np.isnan(values))
             values -= mean
             values /= scale
             X[:, :start] = values.round(_DIGITS, out=values)
@@ -77,13 +91,41 @@ class Encoding:
             start += len(keys)
         return X
 
-    def remarks(self, rows: pd.DataFrame) -> list[Notice]:
-        """Return a notice for each column with categories that have no input."""
+    def remarks(self, rows: pd.DataFrame, unit: str, *, are_new: bool) -> list[Notice]:
+        """Name wild cells, categories that have no input and, in new rows, shifted columns."""
+        names, values = list(self.numbers), rows[list(self.numbers)].to_numpy(float)
+        shifted = self.ranges.shifted(values).tolist() if are_new else []
+        wild = self.ranges.wild(values)
+        wild[:, shifted] = False
         notices: list[Notice] = []
+        if shifted:
+            found = [
+                f"{names[k]!r} is around {np.nanmedian(values[:, k]):.4g} ({self._span(k)})"
+                for k in shifted
+            ]
+            message = (
+                "Columns are far outside what training saw, so the predictions may be wrong: "
+                f"{listing(found, 12)}. Are the units the same?"
+            )
+            notices.append(OutOfRangeWarning(message))
+        if wild.any():
+            found = []
+            for k in np.flatnonzero(wild.any(axis=0)).tolist():
+                where = np.flatnonzero(wild[:, k])
+                first = [f"{values[i, k]:.12g} on {unit} {rows.index[i]}" for i in where[:3]]
+                found.append(f"{names[k]!r} has {listing(first, 3, len(where))} ({self._span(k)})")
+            message = (
+                "Cells far from the rest of their column, as typos and codes are, count as missing "
+                f"or as just outside its range: {listing(found, 6)}."
+            )
+            keep = " ", Option("keep_wild", True), " takes them as they are."
+            notices.append(
+                OutOfRangeWarning(message) if are_new else WildCellWarning(message, *keep)
+            )
         for name, keys in self.categories.items():
             others = rows[name][(_places(rows[name], keys) < 0) & (rows[name] != "")]
             if len(others):
-                kind = TableWarning if 2 * len(others) > len(rows) else Notice
+                kind = TableWarning if are_new and 2 * len(others) > len(rows) else Notice
                 message = (
                     f"In column {name!r}, rare or new categories count as none of the known ones "
                     f"in {count(len(others), 'row')}: {listing(map(repr, others.unique()), 4)}."
@@ -93,7 +135,7 @@ class Encoding:
 
     def to_json(self) -> dict[str, Any]:
         numbers = {name: scale._asdict() for name, scale in self.numbers.items()}
-        return {"numbers": numbers, "categories": self.categories}
+        return {"numbers": numbers, "categories": self.categories, "ranges": self.ranges.to_json()}
 
     @classmethod
     def from_json(cls, state: Mapping[str, Any], kinds: Mapping[str, str]) -> Encoding:
@@ -105,7 +147,19 @@ class Encoding:
         for keys in categories.values():
             if keys != sorted(set(map(str, keys))):
                 raise ValueError("its categories are not distinct texts in order")
-        return cls(numbers, categories)
+        ranges = Ranges.from_json(state["ranges"]) if "ranges" in state else usual(numbers)
+        if len(ranges.low) != len(numbers):
+            raise ValueError("its ranges do not fit its columns")
+        return cls(numbers, categories, ranges)
+
+    def _span(self, k: int) -> str:
+        return f"usually {self.ranges.low[k]:.4g} to {self.ranges.high[k]:.4g}"
+
+
+def usual(numbers: Mapping[str, Scale]) -> Ranges:
+    """For a model that kept no ranges: two standard deviations each way, and nothing is tamed."""
+    _, mean, scale = np.array(list(numbers.values())).reshape(-1, 3).T
+    return Ranges.spanning(np.array([mean - 2 * scale, mean + 2 * scale]))
 
 
 def _scales(values: Floats) -> list[Scale]:

@@ -87,6 +87,10 @@ def is_named_as_identifier(name: str) -> bool:
     return _IDENTIFIER.fullmatch(name) is not None
 
 
+def is_named_as_serial(name: str) -> bool:
+    return _SERIAL.fullmatch(name) is not None
+
+
 def chosen_kinds(
     table: Table, numeric: Names, categorical: Names, drop: Names
 ) -> dict[str, str | None]:
@@ -154,5 +158,5 @@ def _identifies_rows(name: str, values: Floats) -> bool:
         return True
     steps = np.diff(values)
     counts_up = values[0] in (0, 1) and (steps == 1).all()
-    is_serial = _SERIAL.fullmatch(name) and ((steps > 0).all() or (steps < 0).all())
+    is_serial = is_named_as_serial(name) and ((steps > 0).all() or (steps < 0).all())
     return len(values) >= 10 and bool(counts_up or is_serial)

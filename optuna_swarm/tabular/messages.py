@@ -61,6 +61,12 @@ class ColumnError(TableError):
 class LimitError(TableError):
     """The table is larger than a stated limit."""
 
+    @classmethod
+    def of_rows(cls, source: str, size: str, limit: int) -> LimitError:
+        return cls(
+            f"{source} has {size}; the limit for learning is {limit:,} rows, so use a part of it"
+        )
+
 
 class ModelFileError(FileError):
     """The file is no model, a damaged one, or one of a newer format."""
@@ -72,14 +78,6 @@ class Notice(Message, UserWarning):
 
 class TableWarning(Notice):
     """A notice of something that can make a model or its estimate wrong."""
-
-
-class WildCellWarning(TableWarning):
-    """Some cells are so far from the rest of their column that they count as missing."""
-
-
-class OutOfRangeWarning(TableWarning):
-    """A column's values are unlike those of the training rows."""
 
 
 class DependentRowsWarning(TableWarning):

@@ -7,16 +7,19 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from optuna_swarm import __version__
 from optuna_swarm.svm.models.classifier import KernelSVC
+from optuna_swarm.svm.models.ranges import already_checked
+from optuna_swarm.svm.models.regressor import KernelSVR
 from optuna_swarm.tabular.encoder import TableEncoder
 from optuna_swarm.tabular.encoding import Encoding
 from optuna_swarm.tabular.frames import as_table
@@ -41,10 +44,10 @@ class Model:
     Attributes
     ----------
     encoder : TableEncoder
-    predictor : KernelSVC
+    predictor : KernelSVC or KernelSVR
         It takes the encoder's outputs.
-    classes : list of str
-        The label of each of the predictor's classes.
+    classes : list of str or None
+        The label of each of the predictor's classes; None if it predicts numbers.
     target : str
         The name of the column that is predicted.
     """
@@ -55,16 +58,45 @@ class Model:
     target: str = "label"
 
     def predict(self, X: Any) -> NDArray[Any]:
-        """Return the label of each row of a pandas or polars frame, a matrix or a file."""
+        """Return the label or number of each row of a pandas or polars frame, matrix or file."""
         return self.answers(self._inputs(X))
 
+    def predict_proba(self, X: Any) -> Floats:
+        """Return each row's calibrated probability of each of ``classes``."""
+        self.check_offers("probabilities")
+        return self.probabilities(self._inputs(X))
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> Floats:
+        """Return a lower and an upper bound for each row, which hold that share of new values."""
+        self.check_offers("intervals")
+        return self.intervals(self._inputs(X), coverage)
+
+    def check_offers(self, what: Literal["probabilities", "intervals"]) -> None:
+        """Raise a `TableError` that says why, unless the model gives these."""
+        if (self.classes is None) != (what == "intervals"):
+            has = "numbers, with intervals" if self.classes is None else "classes"
+            raise TableError(f"the model has no {what}: it predicts {has}")
+        if what == "probabilities" and not hasattr(self.predictor, "predict_proba"):
+            raise TableError(
+                "the model was saved without probabilities: save it again with optuna-swarm tune "
+                "--model, or from SwarmSVC(probability=True), with two rows or more of each class"
+            )
+
     def answers(self, inputs: Floats) -> NDArray[Any]:
-        """Return the labels for the encoder's outputs."""
+        """As `predict`, for the encoder's outputs."""
+        found = self._apply(self.predictor.predict, inputs)
+        if self.classes is None:
+            return found
         labels = np.array(self.classes, dtype=object)
-        if not len(inputs):
-            return labels[:0]
-        places = np.searchsorted(self.predictor.classes_, self.predictor.predict(inputs))
-        return np.asarray(labels[places])
+        return labels[np.searchsorted(self.predictor.classes_, found) if len(found) else []]
+
+    def probabilities(self, inputs: Floats) -> Floats:
+        """As `predict_proba`, for the encoder's outputs."""
+        return self._apply(self.predictor.predict_proba, inputs, len(self.classes or ()))
+
+    def intervals(self, inputs: Floats, coverage: float) -> Floats:
+        """As `predict_interval`, for the encoder's outputs."""
+        return self._apply(partial(self.predictor.predict_interval, coverage=coverage), inputs, 2)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model file. An older file is replaced in one step, and only on success."""
@@ -84,6 +116,11 @@ class Model:
         arrays[_DESCRIPTION] = np.array(json.dumps(description).encode())
         with replacing(path) as file:
             np.savez_compressed(file, **arrays)
+
+    @staticmethod
+    def _apply(method: Callable[[Floats], Any], inputs: Floats, *width: int) -> NDArray[Any]:
+        with already_checked():  # by the encoder, in the table's own units
+            return np.asarray(method(inputs)) if len(inputs) else np.empty((0, *width))
 
     def _inputs(self, X: Any) -> Floats:
         if isinstance(X, str | os.PathLike):
@@ -138,11 +175,12 @@ def _from_archive(name: str, archive: Mapping[str, NDArray[Any]]) -> Model:
     schema = Schema.from_json(description["schema"])
     encoding = Encoding.from_json(description["preprocessing"], schema.kinds)
     arrays = {key.removeprefix(_SVM): archive[key] for key in archive if key.startswith(_SVM)}
-    classes, predictor = description["classes"], KernelSVC.from_arrays(arrays)
-    if not (
-        predictor.n_features_in_ == len(encoding.input_columns)
-        and classes == list(map(str, classes))
+    classes = description["classes"]
+    predictor = (KernelSVR if classes is None else KernelSVC).from_arrays(arrays)
+    has_its_labels = classes is None or (
+        classes == list(map(str, classes))
         and predictor.classes_.tolist() == list(range(len(classes)))
-    ):
+    )
+    if predictor.n_features_in_ != len(encoding.input_columns) or not has_its_labels:
         raise ValueError("its parts do not fit together")
     return Model(TableEncoder.of(schema, encoding), predictor, classes, schema.target)

@@ -1,3 +1,4 @@
+import json
 from types import SimpleNamespace
 
 import pytest
@@ -45,5 +46,17 @@ def refusal(command):
         assert result.status != 0
         (line,) = result.err.splitlines()
         return line
+
+    return run
+
+
+@pytest.fixture
+def tune(command):
+    """Run ``tune --json`` on a journal, and return its object, with the text as ``"told"``."""
+
+    def run(data, *flags):
+        result = command("tune", data, "--json", "--storage", "study.log", *flags)
+        assert result.status == 0, result.err
+        return json.loads(result.out) | {"told": result.err}
 
     return run

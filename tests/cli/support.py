@@ -52,6 +52,10 @@ def load(data, *flags, seed=0):
         raise UserError(worded(error)) from None
     return SimpleNamespace(
         **vars(problem),
+        X_train=problem.train.X,
+        y_train=problem.train.y,
+        X_test=problem.test.X,
+        y_test=problem.test.y,
         rows=len(problem.data.y),
         schema=problem.data.schema,
         classes=problem.data.target.classes,

@@ -35,3 +35,9 @@ def test_the_python_example_writes_a_page(name):
     exec(code, {})
     (written,) = Path().glob("*.html")
     assert "Plotly.newPlot" in written.read_text(encoding="utf-8")
+
+
+def test_the_example_for_tables_runs(capsys):
+    (code,) = re.findall(r"(?s)```python\n(.*?)```", page("tabular.md"))
+    exec(code, {})
+    assert capsys.readouterr().out.startswith("['setosa' 'setosa' 'setosa']")

@@ -156,3 +156,47 @@ def test_a_failed_write_leaves_the_old_model(model, clean_file, monkeypatch):
     with pytest.raises(FileError, match="No space left"):
         train(clean_file, "--drop", "mass")
     assert (Path(model).read_bytes(), set(os.listdir())) == (old, files)
+
+
+@pytest.mark.parametrize("name", ["model-format-1.npz", "trees-format-1.npz"])
+@pytest.mark.parametrize("backwards", [False, True])
+def test_the_order_of_json_keys_means_nothing(name, backwards):
+    def ordered(item):
+        if not isinstance(item, dict):
+            return item
+        return {key: ordered(item[key]) for key in sorted(item, reverse=backwards)}
+
+    changed = rewrite(FIXTURES / name, lambda d, _: d.update(ordered(d)))
+    rows = FIXTURES / ("trees.csv" if "trees" in name else "new-rows.csv")
+    expected = load_model(FIXTURES / name).predict(rows)
+    np.testing.assert_array_equal(load_model(changed).predict(rows), expected)
+
+
+def test_damage_anywhere_is_one_error_or_changes_nothing(model, clean_file):
+    content, expected = Path(model).read_bytes(), load_model(model).predict(clean_file)
+    refused = 0
+    for place in range(0, len(content), 37):
+        Path("bad").write_bytes(
+            content[:place] + bytes([content[place] ^ 85]) + content[place + 1 :]
+        )
+        try:
+            np.testing.assert_array_equal(load_model("bad").predict(clean_file), expected)
+        except ModelFileError:
+            refused += 1
+    assert refused > 50
+
+
+def test_saving_over_a_model_keeps_its_permissions_and_a_link_to_it(model, clean_file):
+    Path(model).rename("real").chmod(0o600)
+    Path(model).symlink_to("real")
+    train(clean_file, "--drop", "mass")
+    assert Path("real").stat().st_mode & 0o777 == 0o600
+    assert "mass" not in load_model("real").encoder.kinds_
+
+
+def test_what_a_model_does_not_offer_is_refused_with_the_remedy(refusal):
+    old, rows = FIXTURES / "trees-format-1.npz", FIXTURES / "trees.csv"
+    assert "without probabilities: save it again" in refusal(
+        "predict", old, rows, "--probabilities"
+    )
+    assert "no intervals: it predicts classes" in refusal("predict", old, rows, "--interval")

@@ -109,8 +109,10 @@ def test_labels(labels, flags, classes, rows, with_column):
 
 def test_numbers_can_be_declared_classes(with_column):
     path = with_column("dose", lambda i: i % 12 / 2)
-    with pytest.raises(UserError, match=r"continuous.*--categorical dose"):
+    assert "measurement. --task classify takes them as classes" in told(
         load(path, "--target", "dose")
+    )
+    assert len(load(path, "--target", "dose", "--task", "classify").classes) == 12
     assert len(load(path, "--target", "dose", "--categorical", "dose").classes) == 12
 
 
@@ -127,9 +129,9 @@ def test_held_out_rows_teach_the_preprocessing_nothing(clean, tmp_path):
     held = clean.X_test[:, 0] * length["scale"] + length["mean"]
     kept = clean.X_train[:, 0] * length["scale"] + length["mean"]
     only_held = {f"{x:.2f}" for x in held} - {f"{x:.2f}" for x in kept}
-    rows = [["999", "1", "violet", row[3]] if row[0] in only_held else row for row in ROWS]
+    rows = [[f"2{row[0]}", "1", "violet", row[3]] if row[0] in only_held else row for row in ROWS]
     problem = load(write(tmp_path / "clean.csv", [HEADER, *rows]))
-    assert problem.X_test.max() > 100
+    assert problem.X_test.max() > 5
     assert problem.encoding.to_json() == clean.encoding.to_json()
     np.testing.assert_array_equal(problem.X_train, clean.X_train)
 
@@ -162,7 +164,7 @@ def test_only_the_commonest_categories_get_an_input():
     encoding = Encoding.learn(rows, {"city": "categorical"})
     assert encoding.apply(rows).shape == (61, MAX_CATEGORIES)
     assert "city=c59" in encoding.input_names
-    assert "10 rows" in str(encoding.remarks(rows)[0])
+    assert "10 rows" in str(encoding.remarks(rows, "row", are_new=False)[0])
 
 
 CELLS = st.tuples(st.floats(-1e9, 1e9) | st.just(np.nan), st.sampled_from(["", "a", "é", "=1"]))

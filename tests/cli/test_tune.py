@@ -1,6 +1,5 @@
 """``optuna-swarm tune`` from the file to the study, the summary and the model."""
 
-import json
 import shlex
 import sys
 from pathlib import Path
@@ -16,18 +15,6 @@ from optuna_swarm.svm import KernelSVC
 from tests.cli.support import HEADER, load, sample_rows, studies, write
 
 TABLE = [HEADER, *sample_rows()]
-
-
-@pytest.fixture
-def tune(command):
-    """Run ``tune --json`` on a journal, and return its object, with the text as ``"told"``."""
-
-    def run(data, *flags):
-        result = command("tune", data, "--json", "--storage", "study.log", *flags)
-        assert result.status == 0, result.err
-        return json.loads(result.out) | {"told": result.err}
-
-    return run
 
 
 def test_the_plain_command_fills_a_sqlite_file_that_the_printed_command_names(command):
@@ -169,7 +156,12 @@ def test_awkward_names_and_a_class_of_one_row(tune, tmp_path):
         (["missing.csv"], "missing.csv: no such file"),
         (["."], "cannot read"),
         (["clean.csv", "--target", "nope"], "no column 'nope'"),
-        (["clean.csv", "--target", "mass"], "looks continuous"),
+        (["clean.csv", "--task", "regress"], "'label' holds no numbers, as --task regress needs"),
+        (["clean.csv", "--target", "mass", "--loss", "hinge"], "--loss is for classes"),
+        (["clean.csv", "--target", "mass", "--scoring", "f1"], "--scoring f1 is for classes"),
+        (["clean.csv", "--group", "label"], "--group names the target"),
+        (["clean.csv", "--time", "colour"], "'red' is neither a number nor a date"),
+        (["clean.csv", "--test", "clean.csv", "--cross-validate"], "not allowed with"),
         (["one.csv"], "only one class"),
         (["clean.csv", "--test", "missing.csv"], "no such file"),
         (["clean.csv", "--model", "nowhere/m"], "no folder"),

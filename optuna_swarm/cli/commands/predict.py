@@ -1,4 +1,4 @@
-"""``optuna-swarm predict``: one label for each row of a file."""
+"""``optuna-swarm predict``: one label or number for each row of a file."""
 
 from __future__ import annotations
 
@@ -21,6 +21,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="write CSV for a spreadsheet: each row's line in DATA, and its label as plain text",
     )
+    more = parser.add_mutually_exclusive_group()
+    more.add_argument(
+        "--probabilities",
+        action="store_true",
+        help="write CSV with each row's label and its calibrated probability of each class",
+    )
+    more.add_argument(
+        "--interval",
+        metavar="COVERAGE",
+        nargs="?",
+        const=0.9,
+        type=options.between(0, 1),
+        help="write CSV with each number and bounds that hold this share of values (default: 0.9)",
+    )
     options.add_reading_arguments(parser)
 
 
@@ -30,16 +44,31 @@ def run(args: argparse.Namespace) -> None:
     from optuna_swarm.tabular.readers import Reading, read_file
 
     model, reading = load_model(args.model), data.from_flags(Reading, args)
+    has_more = args.probabilities or args.interval
+    if has_more:
+        model.check_offers("probabilities" if args.probabilities else "intervals")
     table = read_file(args.data, reading, model.encoder.schema_.columns)
     inputs, notices = model.encoder.encode(table, reading.decimal, reading.missing)
     say(*data.lines_of(notices))
-    labels = model.answers(inputs)
+    answers = model.answers(inputs).tolist()
+    if not (args.csv or has_more):
+        sys.stdout.writelines(f"{visible(str(answer))}\n" for answer in answers)
+        sys.stdout.flush()
+        return
+    # A class often has the target's name, as in a column "spam" of "spam" and "ham".
+    header = ["prediction" if has_more else model.target]
+    columns = [answers if model.classes is None else list(map(_as_text, answers))]
+    if args.probabilities:
+        header += model.classes or ()
+        columns += model.probabilities(inputs).T.tolist()
+    elif args.interval:
+        header += ["lower", "upper"]
+        columns += model.intervals(inputs, args.interval).T.tolist()
     if args.csv:
-        writer = csv.writer(sys.stdout, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
-        writer.writerow([table.unit, _as_text(model.target)])
-        writer.writerows(zip(table.index.tolist(), map(_as_text, labels), strict=True))
-    else:
-        sys.stdout.writelines(f"{visible(label)}\n" for label in labels)
+        header, columns = [table.unit, *header], [table.index.tolist(), *columns]
+    writer = csv.writer(sys.stdout, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerow(map(_as_text, header))
+    writer.writerows(zip(*columns, strict=True))
     sys.stdout.flush()
 
 

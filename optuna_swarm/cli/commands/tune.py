@@ -5,8 +5,8 @@ from __future__ import annotations
 import argparse
 import json
 import sys
-import time
 from contextlib import closing
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from optuna_swarm.cli import options
@@ -16,15 +16,28 @@ from optuna_swarm.samplers import SAMPLER_NAMES
 from optuna_swarm.tabular.messages import count
 
 if TYPE_CHECKING:
+    from optuna.storages import BaseStorage
+
     from optuna_swarm.cli.job import Job
-    from optuna_swarm.svm import KernelSVC
+    from optuna_swarm.cli.progress import Progress
+    from optuna_swarm.report import DashboardPanels
+    from optuna_swarm.svm.tuning.base import TunedEstimator
     from optuna_swarm.tabular.training.problem import Problem
 
 MAX_WORKERS = 64
+MAX_FOLDS = 100
+_LONG_FIT = 50_000  # rows, from which the model's fit gets a progress bar of its own
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    options.add_data_arguments(parser)
+    options.add_data_arguments(parser).add_argument(
+        "--cross-validate",
+        metavar="N",
+        nargs="?",
+        const=options.FOLDS,
+        type=options.whole_number(2, MAX_FOLDS),
+        help="for small data: test on every row, by a whole search in each of N folds (default: 5)",
+    )
     tuned = parser.add_argument_group("what is tuned")
     options.add_objective_arguments(tuned)
     tuned.add_argument(
@@ -67,19 +80,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from optuna_swarm.cli import data, storage, summary
+    from optuna_swarm.cli import data, estimate, storage, summary, verdict
+    from optuna_swarm.cli.job import Job
     from optuna_swarm.cli.progress import Progress
-    from optuna_swarm.cli.workers import extra_workers
     from optuna_swarm.report import DashboardPanels
 
     if args.model:
         options.check_writable("--model", args.model, args.data, args.test, args.storage)
-    problem = data.load_problem(args)
-    data.check_validation(problem, args.scoring, args.folds)
-    job = _plan(problem, args)
-    name, out = job.settings["study_name"], sys.stderr if args.json else sys.stdout
+    problem = data.load_problem(args, holds_out=not args.cross_validate)
+    settings, out = _settings(problem, args), sys.stderr if args.json else sys.stdout
+    folds = estimate.folds(problem, args.cross_validate, args.seed)
+    data.warn_of_small_classes(problem, args.folds)
+    seconds = None if args.timeout is None else args.timeout / (1 + len(folds))
 
     with prompt_stop(), storage.open_storage(args.storage) as opened:
+        problem, name = data.find_study(problem, args, opened, [settings], estimate.fingerprint_of)
+        limits = {"study_name": name, "n_trials": args.trials}
+        job = Job.of(problem, args.storage, settings | limits, seconds)
         with closing(Progress(opened, name, args.trials)) as progress:
             earlier = progress.finished_trials()
             state = f"Resuming study {name} after {count(earlier, 'trial')}"
@@ -87,62 +104,77 @@ def run(args: argparse.Namespace) -> None:
             state = state if earlier else f"Starting study {name}"
             say(*data.describe(problem), f"{state}, {place}", file=out)
             panels = DashboardPanels()
-            if args.workers > 1:  # The choice waits for the others' last trials.
-                with extra_workers(job, args.workers):
-                    job.contribute(opened, [progress, panels])
-            estimator = job.fit(opened, [progress, panels])
-            for study in estimator.studies_:
-                panels.update(study)
-        result = summary.collect(problem, estimator, earlier)
+            estimator = _fit(job, opened, progress, panels, args.workers)
+        tests = estimate.cross_validate(folds, job, seconds) if folds else [(estimator, problem)]
+        answers, scores = estimate.measure(tests, args.scoring, balanced=bool(args.class_weight))
+        result = summary.collect(problem, estimator, earlier) | scores
         result |= {"storage": storage.shown(args.storage), "model": args.model}
-        say("", *summary.describe(result), "", file=out)
+        estimate.publish(estimator, result, answers, panels)
+        say("", *verdict.describe(result), "", *summary.describe(result), "", file=out)
         if args.model:
-            say(_save_model(args.model, problem, estimator.best_estimator_), file=out)
-    say(*storage.dashboard_hint(args.storage), file=out)
+            say(_save_model(args.model, problem, estimator), file=out)
+    purpose = f"The result is in study {result['result_study']}. To see it and every trial"
+    say(*storage.dashboard_hint(args.storage, purpose), file=out)
     if args.json:
         print(json.dumps(result, indent=2, allow_nan=False), flush=True)
 
 
-def _plan(problem: Problem, args: argparse.Namespace) -> Job:
-    """Name the study after all that shapes its trials, but not after how many there are."""
-    from optuna_swarm.cli.job import Job
+def _settings(problem: Problem, args: argparse.Namespace) -> dict[str, Any]:
+    """Return all that shapes the trials, and so the study's name, but not how many there are."""
+    from optuna_swarm.cli.data import check_task
 
+    check_task(problem, args)
     settings: dict[str, Any] = {
         "sampler": args.sampler,
-        "objective": args.objective,
-        "loss": args.loss,
+        "objective": args.objective or "bound",
+        "loss": args.loss or "squared_hinge",
         "widths": args.widths,
         "cv": args.folds,
-        "scoring": args.scoring,
+        "scoring": args.scoring or "accuracy",
         "class_weight": args.class_weight,
-        "max_samples": min(args.max_rows, len(problem.y_train)),
+        "max_samples": min(args.max_rows, len(problem.train.y)),
         "random_state": args.seed,
     }
-    name = args.study_name or problem.study_name(settings)
-    return Job(
-        problem.X_train,
-        problem.y_train,
-        problem.encoding.input_names,
-        args.storage,
-        settings | {"study_name": name, "n_trials": args.trials},
-        deadline=args.timeout and time.time() + args.timeout,
-    )
+    if problem.strata is None:
+        del settings["loss"], settings["class_weight"]
+        settings |= {"objective": args.objective or "auto", "scoring": args.scoring}
+    # The default stays out, so that the first release's studies keep their names.
+    return settings if args.kernel == "auto" else settings | {"kernel": args.kernel}
 
 
-def _save_model(name: str, problem: Problem, classifier: KernelSVC) -> str:
-    """Save the classifier, refitted on all rows of DATA, and return a line that says so."""
+def _fit(
+    job: Job, opened: BaseStorage, progress: Progress, panels: DashboardPanels, workers: int
+) -> TunedEstimator:
+    from optuna_swarm.cli.workers import extra_workers
+
+    has_bar = len(job.rows.y) >= _LONG_FIT and sys.stderr.isatty()
+    if workers > 1 or has_bar:  # The choice waits for the others' last trials.
+        with extra_workers(job, workers):
+            job.contribute(opened, [progress, panels])
+    if has_bar:
+        progress.close()
+        job = replace(job, settings=job.settings | {"show_progress_bar": True})
+    return job.fit(opened, [progress, panels])
+
+
+def _save_model(name: str, problem: Problem, estimator: TunedEstimator) -> str:
+    """Save the model, refitted on all rows of DATA, and return a line that says so."""
     import numpy as np
-    from sklearn.base import clone
 
+    from optuna_swarm.cli.job import refit
     from optuna_swarm.tabular import Model, TableEncoder
 
-    data = problem.data
-    if problem.test is None:
-        X, y = np.vstack([problem.X_train, problem.X_test]), [*problem.y_train, *problem.y_test]
-        classifier = clone(classifier).fit(X, y)
-        rows = f"refitted with these parameters on all {len(data.y):,} rows, held-out ones too"
-    else:
-        rows = f"fitted on the {len(data.y):,} training rows, and on none of {problem.test.path}"
+    data, classes = problem.data, problem.data.target.classes or None
+    is_calibrated = bool(classes and np.bincount(data.y).min() > 1)
+    if is_calibrated:
+        estimator.set_params(probability=True)
+    if is_calibrated or len(problem.train.y) < len(data.y):
+        refit(estimator, problem.everything(), problem.encoding.input_names)
     encoder = TableEncoder.of(data.schema, problem.encoding)
-    Model(encoder, classifier, data.target.classes).save(name)
-    return f"Saved {name}: {rows}."
+    Model(encoder, estimator.best_estimator_, classes, data.target.name).save(name)
+    if problem.test_data:
+        rows = f"the {len(data.y):,} training rows, and on none of {problem.test_data.path}"
+    else:
+        rows = f"all {len(data.y):,} rows" + ", held-out ones too" * bool(len(problem.test.y))
+    lack = " It has no probabilities, as a class has one row." * bool(classes and not is_calibrated)
+    return f"Saved {name}: fitted with these parameters on {rows}.{lack}"

@@ -1,6 +1,8 @@
-"""The picture of a regression: predicted against actual values."""
+"""Pictures of a model's answers for test rows, against what they should be."""
 
 from __future__ import annotations
+
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,6 +11,7 @@ from optuna_swarm.report.figures import style
 from optuna_swarm.report.figures.style import go
 
 TITLE = "Predicted against actual"
+_MOST_NUMBERED_CLASSES = 20
 
 
 def plot_predictions(
@@ -71,3 +74,41 @@ def plot_predictions(
             marker={"color": style.translucent(colour, 0.6), "size": 6},
         )
     return figure
+
+
+def plot_confusion(matrix: ArrayLike, classes: Sequence[object]) -> go.Figure:
+    """Plot a confusion matrix, with each cell shaded by its share of the actual class.
+
+    Parameters
+    ----------
+    matrix : array of shape (n_classes, n_classes)
+        Counts, with a row for each actual class, as from scikit-learn's ``confusion_matrix``.
+    classes : list
+        The labels.
+
+    Examples
+    --------
+    >>> plot_confusion([[8, 2], [0, 5]], ["ham", "spam"]).data[0].z
+    ([0.8, 0.2], [0.0, 1.0])
+    """
+    counts = np.asarray(matrix)
+    if counts.shape != (len(classes),) * 2:
+        raise ValueError(f"matrix has shape {counts.shape}, but there are {len(classes)} classes.")
+    places = list(range(len(classes)))  # Not categories: Plotly would merge or parse some names.
+    ticks = {"tickvals": places, "ticktext": style.distinct(classes), "showgrid": False}
+    figure = style.new_figure(
+        "Confusion matrix of the test rows",
+        style.titled("answer") | ticks,
+        style.titled("actual class") | ticks | {"autorange": "reversed"},
+    )
+    figure.add_heatmap(
+        z=(counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)).round(3).tolist(),
+        text=counts.tolist(),
+        texttemplate="%{text}" if len(classes) <= _MOST_NUMBERED_CLASSES else "",
+        hovertemplate="%{text} rows, %{z:.0%} of the class<extra></extra>",
+        colorscale=[[0, "white"], [1, style.SKY]],
+        zmin=0,
+        zmax=1,
+        showscale=False,
+    )
+    return figure.update_layout(showlegend=False, margin={"t": 60})

@@ -61,7 +61,7 @@ def plot_relevances(source: Study | Mapping[str, float], *, top: int = 20) -> go
 def _stored(study: Study) -> Mapping[str, float] | None:
     """Return the relevances of the chosen model, or else those of the best trial; {} if equal."""
     if holds_result(study) and "relevances" in study.user_attrs:
-        return dict(study.user_attrs["relevances"])
+        return dict(study.user_attrs["relevances"] or {})
     mark = svm_mark(study)
     if "features" not in mark:
         return None

@@ -34,7 +34,7 @@ def plot_result(study: Study) -> go.Figure:
     if "stage" not in attrs:
         return style.empty_figure("Result", "No tuned estimator made this study.")
     if holds_result(study):
-        title, facts = "Result", {**attrs.get("estimate", {}), **attrs.get("result", {})}
+        title, facts = "Result", {**(attrs.get("estimate") or {}), **(attrs.get("result") or {})}
         facts = dict(sorted(facts.items(), key=lambda fact: fact[0] != "verdict"))
     else:
         title = "One stage of the search"

@@ -142,4 +142,4 @@ class Inputs:
             return self.encoder
         n, scaler = len(self.features), self.scaler
         mean, scale = (scaler.mean_, scaler.scale_) if scaler else (np.zeros(n), np.ones(n))
-        return TableEncoder.of_numbers(self.features if is_named else n, mean, scale)
+        return TableEncoder.of_numbers(self.features if is_named else n, mean, scale, self.ranges)

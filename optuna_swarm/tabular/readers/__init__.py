@@ -8,7 +8,7 @@ from collections.abc import Collection
 from itertools import islice
 from pathlib import Path
 
-from optuna_swarm.tabular.messages import FileError, LimitError, Option, listing
+from optuna_swarm.tabular.messages import FileError, LimitError, Option, count, listing
 from optuna_swarm.tabular.readers.arff import read_arff
 from optuna_swarm.tabular.readers.arrays import BUNDLED, read_bundled, read_libsvm, read_npz
 from optuna_swarm.tabular.readers.base import Lines, Reading
@@ -23,13 +23,23 @@ MAX_BYTES = 1_000_000_000
 _OTHER_FORMATS = {".xls", ".xlsb", ".ods", ".numbers", ".parquet", ".feather", ".json", ".jsonl"}
 _OTHER_FORMATS |= {".npy", ".mat", ".pkl", ".sav", ".dta", ".h5", ".pdf", ".docx", ".db"}
 _ARCHIVES = {".gz", ".bz2", ".xz", ".zip", ".7z", ".zst"}
+_SPARE_LINES = 20_000  # for titles, or ARFF's attributes
+_LINE_WITH_CONTENT = re.compile(r"(\w).*")
 _LIBSVM_LINE = re.compile(
     r"(?:(?:[^\s:,;]+|\d+(?:,\d+)+)\s+)?(?:qid:\d+\s+)?(?:\d+:[-+.\w]+(?:\s+|$))+"
 )
 
 
-def read_file(file: str | os.PathLike[str], reading: Reading, known: Collection[str] = ()) -> Table:
-    """Read a file or a bundled set. ``known`` holds the column names to expect, if any."""
+def read_file(
+    file: str | os.PathLike[str],
+    reading: Reading,
+    known: Collection[str] = (),
+    most_rows: int | None = None,
+) -> Table:
+    """Read a file or a bundled set. ``known`` holds the column names to expect, if any.
+
+    Text with far more than ``most_rows`` lines of content is refused before it is parsed.
+    """
     name, path = os.fspath(file), Path(file).expanduser()
     if name in BUNDLED and not path.is_file():
         return read_bundled(name)
@@ -39,7 +49,7 @@ def read_file(file: str | os.PathLike[str], reading: Reading, known: Collection[
             return read_workbook(name, path, reading, known)
         if path.suffix.lower() == ".npz":
             return read_npz(name, path)
-        return _read_text(name, path, reading, known)
+        return _read_text(name, path, reading, known, most_rows)
     except FileNotFoundError:
         raise FileError(f"{name}: no such file (bundled sets: {listing(BUNDLED)})") from None
     except OSError as error:
@@ -54,12 +64,18 @@ def read_file(file: str | os.PathLike[str], reading: Reading, known: Collection[
         ) from None
 
 
-def _read_text(name: str, path: Path, reading: Reading, known: Collection[str]) -> Table:
+def _read_text(
+    name: str, path: Path, reading: Reading, known: Collection[str], most_rows: int | None
+) -> Table:
     try:
         lines = Lines(path, reading.encoding)
     except LookupError:
         unknown = Option("encoding", reading.encoding)
         raise FileError(unknown, " is not a known text encoding") from None
+    if most_rows and sum(block.count("\n") for block in lines.blocks) > most_rows + _SPARE_LINES:
+        size = sum(len(_LINE_WITH_CONTENT.findall(block)) for block in lines.blocks)
+        if size > most_rows + _SPARE_LINES:
+            raise LimitError.of_rows(name, count(size, "line"), most_rows)
     content = (line for _, line in lines.numbered() if not line.lstrip().startswith(("#", "%")))
     head = [line[:1_000_000].partition("#")[0].strip() for line in islice(content, 10)]
     suffix = path.suffix.lower()

@@ -8,17 +8,30 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from optuna_swarm.svm.data import MAX_ROWS
 from optuna_swarm.tabular.columns import Columns
 from optuna_swarm.tabular.kinds import CATEGORICAL, chosen_kinds, feature_kinds
-from optuna_swarm.tabular.messages import ColumnError, LimitError, Notice, Option
+from optuna_swarm.tabular.messages import (
+    ColumnError,
+    DependentRowsWarning,
+    LimitError,
+    Notice,
+    Option,
+    count,
+    listing,
+)
 from optuna_swarm.tabular.readers import Reading, read_file
 from optuna_swarm.tabular.schema import Schema
-from optuna_swarm.tabular.training.targets import Target, find_target, target_column
+from optuna_swarm.tabular.table import Floats
+from optuna_swarm.tabular.training import clues
+from optuna_swarm.tabular.training.targets import CLASSIFY, Target, find_target, target_column
+from optuna_swarm.tabular.training.times import read_times
 
-MAX_TRAINING_ROWS = 100_000
+MAX_TRAINING_ROWS = MAX_ROWS
 
 
 @dataclass(frozen=True)
@@ -26,10 +39,14 @@ class Roles:
     """What the user says about the columns. Each is a name, or a number from 1."""
 
     target: str | None = None
+    task: str | None = None
+    group: str | None = None
+    time: str | None = None
     numeric: Sequence[str] = ()
     categorical: Sequence[str] = ()
     drop: Sequence[str] = ()
     keep_case: bool = False
+    keep_wild: bool = False
     not_missing: Sequence[str] = ()
 
 
@@ -39,12 +56,15 @@ class Dataset:
 
     path: str
     source: str  # the path, and the sheet if there are several
+    unit: str  # what the index of ``features`` counts
+    roles: Roles  # with the group and the time as the table spells them
     schema: Schema
     target: Target
     features: pd.DataFrame  # from `Schema.features`
     y: NDArray[Any]
     notices: list[Notice]
-    is_target_guessed: bool = False
+    groups: NDArray[Any] | None = None  # each row's key, or its own number if it has none
+    times: Floats | None = None
 
     @property
     def name(self) -> str:
@@ -52,38 +72,86 @@ class Dataset:
         return re.sub(r"[^A-Za-z0-9_.]+", "-", Path(self.path).stem).strip("-")[:40] or "data"
 
     def read_alike(self, path: str, reading: Reading) -> Dataset:
-        """Read other labelled rows, such as those for the error estimate."""
+        """Read other labelled rows, for the error estimate."""
         # Line numbers and sheet names belong to the first file alone.
         table = read_file(path, replace(reading, skip_lines=(), sheet=None), self.schema.columns)
         source = self.schema.align(table, reading.decimal)
         if self.target.name not in source.table.cells:
             lack = f": {table.source} lacks the target column {self.target.name!r}"
             raise ColumnError(Option("test"), lack)
-        source, y = self.target.read(source)
+        source, y = self.target.read(source, tame=not self.roles.keep_wild)
+        groups = None
+        if self.groups is not None and self.roles.group in source.table.cells:
+            groups = _groups(source, str(self.roles.group))
+            if shared := sorted(key for key in {*groups} & {*self.groups} if isinstance(key, str)):
+                message = f"Groups that the training rows have too: {listing(shared, 5)}."
+                table.notices.append(DependentRowsWarning(message))
         features = self.schema.features(source)
-        return Dataset(path, table.source, self.schema, self.target, features, y, table.notices)
+        parts = self.roles, self.schema, self.target, features, y, table.notices, groups
+        return Dataset(path, table.source, table.unit, *parts)
 
 
 def read_dataset(path: str, reading: Reading, roles: Roles) -> Dataset:
     """Read the rows to learn from."""
-    table = read_file(path, reading)
+    table = read_file(path, reading, most_rows=MAX_TRAINING_ROWS)
     if len(table) > MAX_TRAINING_ROWS:
-        raise LimitError(
-            f"{path} has {len(table):,} rows; the limit for learning is {MAX_TRAINING_ROWS:,} "
-            "rows, so use a random part of it"
-        )
+        raise LimitError.of_rows(path, count(len(table), "row"), MAX_TRAINING_ROWS)
     source = Columns(table, reading.decimal, reading.missing, roles.not_missing, roles.keep_case)
     name = target_column(table, roles.target)
+    group = roles.group and table.resolve("group", roles.group)
+    time = roles.time and table.resolve("time", roles.time)
     chosen = chosen_kinds(table, roles.numeric, roles.categorical, roles.drop)
-    if chosen.get(name, CATEGORICAL) is None:
-        raise ColumnError(
-            Option("drop"), f" names the target {name!r}: name another with ", Option("target")
-        )
-    target = find_target(source, name, trusted=chosen.get(name) == CATEGORICAL)
-    source, y = target.read(source)
-    kinds = feature_kinds(source, chosen | {name: None})
+    dropped = name if chosen.get(name, CATEGORICAL) is None else None
+    for option, column in (("drop", dropped), ("group", group), ("time", time)):
+        if column == name:
+            clash = f" names the target {name!r}: name another with "
+            raise ColumnError(Option(option), clash, Option("target"))
+
+    task = roles.task or (CLASSIFY if chosen.get(name) == CATEGORICAL else None)
+    source, times = _dated(source, time) if time else (source, None)
+    target, dated = find_target(source, name, task), source.table.index
+    source, y = target.read(source, tame=not roles.keep_wild)
+    kinds = feature_kinds(
+        source, dict.fromkeys(filter(None, [group, time])) | chosen | {name: None}
+    )
     marks = [*reading.missing], roles.keep_case, [*roles.not_missing]
     schema = Schema(table.columns, table.named, name, kinds, *marks)
     features = schema.features(source, may_retype=True)
-    is_guessed = roles.target is None and table.target is None
-    return Dataset(path, table.source, schema, target, features, y, table.notices, is_guessed)
+
+    table.notices.extend([] if group else clues.about_groups(source, features, y, name))
+    table.notices.extend([] if time else clues.about_time(source, features, y, name))
+    table.notices.extend(clues.about_serials(features, y))
+    return Dataset(
+        path,
+        table.source,
+        table.unit,
+        replace(roles, target=roles.target or table.target, group=group, time=time),
+        schema,
+        target,
+        features,
+        y,
+        table.notices,
+        groups=_groups(source, group) if group else None,
+        times=None if times is None else times[np.isin(dated, source.table.index)],
+    )
+
+
+def _groups(source: Columns, name: str) -> NDArray[Any]:
+    keys = np.asarray(source.categories(name).keys, dtype=object)
+    if len(blank := np.flatnonzero(keys == "")):
+        keys[blank] = blank
+        source.table.note(f"Taken as groups of one: {count(len(blank), 'row')} with no {name!r}.")
+    return keys
+
+
+def _dated(source: Columns, name: str) -> tuple[Columns, Floats]:
+    """Return the rows that have a time, and their times."""
+    table, times = source.table, read_times(source, name)
+    known = np.flatnonzero(~np.isnan(times))
+    if not len(known):
+        raise ColumnError(Option("time"), f": column {name!r} of {table.source} is empty")
+    if len(lines := table.index[np.isnan(times)]):
+        where = f"{table.unit} {listing(lines[:5], 5, len(lines))}"
+        table.note(f"Left out {count(len(lines), 'row')} with no {name!r}: {where}.")
+        source = replace(source, table=table.take(known))
+    return source, times[known]

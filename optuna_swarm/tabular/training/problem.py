@@ -4,16 +4,41 @@ from __future__ import annotations
 
 import hashlib
 import json
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
+from optuna_swarm.svm.dependence import Dependence
+from optuna_swarm.svm.near_copies import near_copies
 from optuna_swarm.tabular.encoding import Encoding
-from optuna_swarm.tabular.messages import ColumnError, Notice, Option
-from optuna_swarm.tabular.table import Floats
+from optuna_swarm.tabular.messages import (
+    ColumnError,
+    DependentRowsWarning,
+    Notice,
+    Option,
+    TableWarning,
+)
+from optuna_swarm.tabular.table import Floats, Indices
 from optuna_swarm.tabular.training.dataset import Dataset
+from optuna_swarm.tabular.training.targets import CLASSIFY
+
+_FEW_COPIES = 0.05  # A smaller share of the rows hardly moves an estimate.
+
+
+class Sample(NamedTuple):
+    """Encoded rows, as an estimator's ``fit`` takes them."""
+
+    X: Floats
+    y: NDArray[Any]
+    groups: Indices | None = None
+    times: Indices | None = None
+
+    def take(self, rows: Indices) -> Sample:
+        return Sample._make(None if part is None else part[rows] for part in self)
 
 
 @dataclass(frozen=True)
@@ -21,65 +46,127 @@ class Problem:
     """What a search sees, and the rows that then test its model."""
 
     data: Dataset
-    test: Dataset | None  # None where the test rows are a part of ``data``
+    test_data: Dataset | None  # None where the test rows are a part of ``data``
+    dependence: Dependence  # of all rows of ``data``
     encoding: Encoding
-    X_train: Floats
-    y_train: NDArray[Any]
-    X_test: Floats
-    y_test: NDArray[Any]
+    train: Sample
+    test: Sample
     notices: list[Notice]
 
     @classmethod
     def of(cls, data: Dataset, test: Dataset | float, seed: int = 0) -> Problem:
-        """Test on another file, or on a share of the rows that ``seed`` draws."""
-        if isinstance(test, Dataset):
-            train, y_train, rows, y_test = data.features, data.y, test.features, test.y
-        else:
-            held = _hold_out(data, test, seed)
-            train, y_train = data.features[~held], data.y[~held]
-            rows, y_test = data.features[held], data.y[held]
-        encoding = Encoding.learn(train, data.schema.kinds)
-        X_train, X_test = encoding.apply(train), encoding.apply(rows)
-        notices = [*encoding.remarks(train), *_about_copies(X_train, X_test)]
-        other = test if isinstance(test, Dataset) else None
-        return cls(data, other, encoding, X_train, y_train, X_test, y_test, notices)
+        """Test on another file, or on a share of the rows that ``seed`` draws, which may be 0."""
+        X = Encoding.learn(data.features, data.schema.kinds).apply(data.features)
+        near = near_copies(X) if data.groups is None and data.times is None else None
+        dependence = Dependence.of(X, data.groups if near is None else near, data.times)
+        del X
+        problem = _drawn(data, test, seed, dependence, tame=not data.roles.keep_wild)
+        return replace(problem, notices=[*_about_near_copies(near), *problem.notices])
+
+    def as_first_released(self, share: float, seed: int) -> Problem:
+        """Return the problem of a study that took all rows as independent and all cells as true."""
+        plain = Dependence(np.arange(len(self.data.y)))
+        problem = _drawn(self.data, self.test_data or share, seed, plain, tame=False)
+        is_misled = self.dependence.units.max() + 1 < (1 - _FEW_COPIES) * len(self.data.y)
+        warning = (DependentRowsWarning if is_misled else TableWarning)(
+            "The stored study is continued on the rows that it began with, where copies may vouch "
+            "for each other and wild cells count. Another ",
+            *(Option("study_name"), " starts one without these faults."),
+        )
+        return replace(problem, notices=[*problem.notices, warning])
+
+    @property
+    def strata(self) -> Indices | None:
+        return self.data.y if self.data.target.task == CLASSIFY else None
+
+    def folds(self, n_folds: int, seed: int) -> Iterator[Problem]:
+        """Yield problems that each test on another part of the rows."""
+        for train, test in self.dependence.folds(n_folds, self.strata, seed):
+            yield _split(self.data, self.dependence, train, test, not self.data.roles.keep_wild)
+
+    def everything(self) -> Sample:
+        """Return all rows of the data, held-out ones too, encoded as the training rows are."""
+        ties = self.dependence.groups, self.dependence.steps
+        return Sample(self.encoding.apply(self.data.features), self.data.y, *ties)
 
     def study_name(self, *settings: object) -> str:
         """Return a name that changes with the training rows and with ``settings``."""
         digest = hashlib.sha256(json.dumps([self.encoding.input_names, settings]).encode())
-        digest.update(np.ascontiguousarray(self.X_train, "<f8").data)
-        digest.update(self.y_train.astype("<i8").tobytes())
+        for part in self.train:
+            if part is not None:
+                digest.update(np.ascontiguousarray(part, f"<{part.dtype.kind}8").data)
+        digest.update(b"times" * (self.train.times is not None))
         return f"{self.data.name}-{digest.hexdigest()[:10]}"
 
 
-def _hold_out(data: Dataset, share: float, seed: int) -> NDArray[np.bool_]:
-    """Draw ``share`` of each class, leaving it at least two rows.
+def _drawn(
+    data: Dataset, test: Dataset | float, seed: int, dependence: Dependence, *, tame: bool
+) -> Problem:
+    rows = np.arange(len(data.y))
+    strata = data.y if data.target.task == CLASSIFY else None
+    if isinstance(test, Dataset) or not test:
+        problem = _split(data, dependence, rows, rows[:0], tame)
+        return _tested_on(problem, test) if isinstance(test, Dataset) else problem
+    if dependence.is_plain:
+        held = _hold_out(data, 0 * rows if strata is None else strata, test, seed)
+        return _split(data, dependence, rows[~held], rows[held], tame)
+    return _split(data, dependence, *dependence.hold_out(test, strata, seed), tame)
+
+
+def _split(
+    data: Dataset, dependence: Dependence, train: Indices, test: Indices, tame: bool
+) -> Problem:
+    if len(np.unique(data.y[train])) < 2:
+        raise ColumnError(
+            f"{data.source}: the rows that are left for training all have the same "
+            f"{data.target.name!r}, once groups and times are kept apart: add rows, or pass ",
+            Option("test"),
+        )
+    encoding = Encoding.learn(data.features.iloc[train], data.schema.kinds, tame=tame)
+    whole = Sample(encoding.apply(data.features), data.y, dependence.groups, dependence.steps)
+    notices = encoding.remarks(data.features, data.unit, are_new=False)
+    return Problem(data, None, dependence, encoding, whole.take(train), whole.take(test), notices)
+
+
+def _tested_on(problem: Problem, test: Dataset) -> Problem:
+    X = problem.encoding.apply(test.features)
+    notices = problem.encoding.remarks(test.features, test.unit, are_new=True)
+    # As `Dependence` does, this passes over tables so coarse that rows are equal by chance.
+    copies = Dependence.of(np.vstack([problem.train.X, X])).copies
+    seen = np.isin(copies[-len(X) :], copies[: -len(X)]).sum()
+    if seen >= _FEW_COPIES * len(X):
+        message = f"{seen:,} of these equal a training row, and the search will have seen them."
+        notices.append(DependentRowsWarning(message))
+    groups = None if test.groups is None else pd.factorize(test.groups)[0]
+    test = replace(test, notices=[*test.notices, *notices])
+    return replace(problem, test_data=test, test=Sample(X, test.y, groups))
+
+
+def _hold_out(data: Dataset, strata: Indices, share: float, seed: int) -> NDArray[np.bool_]:
+    """Draw ``share`` of each stratum, leaving it at least two rows.
 
     Unlike scikit-learn's stratified split this takes classes of one row, and its draw does not
     depend on that library's version, which would change the study's name.
     """
-    rng, y = np.random.RandomState(seed), data.y
-    held = np.zeros(len(y), dtype=bool)
-    for label in np.unique(y):
-        rows = rng.permutation(np.flatnonzero(y == label))
+    rng = np.random.RandomState(seed)
+    held = np.zeros(len(strata), dtype=bool)
+    for label in np.unique(strata):
+        rows = rng.permutation(np.flatnonzero(strata == label))
         held[rows[: max(0, min(round(share * len(rows)), len(rows) - 2))]] = True
     if not held.any():
         raise ColumnError(
-            f"{data.source} has too few rows ({len(y)}) to hold any out: add rows, raise ",
+            f"{data.source} has too few rows ({len(strata)}) to hold any out: add rows, raise ",
             *(Option("holdout"), " or pass ", Option("test")),
         )
     return held
 
 
-def _about_copies(X_train: Floats, X_test: Floats) -> list[Notice]:
-    """Point out test rows that the search will have seen after all, if they are 5% or more."""
-    seen = {hash(row.tobytes()) for row in X_train}
-    copies = sum(hash(row.tobytes()) in seen for row in X_test)
-    if 20 * copies < len(X_test):
+def _about_near_copies(groups: Indices | None) -> list[Notice]:
+    if groups is None:
         return []
-    return [
-        Notice(
-            f"{copies:,} of these equal a training row. If they are copies, and not cases that "
-            "happen to be alike, the estimate is optimistic."
-        )
-    ]
+    message = (
+        f"{np.mean(np.bincount(groups)[groups] > 1):.0%} of the rows have near copies, as repeated "
+        f"measurements do. They are kept together, in {groups.max() + 1:,} groups. If a column "
+        "says which rows belong together, name it with "
+    )
+    return [TableWarning(message, Option("group"), ".")]

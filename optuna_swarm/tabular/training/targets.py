@@ -1,4 +1,4 @@
-"""The column to predict: which it is, and its labels."""
+"""The column to predict: which it is, and whether it holds classes or measurements."""
 
 from __future__ import annotations
 
@@ -10,13 +10,18 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from optuna_swarm.svm.models.ranges import Ranges
 from optuna_swarm.tabular import cells
 from optuna_swarm.tabular.columns import Categories, Columns
+from optuna_swarm.tabular.encoding import WildCellWarning
+from optuna_swarm.tabular.kinds import Content, content
 from optuna_swarm.tabular.messages import ColumnError, Option, TableWarning, count, listing
-from optuna_swarm.tabular.table import Table
+from optuna_swarm.tabular.table import Floats, Table
 
+CLASSIFY, REGRESS = "classify", "regress"
 MAX_CLASSES = 100
 _MOST_WHOLE_CLASSES, _MOST_FRACTIONAL_CLASSES = 30, 10  # More distinct numbers are a measurement.
+_FEWEST_GRADES = 4  # Fewer distinct whole numbers are seldom a scale.
 
 
 @dataclass(frozen=True)
@@ -24,28 +29,36 @@ class Target:
     """What is predicted. A label is coded as its place in ``classes``, and any other as -1."""
 
     name: str
-    keys: list[str]  # the classes under `cells.key`
+    keys: list[str]  # the classes under `cells.key`; none for a measurement
     classes: list[str]
 
-    def read(self, source: Columns) -> tuple[Columns, NDArray[Any]]:
-        """Return the rows that have a label, and their codes."""
-        found = source.categories(self.name)
-        table, known = source.table, found.keys != ""
-        if not known.any():
-            raise ColumnError(
-                f"{table.source} has no labels in column {self.name!r}; see ", Option("target")
-            )
+    @property
+    def task(self) -> str:
+        return CLASSIFY if self.classes else REGRESS
+
+    def read(self, source: Columns, *, tame: bool) -> tuple[Columns, NDArray[Any]]:
+        """Return the rows that have a label or a value, and their codes or values."""
+        y: NDArray[Any]
+        if self.task == REGRESS:
+            y = source.numbers(self.name)
+            known = _with_target(source.table, self.name, ~np.isnan(y), [])
+            known &= ~_wild(source.table, self.name, y) if tame else True
+        else:
+            found = source.categories(self.name)
+            known = _with_target(source.table, self.name, found.keys != "", found.blanked)
+            places = pd.Index(self.keys, dtype=object).get_indexer(found.keys.categories)
+            y = places[found.keys.codes].astype(np.int64)
+            self._check_known(source.table, found, y[known])
         if not known.all():
-            _note_unlabelled(table, known, found.blanked)
-            source = replace(source, table=table.take(np.flatnonzero(known)))
-        places = pd.Index(self.keys, dtype=object).get_indexer(found.keys.categories)
-        y = places[found.keys.codes[known]].astype(np.int64)
+            source = replace(source, table=source.table.take(np.flatnonzero(known)))
+        return source, y[known]
+
+    def _check_known(self, table: Table, found: Categories, y: NDArray[Any]) -> None:
         if unknown := sorted(set(found.spellings) - set(self.keys)):
             what = f"labels that the training data lacks ({listing(map(repr, unknown), 4)})"
             if (y < 0).all():
                 raise ColumnError(Option("test"), f": {table.source} has only {what}")
             table.note(f"Counted as errors: {count(int((y < 0).sum()), 'row')} with {what}.")
-        return source, y
 
 
 def target_column(table: Table, name: str | None) -> str:
@@ -64,62 +77,115 @@ def target_column(table: Table, name: str | None) -> str:
     return table.target or table.columns[-1]
 
 
-def find_target(source: Columns, name: str, *, trusted: bool) -> Target:
-    """Return the classes of a column. ``trusted`` says that even many numbers are classes."""
-    found = source.categories(name, quiet=True)
-    if found.spellings:
-        _check_classes(source, name, found, trusted)
-    keys = sorted(found.spellings, key=lambda key: (cells.to_number(key, ".") or 0, key))
-    return Target(name, keys, [found.spellings[key] for key in keys])
+def find_target(source: Columns, name: str, task: str | None) -> Target:
+    """Return the target of this task. Without one, only many distinct numbers are a measurement."""
+    if task == REGRESS:
+        subject = f"{source.table.source}: the target {name!r}"
+        if source.plain(name) is None and content(source, name) is not Content.NUMBERS:
+            cause = f"{subject} holds no numbers, as ", Option("task", task), " needs; "
+            raise ColumnError(*cause, *_others(source, name))
+        if len(distinct := pd.unique(pd.Series(source.numbers(name)).dropna())) == 1:
+            raise ColumnError(f"{subject} is {distinct[0]:g} in every row")
+        return Target(name, [], [])
+    plain = source.plain(name)
+    # The first test spares a long column of measurements the slow reading as categories.
+    if task or plain is None or pd.Series(plain).nunique() <= 10 * _MOST_WHOLE_CLASSES:
+        found = source.categories(name, quiet=True)
+        if task or not _is_continuous(found):
+            return _classes(source, name, found, hint=task is None)
+    source.table.note(
+        "The target has many distinct numbers, so it is predicted as a measurement. ",
+        *(Option("task", CLASSIFY), " takes them as classes."),
+    )
+    return Target(name, [], [])
 
 
-def _note_unlabelled(table: Table, known: NDArray[np.bool_], words: list[str]) -> None:
-    lines = table.index[~known]
-    where = f"{table.unit} {listing(lines[:5], 5, len(lines))}"
-    message = f"Left out {count(len(lines), 'row')} with no label: {where}."
-    if word := next((word for word in words if word[0].isalpha()), None):
-        remedy = f" If {word!r} is a class, pass ", Option("not_missing", word), "."
-        table.notices.append(TableWarning(message, *remedy))
-    else:
-        table.note(message)
+def _no_labels(table: Table, name: str) -> ColumnError:
+    return ColumnError(f"{table.source} has no labels in column {name!r}; see ", Option("target"))
 
 
-def _check_classes(source: Columns, name: str, found: Categories, trusted: bool) -> None:
-    subject, labels = f"{source.table.source}: the target {name!r}", list(found.spellings.values())
-    sizes = found.keys.value_counts().drop("", errors="ignore")
-    rows = int(sizes.sum())
-    if len(labels) == 1:
-        spellings = list(source.counts(name))
-        if len({cells.key(text, keep_case=True) for text in spellings}) > 1:
-            raise ColumnError(
-                f"{subject} has labels that differ only in letter case ({listing(spellings, 4)}): ",
-                *(Option("keep_case", True), " tells them apart"),
-            )
-        if word := next((word for word in found.blanked if word[0].isalpha()), None):
-            raise ColumnError(
-                f"{subject} has only one class, {labels[0]!r}, as {word!r} marks a missing value: ",
-                *(Option("not_missing", word), " makes it a class"),
-            )
-        raise ColumnError(f"{subject} has only one class, {labels[0]!r}; ", *_others(source, name))
-    mostly_unique = len(labels) > max(rows / 2, 2)
-    numbers = [key for key in found.spellings if cells.is_number(key)]
-    is_whole = all(re.fullmatch(r"-?\d+", key) for key in numbers)
-    most = _MOST_WHOLE_CLASSES if is_whole else _MOST_FRACTIONAL_CLASSES
-    if 2 * len(numbers) > len(labels) and (len(labels) > most or mostly_unique) and not trusted:
-        raise ColumnError(
-            f"{subject} looks continuous ({len(labels):,} distinct numbers, such as "
-            f"{', '.join(labels[:3])}), and this is a classifier; ",
-            *(*_others(source, name), ", and ", Option("categorical", name)),
-            " insists that these are classes",
+def _with_target(table: Table, name: str, known: Any, words: list[str]) -> NDArray[np.bool_]:
+    """Say which rows are not among the ``known`` ones, and return those."""
+    if not known.any():
+        raise _no_labels(table, name)
+    if len(lines := table.index[~known]):
+        where = f"{table.unit} {listing(lines[:5], 5, len(lines))}"
+        message = f"Left out {count(len(lines), 'row')} with no label: {where}."
+        if word := next((word for word in words if word[0].isalpha()), None):
+            remedy = f" If {word!r} is a class, pass ", Option("not_missing", word), "."
+            table.notices.append(TableWarning(message, *remedy))
+        else:
+            table.note(message)
+    return np.array(known)
+
+
+def _wild(table: Table, name: str, y: Floats) -> NDArray[np.bool_]:
+    """Mark and name the values that are typos or codes. Far ones that may be real stay."""
+    ranges = Ranges.learn(y[:, None])
+    wild: NDArray[np.bool_] = ranges.wild(y[:, None])[:, 0]
+    wild &= ranges.tame(y[:, None])[:, 0] == ranges.middle[0]
+    if wild.any():
+        first = np.flatnonzero(wild)[:3]
+        found = [f"{y[i]:.12g} on {table.unit} {table.index[i]}" for i in first]
+        message = (
+            f"Left out {count(int(wild.sum()), 'row')} where {name!r}, otherwise "
+            f"{ranges.low[0]:g} to {ranges.high[0]:g}, looks like a typo or a code: "
+            f"{listing(found, 3, int(wild.sum()))}. "
         )
-    if len(labels) > MAX_CLASSES or mostly_unique:
+        table.notices.append(WildCellWarning(message, Option("keep_wild", True), " keeps them."))
+    return wild
+
+
+def _is_continuous(found: Categories) -> bool:
+    numbers = [key for key in found.spellings if cells.is_number(key)]
+    most = _MOST_WHOLE_CLASSES if _are_whole(numbers) else _MOST_FRACTIONAL_CLASSES
+    many = len(found.spellings) > most or _is_mostly_unique(found)
+    return many and 2 * len(numbers) > len(found.spellings)
+
+
+def _are_whole(keys: list[str]) -> bool:
+    return all(re.fullmatch(r"-?\d+", key) for key in keys)
+
+
+def _is_mostly_unique(found: Categories) -> bool:
+    return len(found.spellings) > max(int(np.sum(found.keys != "")) / 2, 2)
+
+
+def _classes(source: Columns, name: str, found: Categories, *, hint: bool) -> Target:
+    table, subject = source.table, f"{source.table.source}: the target {name!r}"
+    sizes = found.keys.value_counts().drop("", errors="ignore")
+    if not len(sizes):
+        raise _no_labels(table, name)
+    if len(sizes) == 1:
+        raise ColumnError(subject, *_why_one_class(source, name, found))
+    if len(sizes) > MAX_CLASSES or _is_mostly_unique(found):
         raise ColumnError(
-            f"{subject} has {len(labels):,} classes in {rows:,} rows; the limit is "
+            f"{subject} has {len(sizes):,} classes in {sizes.sum():,} rows; the limit is "
             f"{MAX_CLASSES}, and one for every two rows; ",
             *_others(source, name),
         )
     if single := [repr(found.spellings[key]) for key in sizes.index[sizes == 1]]:
-        source.table.note(f"Only one row has the label {listing(single)}: a slip of the pen?")
+        table.note(f"Only one row has the label {listing(single)}: a slip of the pen?")
+    keys = sorted(found.spellings, key=lambda key: (cells.to_number(key, ".") or 0, key))
+    is_scale = len(keys) >= (_FEWEST_GRADES if _are_whole(keys) else 3)
+    if hint and is_scale and all(map(cells.is_number, keys)) and name not in table.nominal:
+        table.note(
+            f"The target's {len(keys)} numbers are taken as classes. If they measure something, ",
+            *(Option("task", REGRESS), " uses their order and their distances."),
+        )
+    return Target(name, keys, [found.spellings[key] for key in keys])
+
+
+def _why_one_class(source: Columns, name: str, found: Categories) -> tuple[str | Option, ...]:
+    spellings = list(source.counts(name))
+    if len({cells.key(text, keep_case=True) for text in spellings}) > 1:
+        cause = f" has labels that differ only in letter case ({listing(spellings, 4)}): "
+        return cause, Option("keep_case", True), " tells them apart"
+    one = f" has only one class, {spellings[0]!r}"
+    if word := next((word for word in found.blanked if word[0].isalpha()), None):
+        cause = f"{one}, as {word!r} marks a missing value: "
+        return cause, Option("not_missing", word), " makes it a class"
+    return f"{one}; ", *_others(source, name)
 
 
 def _others(source: Columns, target: str) -> tuple[Option, str]:
@@ -127,4 +193,4 @@ def _others(source: Columns, target: str) -> tuple[Option, str]:
     others = (name for name in source.table.columns if name != target)
     likely = [name for name in others if 1 < len(source.texts(name)[1]) <= 10]
     perhaps = f" (perhaps {listing(map(repr, likely), 3)})" if likely else ""
-    return Option("target"), f" names the column of labels{perhaps}"
+    return Option("target"), f" names the column to predict{perhaps}"

@@ -1,0 +1,144 @@
+"""How good the model of ``tune`` is, in a newcomer's words. All come from the JSON object."""
+
+from __future__ import annotations
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from optuna_swarm.cli.errors import visible
+from optuna_swarm.tabular.messages import count, listing
+from optuna_swarm.tabular.training.scores import COVERAGE
+
+Result: TypeAlias = dict[str, Any]
+
+_FEW_UNITS = 200  # A hold-out of fewer moves by several points with the seed.
+_MOST_CLASSES = 12  # in a confusion matrix that fits a terminal
+_LONGEST_LABEL = 20
+_MISSED = 0.75  # of a rare class's rows, from which weighting the classes is worth a try
+_RANKS = 0.6  # the AUC from which margins are worth a threshold of one's own
+
+
+def describe(result: Result) -> list[str]:
+    """Return the verdict, the figures behind it, and what the user might do next."""
+    lines = [
+        f"Verdict: {_verdict(result)}.",
+        f"Error estimate: {_error(result)}.",
+        f"  Measured {_measured(result)}.",
+        *(f"  Beware: {doubt}" for doubt in result["doubts"]),
+        *(f"  {line}" for line in _advice(result)),
+    ]
+    details = _confusion(result) if result["classes"] else []
+    return [*lines, "", *details, *(f"{name}: {text}" for name, text in _scores(result).items())]
+
+
+def facts(result: Result) -> dict[str, str]:
+    """Return the same in short, for the dashboard."""
+    lead = {"verdict": _verdict(result), "error": _error(result), "measured": _measured(result)}
+    return lead | {name[:40]: text for name, text in _scores(result).items()}
+
+
+def _verdict(result: Result) -> str:
+    text = "better than guessing" if result["verdict"] == "better" else "no better than guessing"
+    if result["verdict_by"] == "balanced accuracy":
+        text += f", with all classes counted alike ({_percent(result['balanced_accuracy'])} right)"
+    if result["verdict"] == "unclear":
+        return f"{text}, as far as these test rows can tell"
+    if result["doubts"] and result["verdict"] == "better":
+        return f"{text} on these rows, but new ones may fare far worse"
+    return text
+
+
+def _percent(share: float) -> str:
+    return f"{share:.2%}" if 0 < share < 0.005 else f"{share:.1%}"
+
+
+def _amount(result: Result, error: float) -> str:
+    return _percent(error) if result["classes"] else _number(error)
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"
+
+
+def _error(result: Result) -> str:
+    error, baseline = (_amount(result, result[key]) for key in ("error_estimate", "baseline_error"))
+    if result["classes"]:
+        return f"{error}, against {baseline} for always answering the commonest class"
+    return f"RMSE {error}, against {baseline} for always answering the mean"
+
+
+def _measured(result: Result) -> str:
+    rows = count(result["test_rows"], "row")
+    if result["test_file"]:
+        rows = f"the {rows} of {result['test_file']}"
+    elif result["estimate"] == "cross-validation":
+        rows += f" in {count(result['test_folds'], 'fold')}, each with a search of its own"
+    else:
+        rows += " held out"
+    low, high = (_amount(result, end) for end in result["error_interval"])
+    return f"on {rows} (95% interval: {low} to {high})"
+
+
+def _advice(result: Result) -> list[str]:
+    lines = _about_missed_classes(result) if result["classes"] else []
+    if result["estimate"] == "hold-out" and result["test_units"] < _FEW_UNITS:
+        lines.append("So few leave much to luck: --cross-validate gives a steadier estimate.")
+    return lines
+
+
+def _about_missed_classes(result: Result) -> list[str]:
+    matrix, classes = np.array(result["confusion_matrix"]), result["classes"]
+    sizes, answered = matrix.sum(axis=1), np.flatnonzero(matrix.sum(axis=0))
+    is_rare = (sizes >= 3) & (2 * sizes < sizes.max())
+    missed = np.flatnonzero(is_rare & (matrix.diagonal() <= (1 - _MISSED) * sizes))
+    if len(answered) == 1 and np.count_nonzero(sizes) > 1:
+        found = f"The model always answers {classes[answered[0]]!r}."
+    elif len(missed):
+        found = f"The model misses most rows of {listing((repr(classes[k]) for k in missed), 4)}."
+    else:
+        return []
+    if (result["auc"] or 0) < _RANKS:
+        found += " Nor does it rank the rows much better than chance."
+    else:
+        found += f" It does rank them (AUC {result['auc']:.2f}): see predict --probabilities."
+    if result["verdict_by"] == "balanced accuracy":
+        return [found]
+    return [found, "--class-weight balanced makes rare classes count as much as common ones."]
+
+
+def _scores(result: Result) -> dict[str, str]:
+    if result["classes"]:
+        tested = sum(bool(tally["rows"]) for tally in result["class_errors"].values())
+        accuracy, guess = _percent(result["balanced_accuracy"]), 1 / max(tested, 1)
+        found = {"Balanced accuracy": f"{accuracy} (guessing: {guess:.1%})"}
+        if result["auc"] is not None:
+            found["AUC"] = f"{result['auc']:.3f} (guessing: 0.5)"
+    else:
+        found = {"MAE": f"{_number(result['mae'])} (guessing: {_number(result['baseline_mae'])})"}
+        if result["r2"] is not None:
+            found["R²"] = f"{result['r2']:.4g} (guessing: 0; perfect: 1)"
+        found[f"{COVERAGE:.0%} intervals"] = f"hold {result['interval_coverage']:.1%} of the values"
+    if scoring := result["scoring"]:
+        score = result["score"]
+        found[scoring] = "undefined on these rows" if score is None else f"{score:.4g}"
+    return found
+
+
+def _confusion(result: Result) -> list[str]:
+    if len(result["classes"]) > _MOST_CLASSES:
+        tallies = sorted(result["class_errors"].items(), key=lambda item: -item[1]["errors"])
+        errors = [
+            f"{label} ({t['errors']:,} of {t['rows']:,})" for label, t in tallies if t["rows"]
+        ]
+        return [f"Errors by class: {listing(errors, _MOST_CLASSES)}"]
+    labels = [visible(label) for label in result["classes"]]
+    heads = labels
+    if max(map(len, labels)) > _LONGEST_LABEL or sum(map(len, labels)) > 3 * _LONGEST_LABEL:
+        heads = [f"({number})" for number in range(1, len(labels) + 1)]
+        labels = [f"{head} {label}" for head, label in zip(heads, labels, strict=True)]
+    counts = ([f"{n:,}" for n in row] for row in result["confusion_matrix"])
+    rows = [["", *heads], *([label, *row] for label, row in zip(labels, counts, strict=True))]
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    lines = ["  ".join(["", row[0].ljust(first), *map(str.rjust, row[1:], widths)]) for row in rows]
+    return ["Confusion matrix (a row for each actual class, a column for each answer):", *lines]
