@@ -29,6 +29,8 @@ class Cube:
     """How many choices a categorical coordinate has, each owning an equal part of it; else 0."""
     snap: Callable[[Array], Array] = np.asarray
     """Moves each row to where a trial proposed there would be observed, up to rounding."""
+    objectives: int = 1
+    """How many values a point has."""
 
     @cached_property
     def size(self) -> int:

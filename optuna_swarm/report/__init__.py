@@ -5,6 +5,8 @@ from optuna_swarm.report.comparison.results import Comparison
 from optuna_swarm.report.comparison.running import compare
 from optuna_swarm.report.comparison.runs import Run
 from optuna_swarm.report.dashboard import DashboardPanels
+from optuna_swarm.report.figures.front import plot_front, plot_hypervolume
+from optuna_swarm.report.figures.importance import plot_importances
 from optuna_swarm.report.figures.predictions import plot_confusion, plot_predictions
 from optuna_swarm.report.figures.progress import plot_diversity, plot_iterations
 from optuna_swarm.report.figures.relevance import plot_relevances
@@ -19,6 +21,9 @@ __all__ = [
     "plot_comparison",
     "plot_confusion",
     "plot_diversity",
+    "plot_front",
+    "plot_hypervolume",
+    "plot_importances",
     "plot_iterations",
     "plot_predictions",
     "plot_relevances",

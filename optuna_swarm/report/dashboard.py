@@ -13,6 +13,8 @@ from typing import Any
 from optuna import Study
 from optuna.trial import FrozenTrial
 
+from optuna_swarm.report.figures.front import plot_front, plot_hypervolume
+from optuna_swarm.report.figures.importance import plot_importances
 from optuna_swarm.report.figures.progress import plot_diversity, plot_iterations
 from optuna_swarm.report.figures.relevance import TITLE as RELEVANCE
 from optuna_swarm.report.figures.relevance import plot_relevances
@@ -28,9 +30,11 @@ TIME_SHARE = 0.05  # The most of a run's time that refreshing may take.
 class DashboardPanels:
     """An Optuna callback that shows the search as panels on optuna-dashboard's History page.
 
-    The panels are those of `plot_result`, `plot_search`, `plot_iterations`, `plot_diversity` and
-    `plot_relevances`; one with nothing to show is left out. The study's note and user attributes
-    are not touched. If a refresh fails, it gives a warning and the study goes on.
+    The panels are those of `plot_result`, `plot_search`, `plot_iterations`, `plot_diversity`,
+    `plot_relevances` and `plot_importances`; one with nothing to show is left out. A study of
+    several objectives gets `plot_front`, `plot_hypervolume` and `plot_importances`. The study's
+    note and user attributes are not touched. If a refresh fails, it gives a warning and the study
+    goes on.
 
     Parameters
     ----------
@@ -83,6 +87,13 @@ class DashboardPanels:
             "diversity": partial(plot_diversity, max_points=MAX_POINTS),
             "relevances": _relevances,
         }
+        if len(study.directions) > 1:
+            panels = {
+                "front": partial(plot_front, max_points=MAX_POINTS),
+                "hypervolume": plot_hypervolume,
+            }
+        if "stage" not in study.user_attrs and "features" not in svm_mark(study):
+            panels["importances"] = plot_importances  # An SVM's widths are ranked by column.
         for name, plot in panels.items():
             save_panel(study, name, plot)
         end = time.monotonic()

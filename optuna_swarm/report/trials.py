@@ -18,7 +18,7 @@ def sign_of(study: Study) -> int:
     if len(study.directions) > 1:
         raise ValueError(
             f"Study {study.study_name!r} has {len(study.directions)} objectives, "
-            "but optuna_swarm.report takes studies with one."
+            "so no trial is best or worst. plot_front and plot_hypervolume take such a study."
         )
     return -1 if study.direction == StudyDirection.MAXIMIZE else 1
 

@@ -9,6 +9,7 @@ import warnings
 import weakref
 import zlib
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -46,7 +47,7 @@ class _Fold:
 
     def _restart(self) -> None:
         self.space: Space = self.history.space
-        cube = self.space.cube
+        cube = replace(self.space.cube, objectives=len(self.history.signs))
         self._algorithm = Mixed(adapted(self._start(cube)), cube, self.space.snap)
         self._told = 0
 
@@ -96,7 +97,6 @@ class SwarmSampler(BaseSampler, abc.ABC):
     def infer_relative_search_space(
         self, study: Study, trial: FrozenTrial
     ) -> dict[str, BaseDistribution]:
-        self._raise_error_if_multi_objective(study)
         with self._lock:
             space = self._refreshed(study, trial).history.space
         return {name: axis.distribution for name, axis in space.axes.items()}
@@ -104,7 +104,6 @@ class SwarmSampler(BaseSampler, abc.ABC):
     def sample_relative(
         self, study: Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
     ) -> dict[str, Any]:
-        self._raise_error_if_multi_objective(study)
         rng = np.random.default_rng([self._seed, trial.number])
         with self._lock:
             fold = self._cached(study)
@@ -130,7 +129,6 @@ class SwarmSampler(BaseSampler, abc.ABC):
         param_distribution: BaseDistribution,
     ) -> Any:
         """Sample a parameter that is new, or whose range excludes the proposed value."""
-        self._raise_error_if_multi_objective(study)
         name_seed = zlib.crc32(param_name.encode())
         x = np.random.default_rng([self._seed, trial.number, 1, name_seed]).random()
         axis = Axis(param_distribution)

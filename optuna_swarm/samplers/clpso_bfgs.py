@@ -10,6 +10,7 @@ from optuna.distributions import BaseDistribution
 from optuna_swarm.algorithms.base import Algorithm, Cube
 from optuna_swarm.algorithms.hybrid.default import DefaultSchedule
 from optuna_swarm.algorithms.hybrid.driver import Hybrid
+from optuna_swarm.algorithms.hybrid.front import FrontSchedule
 from optuna_swarm.algorithms.hybrid.paper import PaperSchedule
 from optuna_swarm.algorithms.hybrid.swarm import RepulsedSwarm
 from optuna_swarm.algorithms.local.bfgs import BFGS
@@ -111,5 +112,8 @@ class CLPSOBFGSSampler(SwarmSampler):
     def _start(self, cube: Cube) -> Algorithm:
         clpso, timing = CLPSO(self._swarm, cube), (self._swarm.budget, self._n_startup_trials)
         swarm = RepulsedSwarm(clpso, cube, self._threshold, forgetful=self._adaptive)
+        if cube.objectives > 1:
+            front = FrontSchedule(cube, self._n_startup_trials)
+            return Hybrid(cube, swarm, front, [self._bfgs])
         schedule = DefaultSchedule(cube, *timing) if self._adaptive else PaperSchedule(*timing)
         return Hybrid(cube, swarm, schedule, [self._bfgs])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -26,7 +27,8 @@ class History:
     """A study as the algorithms see it: on the unit cube, minimising. It is only a cache."""
 
     def __init__(self, study: Study, declared: Mapping[str, BaseDistribution]) -> None:
-        self._sign = -1.0 if study.direction == StudyDirection.MAXIMIZE else 1.0
+        self.signs = [-1.0 if d == StudyDirection.MAXIMIZE else 1.0 for d in study.directions]
+        self._sign = self.signs[0]
         self._learner = SpaceLearner(declared)
         self.space = self._learner.space()
         self.finished: list[FrozenTrial] = []
@@ -85,10 +87,11 @@ class History:
             last = self._sign * trial.intermediate_values[step]
             progress = (-step, math.inf if math.isnan(last) else last)
             return Observation(number, x, active, progress=progress, note=note)
-        value = trial.value if inside and trial.state == TrialState.COMPLETE else None
-        if value is None or not math.isfinite(value):
+        values = trial.values if inside and trial.state == TrialState.COMPLETE else None
+        if not values or not all(map(math.isfinite, values)):
             return Observation(number, x, active, note=note)
 
+        value = values[0]
         slopes, merit = records.read_gradient(trial)
         normals = arrays.read_constraint_gradients(trial)
         return Observation(
@@ -100,7 +103,7 @@ class History:
             merit=self._sign * (value if merit is None else merit),
             gradient=self._sign * _on_cube(self.space, trial, slopes) if slopes else None,
             note=note,
-            values=(self._sign * value,),
+            values=tuple(map(operator.mul, self.signs, values)),
             constraints=records.read_constraints(trial),
             constraint_gradients={k: _on_cube(self.space, trial, n) for k, n in normals.items()},
             fit=partial(_read_fit, self.space, trial) if arrays.has_residuals(trial) else None,

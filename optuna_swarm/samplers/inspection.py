@@ -41,7 +41,10 @@ def local_optima(study: Study) -> list[LocalOptimum]:
     [-1.0, 1.0]
     """
     if len(study.directions) > 1:
-        raise ValueError("local_optima needs a single-objective study.")
+        raise ValueError(
+            "local_optima needs a single-objective study: with several objectives, the best trials "
+            "form a front rather than separate optima. They are in study.best_trials."
+        )
     history = History(study, {})
     history.refresh(study)
     trials = {trial.number: trial for trial in history.finished}
@@ -65,7 +68,8 @@ class Step:
     search: int | None
     """For a probe or a line step, the number of the trial at which its local search started."""
     diversity: float | None
-    """The local diversity index when :class:`CLPSOBFGSSampler` moved this particle."""
+    """The local diversity index when :class:`CLPSOBFGSSampler` moved this particle. For a model
+    step, that of the last trials outside of local searches, as many as there are particles."""
     ended: str | None = None
     """On the first trial after a local search, how that ended: ``"converged"``, ``"flat"``,
     ``"known"``, ``"stalled"``, ``"rough"`` or ``"superseded"``."""

@@ -29,8 +29,8 @@ def saved(monkeypatch):
 @pytest.mark.parametrize(
     ("sampler", "n_trials", "panels"),
     [
-        (CLPSOBFGSSampler, 60, ["search", "iterations", "diversity"]),
-        (PSOSampler, 20, ["search", "iterations"]),
+        (CLPSOBFGSSampler, 60, ["search", "iterations", "diversity", "importances"]),
+        (PSOSampler, 20, ["search", "iterations", "importances"]),
         (RandomSampler, 5, ["search"]),
         (PSOSampler, 0, []),
     ],
@@ -64,8 +64,9 @@ def test_refreshes_wait_for_the_interval_and_longer_if_they_are_slow(
         return himmelblau(trial)
 
     def save(study, figure, graph_object_id):
-        clock.now += cost
-        seen.append(len(study.trials))
+        if graph_object_id == "optuna-swarm-search":
+            clock.now += cost
+            seen.append(len(study.trials))
 
     clock, seen = Clock(), []
     monkeypatch.setattr(dashboard, "time", clock)
@@ -90,7 +91,7 @@ def test_one_failing_panel_leaves_the_others(saved):
     study = run(himmelblau, PSOSampler(seed=0), 20)
     with pytest.warns(RuntimeWarning, match="no parameter 'typo'"):
         DashboardPanels(["typo"]).update(study)
-    assert [name for name, _ in saved] == ["iterations"]
+    assert [name for name, _ in saved] == ["iterations", "importances"]
 
 
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda item: pickle.loads(pickle.dumps(item))])

@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 import optuna
 import pytest
@@ -37,14 +39,41 @@ def mixed(trial):
     x = trial.suggest_float("x", -5, 5)
     rate = trial.suggest_float("rate", 1e-4, 1, log=True)
     value = (x - 1) ** 4 + np.log10(rate / 0.01) ** 2 + abs(trial.suggest_int("n", 1, 9) - 3)
-    report_gradient(trial, {"x": 4 * (x - 1) ** 3})
+    if len(trial.study.directions) == 1:
+        report_gradient(trial, {"x": 4 * (x - 1) ** 3})
     if trial.suggest_categorical("kind", ["a", "b", None]) == "b":
         return float(value + trial.suggest_float("extra", 0, 1, step=0.1))
     return float(value + 2)
 
 
+def with_directions(*directions):
+    def mark(objective):
+        objective.directions = directions
+        return objective
+
+    return mark
+
+
+@with_directions("minimize", "maximize")
+def two_bowls(trial):
+    """Its front is the line from (-1, 1, 2) to (2, 1, 2). The objectives differ in scale."""
+    x = suggest(trial, 3)
+    return float(((x - [-1, 1, 2]) ** 2).sum()), float(-1e6 * ((x - [2, 1, 2]) ** 2).sum())
+
+
+@with_directions("minimize", "minimize", "maximize")
+def mixed_front(trial):
+    """Has every kind of parameter, and trials without a usable value."""
+    value, x, n = mixed(trial), trial.params["x"], trial.params["n"]
+    return value, abs(x + 2) + n / 4, -math.inf if x > 4 else -((x - 3) ** 2)
+
+
+def new_study(objective, **study_arguments):
+    return optuna.create_study(directions=getattr(objective, "directions", None), **study_arguments)
+
+
 def run(sampler, objective, n_trials, *, catch=(), **study_arguments):
-    study = optuna.create_study(sampler=sampler, **study_arguments)
+    study = new_study(objective, sampler=sampler, **study_arguments)
     study.optimize(objective, n_trials=n_trials, catch=catch)
     return study
 

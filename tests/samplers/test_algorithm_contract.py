@@ -1,5 +1,7 @@
 """What the base class asks of an algorithm, and what it gives."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -7,10 +9,10 @@ from optuna_swarm.algorithms.base import Context, Elite, Proposal, keep_inside
 from optuna_swarm.algorithms.swarms.mixed import Mixed
 from optuna_swarm.samplers.base import SwarmSampler
 from optuna_swarm.samplers.history import History
-from tests.samplers.support import bowl, mixed, phases, run, sphere
+from tests.samplers.support import bowl, mixed, mixed_front, phases, run, sphere, two_bowls
 
 
-@pytest.mark.parametrize("objective", [bowl, mixed])
+@pytest.mark.parametrize("objective", [bowl, mixed, two_bowls, mixed_front])
 @pytest.mark.parametrize("n_trials", [17, 40, 90])
 def test_the_order_of_tell_is_irrelevant(make, objective, n_trials):
     sampler = make(seed=0, budget=30)
@@ -18,8 +20,9 @@ def test_the_order_of_tell_is_irrelevant(make, objective, n_trials):
     history = History(study, {})
     history.refresh(study)
     space, proposals = history.space, set()
+    cube = replace(space.cube, objectives=len(study.directions))
     for seed in range(4):
-        algorithm = Mixed(sampler._start(space.cube), space.cube, space.snap)
+        algorithm = Mixed(sampler._start(cube), cube, space.snap)
         for i in np.random.default_rng(seed).permutation(n_trials):
             algorithm.tell(history.observe(history.finished[i]))
         movable = np.ones(space.cube.size, dtype=bool)

@@ -14,12 +14,15 @@ from tests.samplers.support import (
     SAMPLERS,
     bowl,
     mixed,
+    mixed_front,
+    new_study,
     open_storage,
     phases,
     points,
     run,
     sphere,
     suggest,
+    two_bowls,
 )
 
 ROOT = Path(__file__).parents[2]
@@ -36,10 +39,10 @@ def moving_range(trial):
     return (low - 1) ** 2 + (trial.suggest_float("high", low, 6) - 3) ** 2
 
 
-@pytest.mark.parametrize("objective", [bowl, mixed, rugged, moving_range])
+@pytest.mark.parametrize("objective", [bowl, mixed, rugged, moving_range, two_bowls, mixed_front])
 def test_a_new_sampler_after_every_trial_changes_nothing(make, objective):
     n_trials = 130 if isinstance(make(), CLPSOBFGSSampler) else 45
-    study = optuna.create_study()
+    study = new_study(objective)
     for _ in range(n_trials):
         study.sampler = make(seed=3)
         study.optimize(objective, n_trials=1)

@@ -12,10 +12,9 @@ from optuna_swarm.algorithms.base import Context, Cube, Elite, Observation, Prop
 from optuna_swarm.algorithms.hybrid.schedule import State
 from optuna_swarm.algorithms.hybrid.swarm import RepulsedSwarm
 from optuna_swarm.algorithms.surrogates.acquisition import Improvement, with_constraints
-from optuna_swarm.algorithms.surrogates.guide import Guide
+from optuna_swarm.algorithms.surrogates.guide import STARTUP, Guide
 from optuna_swarm.algorithms.surrogates.trend import Trend
 
-_STARTUP = 6  # trials with a result, before which a model knows too little
 _GUIDED, _FADING = 200, 2.5  # past so many trials the process's share falls by this power
 _BEST = 80  # trials that the process always knows, beside the latest
 _OPTIMA = 8
@@ -56,10 +55,11 @@ class Explorer:
         if state.ledger.optima and self._cube.continuous.all():
             share = min(share, _AFTER)
         proposal: Proposal | None
-        if self._guide.informative < _STARTUP or not self._cube.size:
+        if self._guide.informative < STARTUP or not self._cube.size:
             proposal = self._move(state, context)
         elif context.rng.random() < share:
             proposal = self._guided(state, context, optima()[:_OPTIMA])
+            proposal.note.diversity = state.swarm.diversity_among(self.latest)
         elif not self._has_trend(state, epoch) or context.rng.random() < _PARTICLE_SHARE:
             proposal = self._move(state, context)
         elif (proposal := self._trend.step(optima, context.rng)) is None:

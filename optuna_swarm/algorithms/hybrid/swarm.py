@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -46,8 +47,7 @@ class RepulsedSwarm:
 
     def move(self, context: Context) -> Proposal:
         particle, note = self.clpso.swarm.next_move(context.running)
-        if (diversity := self._diversity()[0]) < math.inf:
-            note.diversity = round(diversity, 6)
+        note.diversity = self.diversity_among([p.last for p in self.particles if p.last])
         moved = particle.last.number if particle.last else -1
         if self._searched.get(note.particle, -1) > moved:
             return self._throw(note, context)
@@ -64,6 +64,11 @@ class RepulsedSwarm:
         diversity, best = self._diversity()
         return best if diversity < self._threshold else None
 
+    def diversity_among(self, trials: Sequence[Observation]) -> float | None:
+        """Return the index, as it is stored, of a swarm made of the last of ``trials``."""
+        diversity = self._diversity_of(trials[-len(self.particles) :])[0]
+        return round(diversity, 6) if diversity < math.inf and self._cube.objectives == 1 else None
+
     def _throw(self, note: Note, context: Context) -> Proposal:
         if self._forgetful:
             note.born = context.number
@@ -71,7 +76,9 @@ class RepulsedSwarm:
 
     def _diversity(self) -> tuple[float, Observation | None]:
         """Return the local diversity index of the particles' positions, and the best of them."""
-        placed = [particle.last for particle in self.particles if particle.last]
+        return self._diversity_of([particle.last for particle in self.particles if particle.last])
+
+    def _diversity_of(self, placed: Sequence[Observation]) -> tuple[float, Observation | None]:
         if len(placed) < len(self.particles):
             return math.inf, None
         best = min(placed, key=rank_of)

@@ -90,4 +90,5 @@ def log_expected_improvement(gain: Array, deviation: Array) -> Array:
     """Return the logarithm of the mean of max(G, 0), for G normal around ``gain``."""
     z = (gain / deviation).clip(-1e4, 25)
     ratio = math.sqrt(math.pi / 2) * erfcx(-z / math.sqrt(2))  # Phi(z) / phi(z)
-    return np.asarray(np.log(deviation * np.maximum(1 + z * ratio, 1e-300)) - z * z / 2)
+    log_phi = -(z * z + math.log(2 * math.pi)) / 2
+    return np.asarray(np.log(deviation * np.maximum(1 + z * ratio, 1e-300)) + log_phi)

@@ -91,6 +91,11 @@ class GaussianProcess:
         self._whitener = _inverse_factor(matrix).T
         self._whitened = y @ self._whitener
 
+    @property
+    def evidence(self) -> float:
+        """The logarithm of the marginal likelihood, up to a constant: (2.30)."""
+        return float(np.log(self._whitener.diagonal()).sum() - self._whitened @ self._whitened / 2)
+
     def predict(self, x: Features) -> tuple[Array, Array]:
         """Return the mean and the deviation at each point: (2.25) and (2.26)."""
         cross = self._kernel(x) @ self._whitener

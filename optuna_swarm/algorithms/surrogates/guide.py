@@ -19,6 +19,7 @@ from optuna_swarm.algorithms.surrogates.forecast import Fits, Forecast
 from optuna_swarm.algorithms.surrogates.gaussian_process import Inputs
 from optuna_swarm.algorithms.swarms.candidates import Points, best_candidate
 
+STARTUP = 6  # trials with a result, before which a model knows too little
 _MODELLED, _MOST_PENDING = 150, 64  # trials; the bounds keep the cost per trial flat
 _EXEMPLARS = 12
 _BLAS_LOCK = threading.Lock()  # the limit on threads is the process's, so it must not be nested

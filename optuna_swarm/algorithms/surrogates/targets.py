@@ -18,9 +18,10 @@ class Warp:
     """Stretches the differences among good values and squeezes those among bad ones.
 
     ``y`` holds the standardised logarithms of the values' distances to the best, plus a constant.
+    Values up to ``kept`` stay apart.
     """
 
-    def __init__(self, values: Array) -> None:
+    def __init__(self, values: Array, kept: float = -np.inf) -> None:
         finite = np.isfinite(values)
         self._low = values.min() if finite.any() else 0.0
         gaps = values / 2 - self._low / 2  # halved, so that no difference overflows
@@ -30,9 +31,15 @@ class Warp:
         if len(positive):
             self._knee = float(positive[int(_KNEE * len(positive))])
             worst = max(ordered[round(_CAP * (len(ordered) - 1))], self._knee)
+        worst = max(worst, min(kept / 2 - self._low / 2, 2 * ordered.max(initial=0.0)))
         y = np.log1p(np.minimum(gaps, min(worst, _WIDEST * self._knee)) / self._knee)
         self._mean, self._scale = y.mean(), y.std() or 1.0
         self.y: Array = (y - self._mean) / self._scale
+
+    def values(self, y: Array) -> Array:
+        """Undo the warp."""
+        gaps = self._knee * np.expm1(np.minimum(y * self._scale + self._mean, np.log(_WIDEST)))
+        return np.asarray(self._low + 2 * gaps)
 
 
 def objective_targets(trials: Sequence[Observation]) -> Array:

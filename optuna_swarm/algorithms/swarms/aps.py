@@ -24,6 +24,7 @@ from optuna_swarm.algorithms.base import (
     rank_of,
 )
 from optuna_swarm.algorithms.notes import Note
+from optuna_swarm.algorithms.swarms.archive import Archive
 
 _GIVEN = -1  # the cycle of the trials that no ant made
 _COLLAPSED = 1e-9
@@ -46,6 +47,7 @@ class APS:
         self._m = settings.population_size or 6 + round(2 * cube.size**0.5)
         self._cycles: defaultdict[int, Elite] = defaultdict(lambda: Elite(self._m))
         self._elite = Elite(self._m if settings.elitist else 0)
+        self._archive = Archive()
         self._ants = 0
         self._newest = _GIVEN
 
@@ -56,6 +58,7 @@ class APS:
             self._ants = max(self._ants, observation.note.ant + 1)
         self._cycles[cycle].add(observation)
         self._elite.add(observation)
+        self._archive.tell(observation)
         self._newest = max(self._newest, cycle)
 
     def ask(self, context: Context) -> Proposal:
@@ -101,6 +104,9 @@ class APS:
         if age == terms - 1:
             return []
         ants = self._cycles[newest - age].members if newest - age in self._cycles else []
+        if self._archive.members:  # each ant is drawn to a part of the front of its own
+            members = self._archive.draw(rng, self._m // 2)
+            return sorted({*ants, *members}, key=self._archive.order_toward(members[0]))[: self._m]
         if self._settings.elitist:
             return sorted({*ants, *self._elite.members[: self._m // 2]}, key=rank_of)[: self._m]
         return ants

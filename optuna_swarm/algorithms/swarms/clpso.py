@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from itertools import cycle, islice
 
 import numpy as np
 from numpy.typing import NDArray
@@ -55,8 +56,11 @@ class CLPSO:
 
     def move(self, particle: Particle, note: Note, context: Context) -> Proposal:
         settings, size, rng = self._settings, self._size, context.rng
-        own = particle.best
+        own, archive = self.swarm.best_of(particle), self.swarm.archive
         bests = [other.best or own for other in self.swarm.particles]
+        if archive.members:  # the others' places are taken by trials from all over the front
+            bests = [*islice(cycle(archive.draw(rng, len(bests))), len(bests))]
+            bests[note.particle or 0] = own
         if own is None or not any(best and best.usable for best in bests):
             return Proposal(rng.random(size), note)
         known = [best or own for best in bests]
@@ -106,7 +110,9 @@ class CLPSO:
             learns[:] = True
         elif size and not learns.any():
             learns[rng.integers(size)] = True
-        others = sorted((i for i in range(n) if i != index), key=lambda i: bests[i].rank)
+        others = [i for i in range(n) if i != index]
+        if not self.swarm.archive.members:
+            others.sort(key=lambda i: bests[i].rank)
         # A tournament between two different particles: the one earlier in ``others`` wins.
         first = rng.integers(n - 1, size=size)
         second = (first + 1 + rng.integers(max(n - 2, 1), size=size)) % (n - 1)

@@ -18,6 +18,7 @@ from optuna_swarm.algorithms.base import (
     Proposal,
     keep_inside,
 )
+from optuna_swarm.algorithms.swarms.archive import Archive
 
 _ELITE = 8
 _ATTEMPTS = 40
@@ -36,6 +37,7 @@ class Mixed:
         self._cube = cube
         self._snap = snap
         self._elite = Elite(_ELITE)
+        self._archive = Archive()
         self._tried = {int(i): np.zeros(cube.choices[i]) for i in np.flatnonzero(cube.choices)}
         self._shapes: dict[bytes, Observation] = {}  # the best trial of each set of coordinates
         self._visited: set[int] = set()
@@ -50,8 +52,9 @@ class Mixed:
                 del self._shapes[max(self._shapes, key=lambda key: self._shapes[key].rank)]
         if observation.note.claim:  # a local search repeats its start's choices
             return
-        if observation.usable:
+        if observation.usable and self._tried:
             self._elite.add(observation)
+            self._archive.tell(observation)
         for i, tried in self._tried.items():
             tried[int(observation.x[i] * len(tried))] += observation.active[i]
 
@@ -104,8 +107,9 @@ class Mixed:
 
     def _choose(self, x: Array, rng: np.random.Generator) -> None:
         """Take each choice from one of the best trials or, at times, try a neglected one."""
+        good = self._archive.draw(rng, _ELITE) if self._archive.members else self._elite.members
         for i, tried in self._tried.items():
-            donors = [member for member in self._elite.members if member.active[i]]
+            donors = [member for member in good if member.active[i]]
             floor = 0.2 / math.sqrt(len(self._tried))
             exploration = max(floor, 1.5 * len(tried) / (1 + tried.sum()))
             if donors and rng.random() > exploration:

@@ -8,6 +8,7 @@ import numpy as np
 
 from optuna_swarm.algorithms.base import Array, Observation, Running, rank_of
 from optuna_swarm.algorithms.notes import Flight, Note
+from optuna_swarm.algorithms.swarms.archive import Archive
 
 
 @dataclass(slots=True)
@@ -54,6 +55,7 @@ class Swarm:
 
     def __init__(self, size: int) -> None:
         self.particles = [Particle() for _ in range(size)]
+        self.archive = Archive()
 
     def index_of(self, observation: Observation) -> int:
         """Return the particle that made a trial. Trials that none made are dealt out in turn."""
@@ -61,6 +63,7 @@ class Swarm:
         return (observation.number if particle is None else particle) % len(self.particles)
 
     def tell(self, observation: Observation) -> None:
+        self.archive.tell(observation)
         note = observation.note
         particle = self.particles[self.index_of(observation)]
         if note.role != "particle" or note.iteration is None:
@@ -77,6 +80,13 @@ class Swarm:
             particle.found is None or observation.rank < particle.found.rank
         ):
             particle.found = observation
+
+    def best_of(self, particle: Particle) -> Observation | None:
+        """Return a personal best. With several objectives it is the front ahead of the particle."""
+        best = particle.best
+        return (
+            self.archive.ahead_of(particle.last or best) if best and self.archive.members else best
+        )
 
     def next_move(self, running: Running) -> tuple[Particle, Note]:
         """Return the particle that has moved least, and the start of its move's note."""

@@ -27,6 +27,7 @@ from optuna_swarm.algorithms.notes import Flight
 from optuna_swarm.algorithms.swarms.particles import Swarm, capped
 
 _COLLAPSED = 1e-8  # a particle this slow and this near to the global best finds nothing new
+_DRAWN = 2  # of a front; the nearer one leads, as a pull across the whole front leads nowhere
 
 
 @dataclass(frozen=True)
@@ -52,10 +53,15 @@ class PSO:
         settings, size, rng = self._settings, self._cube.size, context.rng
         particle, note = self._swarm.next_move(context.running)
         bests = [best for other in self._swarm.particles if (best := other.best) is not None]
-        own = particle.best
+        own, archive = self._swarm.best_of(particle), self._swarm.archive
         if own is None:
             return Proposal(rng.random(size), note)
-        leader = min(bests, key=rank_of)
+        if archive.members:
+            drawn = archive.draw(rng, _DRAWN)
+            leader = min(drawn, key=archive.order_toward(own))
+            bests = [other.last or leader for other in self._swarm.particles]
+        else:
+            leader = min(bests, key=rank_of)
         if not leader.usable:
             return Proposal(rng.random(size), note)
 

@@ -8,10 +8,16 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from optuna_swarm.report.comparison.runs import Run, Runs, by_sampler, elapsed, spent_trials
+from optuna_swarm.report.comparison.runs import (
+    Run,
+    Runs,
+    best_so_far,
+    by_sampler,
+    elapsed,
+    spent_trials,
+)
 from optuna_swarm.report.figures import style
 from optuna_swarm.report.figures.style import go
-from optuna_swarm.report.trials import sign_of, value_of
 
 MAX_POINTS = 300
 OPENING = 0.1  # The share of a run whose poor values do not set the range of the y axis.
@@ -35,14 +41,16 @@ def plot_comparison(comparison: Runs, x: Literal["trials", "seconds"] = "trials"
     """
     if x not in ("trials", "seconds"):
         raise ValueError(f"x must be 'trials' or 'seconds', not {x!r}.")
-    title = f"Best value so far, by {x}"
+    title = f"{comparison.value_name.capitalize()} so far, by {x}"
     study = comparison.runs[0].study
-    bands = {name: _band(runs, x) for name, runs in by_sampler(comparison.runs).items()}
+    bands = {name: _band(comparison, runs, x) for name, runs in by_sampler(comparison.runs).items()}
     values = np.concatenate([band.ravel() for _, band in bands.values()])
     if not np.isfinite(values).any():
         return style.empty_figure(title, "No trial has a usable value.")
 
     y_axis = style.value_axis(study, values)
+    if comparison.front:
+        y_axis = style.titled("share of all runs' hypervolume") | {"type": "linear"}
     if y_axis["type"] == "linear":
         y_axis |= _late_range([band for _, band in bands.values()])
     x_axis = style.titled(x) | ({"type": "log"} if x == "seconds" else {})
@@ -76,13 +84,13 @@ def plot_comparison(comparison: Runs, x: Literal["trials", "seconds"] = "trials"
     return figure.update_layout(hovermode="x unified", legend=beside, margin={"t": 50})
 
 
-def _band(runs: list[Run], x: str) -> tuple[Array, Array]:
+def _band(comparison: Runs, runs: list[Run], x: str) -> tuple[Array, Array]:
     """Return points of effort, and three rows: the quartiles of the best value up to each."""
-    sign = sign_of(runs[0].study)
+    sign = comparison.sign
     curves = []
     for run in runs:
         trials = spent_trials(run.study)[: run.n_trials]
-        losses = np.fmin.accumulate([np.inf, *(sign * value_of(trial) for trial in trials)])
+        losses = np.fmin(np.inf, [np.inf, *sign * best_so_far(run.study, trials, comparison.front)])
         ends = elapsed(trials) if x == "seconds" else range(1, len(trials) + 1)
         curves.append((np.array(ends, dtype=float), losses))
     every_end = np.unique(np.concatenate([ends for ends, _ in curves]))

@@ -7,12 +7,11 @@ from statistics import median
 
 from optuna_swarm.report.comparison.runs import Run, Runs, by_sampler
 from optuna_swarm.report.comparison.spread import as_losses, describe, verdict
-from optuna_swarm.report.trials import sign_of
 
 
 def ranking(comparison: Runs) -> dict[str, list[Run]]:
     """Return each sampler's runs, the sampler with the best median value first."""
-    sign = sign_of(comparison.runs[0].study)
+    sign = comparison.sign
     groups = by_sampler(comparison.runs).items()
     return dict(sorted(groups, key=lambda g: median(as_losses([r.best_value for r in g[1]], sign))))
 
@@ -22,7 +21,7 @@ def columns(comparison: Runs) -> dict[str, tuple[str, str]]:
     metric = comparison.test_metric
     test = f"test {metric or 'error'}"
     shown = {
-        "best value": ("best_value", ".6g"),
+        comparison.value_name: ("best_value", ".6g"),
         test: ("test_error", ".4g" if metric else ".2%"),
         "trials to best": ("trials_to_best", ".0f"),
         "seconds to best": ("seconds_to_best", ".2f"),
@@ -47,19 +46,21 @@ def table(comparison: Runs) -> list[list[str]]:
 
 def method(comparison: Runs) -> str:
     n_seeds = len({run.seed for run in comparison.runs})
-    better = "lower" if sign_of(comparison.runs[0].study) > 0 else "higher"
+    better = "lower" if comparison.sign > 0 else "higher"
     seeds = "one seed" if n_seeds == 1 else f"median (lowest to highest) of {n_seeds} seeds"
-    return f"{comparison.n_trials:,} trials a run, {seeds}. A {better} best value is better."
+    share = " It is given as a share of that of all runs together." if comparison.front else ""
+    budget = f"{comparison.n_trials:,} trials a run"
+    return f"{budget}, {seeds}. A {better} {comparison.value_name} is better.{share}"
 
 
 def findings(comparison: Runs) -> list[str]:
     """Return the verdicts, then whatever qualifies them."""
     groups = ranking(comparison)
-    sign = sign_of(comparison.runs[0].study)
+    sign = comparison.sign
     found = []
     if len(groups) > 1:
         values = {n: as_losses([r.best_value for r in runs], sign) for n, runs in groups.items()}
-        found.append(f"Best value: {verdict(values)}")
+        found.append(f"{comparison.value_name.capitalize()}: {verdict(values)}")
         if _has_test_errors(comparison):
             errors = {n: as_losses([r.test_error for r in runs], 1) for n, runs in groups.items()}
             found.append(f"Test {comparison.test_metric or 'error'}: {verdict(errors)}")

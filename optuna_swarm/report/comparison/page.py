@@ -10,9 +10,9 @@ from optuna_swarm.report.comparison import findings
 from optuna_swarm.report.comparison.bands import plot_comparison
 from optuna_swarm.report.comparison.runs import Run, Runs
 from optuna_swarm.report.comparison.spread import SIGNIFICANCE, as_losses, describe
+from optuna_swarm.report.figures.front import plot_front
 from optuna_swarm.report.figures.search import plot_search
 from optuna_swarm.report.figures.style import go, plain
-from optuna_swarm.report.trials import sign_of
 
 MAX_POINTS = 1000
 MAX_PARAMS = 8
@@ -71,7 +71,7 @@ samplers.</p>
 to hide it. With a mouse, a figure's toolbar zooms in and shows the whole range.</p>
 <div class="figures">$bands</div>
 <h2>Where each sampler looked</h2>
-<p class="aside">The run with the median best value.</p>
+<p class="aside">The run with the median $value_name.</p>
 <div class="figures">$searches</div>
 <h2>Every run</h2>
 $runs
@@ -89,13 +89,14 @@ def is_page(start: bytes) -> bool:
 def render(comparison: Runs, title: str) -> str:
     groups = findings.ranking(comparison)
     bands = [plot_comparison(comparison, "trials"), plot_comparison(comparison, "seconds")]
-    figures = [*bands, *(_median_search(runs) for runs in groups.values())]
+    figures = [*bands, *(_median_search(comparison, runs) for runs in groups.values())]
     divs = [_div(figure, index) for index, figure in enumerate(figures)]
     return PAGE.substitute(
         title=escape(title),
         method=escape(findings.method(comparison)),
         table=_table(findings.table(comparison)),
         findings="".join(f"<li>{escape(text)}</li>" for text in findings.findings(comparison)),
+        value_name=comparison.value_name,
         significance=SIGNIFICANCE,
         bands="\n".join(divs[: len(bands)]),
         searches="\n".join(divs[len(bands) :]),
@@ -118,10 +119,10 @@ def _div(figure: go.Figure, index: int) -> str:
     )
 
 
-def _median_search(runs: list[Run]) -> go.Figure:
-    sign = sign_of(runs[0].study)
+def _median_search(comparison: Runs, runs: list[Run]) -> go.Figure:
+    sign, plot = comparison.sign, plot_front if comparison.front else plot_search
     run = sorted(runs, key=lambda run: as_losses([run.best_value], sign))[len(runs) // 2]
-    figure = plot_search(run.study, max_points=MAX_POINTS)
+    figure = plot(run.study, max_points=MAX_POINTS)
     name = f"{plain(run.sampler)}, seed {run.seed}"
     if len(run.study.get_trials(deepcopy=False)) > run.n_trials:
         name += ", all stored trials"
@@ -136,7 +137,7 @@ def _run_rows(comparison: Runs) -> list[list[str]]:
         for run in runs:
             cells = (describe([getattr(run, key)], spec) for key, spec in columns.values())
             rows.append([name, str(run.seed), *cells, _params(run), run.study.study_name])
-    return rows
+    return [[*row[:-2], row[-1]] for row in rows] if comparison.front else rows
 
 
 def _params(run: Run) -> str:

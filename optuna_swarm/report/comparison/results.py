@@ -26,6 +26,8 @@ class Comparison(Runs):
         What else a reader should know, such as the size of the grid.
     test_metric : str or None
         The name of the runs' ``test_error``, such as "RMSE", if it is no error rate.
+    front : BestFront or None
+        With several objectives, the scale and the hypervolume of all runs' front.
 
     Examples
     --------

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import optuna
@@ -20,12 +20,15 @@ from optuna.trial import FrozenTrial
 from optuna_swarm.report.comparison.grid import Grid, NoGrid, steady_space
 from optuna_swarm.report.comparison.results import Comparison
 from optuna_swarm.report.comparison.runs import INTERRUPTED, Run, measure, spent_trials
+from optuna_swarm.report.fronts import BestFront, losses_of
 from optuna_swarm.samplers import SAMPLER_NAMES, make_sampler
 
 GRID = "grid"
 ALL_SAMPLERS = (*SAMPLER_NAMES, GRID)
 
-Objective = Callable[[Trial], float]
+NSGA2 = "nsga2"
+
+Objective = Callable[[Trial], float | Sequence[float]]
 Factory = Callable[..., BaseSampler]
 
 
@@ -36,6 +39,7 @@ def compare(
     n_trials: int = 100,
     seeds: int | Iterable[int] = 5,
     direction: str | None = None,
+    directions: Sequence[str] | None = None,
     test_error: Callable[[dict[str, Any]], float] | None = None,
     test_metric: str | None = None,
     storage: str | BaseStorage | None = None,
@@ -48,17 +52,20 @@ def compare(
     Parameters
     ----------
     objective : callable
-        An Optuna objective with one value.
+        An Optuna objective.
     samplers : list of str, or dict
         Any of "clpso-bfgs", "clpso", "pso", "aps", "tpe", "cmaes", "random" and "grid"; by default
-        all. Or a dict from labels to such names, or to what makes a sampler when called with
-        ``seed=``, such as ``optuna.samplers.GPSampler`` or ``PSOSampler.paper``.
+        all, with "nsga2" in place of "cmaes" if there are several objectives. Or a dict from labels
+        to such names, or to what makes a sampler when called with ``seed=``, such as
+        ``optuna.samplers.GPSampler`` or ``PSOSampler.paper``.
     n_trials : int
         The budget of each run. Failed and pruned trials count; interrupted ones do not.
     seeds : int or list of int
         The seeds, or how many to take from 0 up.
     direction : "minimize" or "maximize", optional
         By default the objective's ``direction`` attribute, or else "minimize".
+    directions : list of str, optional
+        In place of ``direction``, for several objectives. Runs are then compared by hypervolume.
     test_error : callable, optional
         Gives the error rate, from 0 to 1, of a run's best parameters on data that the objective
         does not see. It is reported, and never used to choose.
@@ -92,22 +99,27 @@ def compare(
             "those of other comparisons."
         )
     seeds = _checked_seeds(seeds)
-    factories = _factories(samplers, n_trials)
-    direction = direction or getattr(objective, "direction", "minimize")
+    if direction is not None and directions is not None:
+        raise ValueError("Give direction or directions, not both.")
+    if directions is None:
+        directions = [direction or getattr(objective, "direction", "minimize")]
+    is_front = len(optuna.create_study(directions=directions).directions) > 1
+    if is_front and test_error is not None:
+        raise ValueError("test_error needs one objective: a front has no one best trial to test.")
+    if is_front and samplers is ALL_SAMPLERS:
+        samplers = [NSGA2 if name == "cmaes" else name for name in ALL_SAMPLERS]
+    factories = _factories(samplers, n_trials, is_front=is_front)
     storage = optuna.storages.get_storage(storage)
 
-    def run(label: str, seed: int, factory: Factory, budget: int, key: str) -> Run:
+    def run(label: str, seed: int, factory: Factory, budget: int, key: str) -> _Spent:
         name = f"{study_name or 'compare'}/{key}/seed-{seed}"
-        study = _open(storage, name, direction, factory, seed)
+        study = _open(storage, name, directions, factory, seed)
         if claim := getattr(objective, "claim", None):
             claim(study)  # The SVM objectives refuse a study of other data, even a finished one.
         if (missing := budget - len(spent_trials(study))) > 0:
             marking = partial(_marking_interruptions, objective, catch)
             study.optimize(marking, n_trials=missing, catch=catch, callbacks=callbacks)
-        result = measure(label, seed, study, budget)
-        if test_error is None or math.isnan(result.best_value):
-            return result
-        return replace(result, test_error=float(test_error(dict(result.best_params))))
+        return _Spent(label, seed, study, budget)
 
     # Seed by seed, so that a change in the machine's load falls on all samplers alike.
     runs = [
@@ -118,7 +130,7 @@ def compare(
     ]
     notes = []
     for label in (label for label, factory in factories.items() if factory is None):
-        grid = partial(Grid, steady_space(_examples(runs, objective, catch)), n_trials)
+        grid = partial(Grid, steady_space(_examples(runs, objective, directions, catch)), n_trials)
         try:
             counts = {name: len(values) for name, values in grid(seed=0).axes.items()}
         except NoGrid as reason:
@@ -129,7 +141,30 @@ def compare(
         size, shape = math.prod(counts.values()), "x".join(map(str, counts.values()))
         runs += [run(label, seed, grid, size, f"{label}-{shape}") for seed in seeds]
         notes.append(f"The grid has {size:,} points ({shape}); seeds change only their order.")
-    return Comparison(tuple(runs), n_trials, tuple(notes), test_metric)
+    front = None
+    if is_front:
+        front = BestFront.of(np.concatenate([losses_of(r.study, r.trials) for r in runs]))
+    results = (_tested(measure(*spent, front), test_error) for spent in runs)
+    return Comparison(tuple(results), n_trials, tuple(notes), test_metric, front)
+
+
+class _Spent(NamedTuple):
+    """A study that has used up its budget."""
+
+    label: str
+    seed: int
+    study: Study
+    budget: int
+
+    @property
+    def trials(self) -> list[FrozenTrial]:
+        return spent_trials(self.study)[: self.budget]
+
+
+def _tested(run: Run, test_error: Callable[[dict[str, Any]], float] | None) -> Run:
+    if test_error is None or math.isnan(run.best_value):
+        return run
+    return replace(run, test_error=float(test_error(dict(run.best_params))))
 
 
 def _checked_seeds(seeds: int | Iterable[int]) -> list[int]:
@@ -144,7 +179,7 @@ def _checked_seeds(seeds: int | Iterable[int]) -> list[int]:
 
 
 def _factories(
-    samplers: Sequence[str] | Mapping[str, str | Factory], budget: int
+    samplers: Sequence[str] | Mapping[str, str | Factory], budget: int, *, is_front: bool
 ) -> dict[str, Factory | None]:
     """Return what makes each sampler (None for the grid), tried once before any trial runs."""
     if not isinstance(samplers, Mapping):
@@ -158,13 +193,18 @@ def _factories(
         raise ValueError("samplers is empty: there is nothing to compare.")
     factories: dict[str, Factory | None] = {}
     for label, source in samplers.items():
+        if source == NSGA2:
+            source = optuna.samplers.NSGAIISampler
         if source == "cmaes":
+            if is_front:
+                raise ValueError(f"CMA-ES takes one objective only. Use {NSGA2!r} in its place.")
             import_module("cmaes")  # Optuna would miss it only in the middle of the comparison.
         if source == GRID:
             factories[label] = None
             continue
         if isinstance(source, str) and source not in ALL_SAMPLERS:
-            raise ValueError(f"Unknown sampler {source!r}: choose from {', '.join(ALL_SAMPLERS)}.")
+            known = ", ".join([*ALL_SAMPLERS, NSGA2])
+            raise ValueError(f"Unknown sampler {source!r}: choose from {known}.")
         factory = (
             partial(make_sampler, source, budget=budget) if isinstance(source, str) else source
         )
@@ -177,18 +217,21 @@ def _factories(
     return factories
 
 
-def _open(storage: BaseStorage, name: str, direction: Any, factory: Factory, seed: int) -> Study:
-    wanted = optuna.create_study(direction=direction).direction
+def _open(
+    storage: BaseStorage, name: str, directions: Sequence[str], factory: Factory, seed: int
+) -> Study:
+    wanted = optuna.create_study(directions=directions).directions
     study = optuna.create_study(
         storage=storage,
         study_name=name,
-        direction=direction,
+        directions=directions,
         sampler=factory(seed=seed),
         load_if_exists=True,
     )
-    if study.directions != [wanted]:
+    if study.directions != wanted:
+        listed = ", ".join(direction.name.lower() for direction in wanted)
         raise ValueError(
-            f"The stored study {name!r} has another direction than {wanted.name.lower()}. "
+            f"The stored study {name!r} has another direction than {listed}. "
             "Use another study_name."
         )
     n_stored = len(study.get_trials(deepcopy=False))
@@ -201,7 +244,7 @@ def _open(storage: BaseStorage, name: str, direction: Any, factory: Factory, see
 
 def _marking_interruptions(
     objective: Objective, catch: tuple[type[Exception], ...], trial: Trial
-) -> float:
+) -> float | Sequence[float]:
     """Evaluate the objective. A trial that ends the whole run, as Ctrl-C does, costs no budget."""
     try:
         return objective(trial)
@@ -212,11 +255,16 @@ def _marking_interruptions(
 
 
 def _examples(
-    runs: list[Run], objective: Objective, catch: tuple[type[Exception], ...]
+    runs: list[_Spent],
+    objective: Objective,
+    directions: Sequence[str],
+    catch: tuple[type[Exception], ...],
 ) -> list[FrozenTrial]:
     """Return trials that show the objective's parameters, which Optuna only learns by running."""
     if runs:
-        return [trial for run in runs for trial in spent_trials(run.study)[: run.n_trials]]
-    study = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed=0))
+        return [trial for run in runs for trial in run.trials]
+    study = optuna.create_study(
+        directions=directions, sampler=optuna.samplers.RandomSampler(seed=0)
+    )
     study.optimize(objective, n_trials=1, catch=catch)
     return study.trials

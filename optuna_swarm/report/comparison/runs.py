@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any
 
+import numpy as np
 from optuna import Study
 from optuna.trial import FrozenTrial
 
+from optuna_swarm.report.fronts import Array, BestFront, losses_of
 from optuna_swarm.report.trials import improvements, sign_of, value_of
 
 INTERRUPTED = "interrupted"  # The user attribute of a trial that was cut short.
@@ -26,8 +29,10 @@ class Run:
     seed : int
     study : Study
     best_params : dict
+        Empty with several objectives: see ``study.best_trials``.
     best_value : float
-        The best finite value of a complete and feasible trial.
+        The best finite value of a complete and feasible trial. With several objectives, the
+        hypervolume, as a share of that of all runs together.
     test_error : float
         Of ``best_params``; NaN if the comparison had no ``test_error`` function.
     trials_to_best, seconds_to_best : float
@@ -56,6 +61,16 @@ class Runs:
     n_trials: int
     notes: tuple[str, ...] = ()
     test_metric: str | None = None
+    front: BestFront | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def sign(self) -> int:
+        """The factor that makes a smaller ``best_value`` better."""
+        return -1 if self.front else sign_of(self.runs[0].study)
+
+    @property
+    def value_name(self) -> str:
+        return "hypervolume" if self.front else "best value"
 
 
 def spent_trials(study: Study) -> list[FrozenTrial]:
@@ -69,15 +84,26 @@ def elapsed(trials: list[FrozenTrial]) -> list[float]:
     return list(accumulate(t.duration.total_seconds() if t.duration else 0.0 for t in trials))
 
 
-def measure(sampler: str, seed: int, study: Study, n_trials: int) -> Run:
+def best_so_far(study: Study, trials: Sequence[FrozenTrial], front: BestFront | None) -> Array:
+    """Return the best value up to each trial, or the share of ``front``; NaN before any."""
+    if front:
+        return front.shares(losses_of(study, trials))
+    sign = sign_of(study)
+    return sign * np.fmin.accumulate([sign * value_of(trial) for trial in trials], dtype=float)
+
+
+def measure(
+    sampler: str, seed: int, study: Study, n_trials: int, front: BestFront | None = None
+) -> Run:
     """Return the result of a study's first ``n_trials`` trials, with no test error yet."""
     trials = spent_trials(study)[:n_trials]
-    seconds = elapsed(trials)
+    seconds, values = elapsed(trials), best_so_far(study, trials, front).tolist()
+    value = values[-1] if values else math.nan
     params: dict[str, Any] = {}
-    value = trials_to_best = seconds_to_best = math.nan
-    if records := improvements(trials, sign_of(study)):
-        params, value = dict(records[-1].params), value_of(records[-1])
-        reached = [math.isclose(value_of(t), value, rel_tol=TOLERANCE) for t in trials].index(True)
+    trials_to_best = seconds_to_best = math.nan
+    if not math.isnan(value):
+        params = {} if front else dict(improvements(trials, sign_of(study))[-1].params)
+        reached = [math.isclose(v, value, rel_tol=TOLERANCE) for v in values].index(True)
         trials_to_best, seconds_to_best = reached + 1, seconds[reached]
     return Run(
         sampler=sampler,

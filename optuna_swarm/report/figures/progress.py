@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import count
 from statistics import fmean
 
 from optuna import Study
@@ -11,7 +13,7 @@ from optuna import Study
 from optuna_swarm.report.figures import style
 from optuna_swarm.report.figures.style import go
 from optuna_swarm.report.trials import improvements, sign_of, value_of
-from optuna_swarm.samplers import search_trace
+from optuna_swarm.samplers import Step, search_trace
 
 MAX_SEARCHES = 50
 
@@ -39,14 +41,14 @@ def plot_iterations(study: Study, *, max_points: int = 2000) -> go.Figure:
     style.check_max_points(max_points)
     losses = defaultdict(list)
     best_so_far, best, latest = {}, math.inf, None
-    for step in search_trace(study):
+    for step, iteration in _with_iterations(search_trace(study)):
         loss = sign * value_of(step.trial)
         if math.isnan(loss):
             continue
         best = min(best, loss)
-        if step.iteration is not None:
-            losses[step.iteration].append(loss)
-            latest = max(step.iteration, latest or 0)
+        if iteration is not None:
+            losses[iteration].append(loss)
+            latest = max(iteration, latest or 0)
         if latest is not None:
             best_so_far[latest] = best
     if not losses:
@@ -73,6 +75,15 @@ def plot_iterations(study: Study, *, max_points: int = 2000) -> go.Figure:
     if figure.layout.yaxis.type == "log":  # A converged descent would flatten the swarm's lines.
         figure.data[-1].visible = "legendonly"
     return figure.update_layout(hovermode="x unified")
+
+
+def _with_iterations(steps: Sequence[Step]) -> Iterator[tuple[Step, int | None]]:
+    """Where a model picks the swarm's moves, an iteration is one trial for each particle."""
+    size = len({step.particle for step in steps if step.phase == "particle"})
+    is_guided, moves = size and any(step.phase == "model" for step in steps), count()
+    for step in steps:
+        is_move = is_guided and step.phase in ("particle", "model")
+        yield step, next(moves) // size if is_move else step.iteration
 
 
 def plot_diversity(study: Study, *, max_points: int = 2000) -> go.Figure:

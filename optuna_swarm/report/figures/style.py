@@ -111,6 +111,11 @@ def value_name(study: Study) -> str:
     return study.metric_names[0] if study.metric_names else "objective value"
 
 
+def objective_names(study: Study) -> list[str]:
+    """Return a label for each objective."""
+    return distinct(study.metric_names or [f"objective {i}" for i in range(len(study.directions))])
+
+
 def value_axis(study: Study, values: Iterable[float]) -> dict[str, Any]:
     """Return an axis for objective values, logarithmic if they span more than three decades."""
     finite = [value for value in values if math.isfinite(value)]

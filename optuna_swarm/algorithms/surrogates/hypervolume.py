@@ -1,0 +1,78 @@
+"""The hypervolume that a trial is expected to add to a front, for any number of objectives.
+
+u   objectives, scaled so that the front runs from 0 to 1; r is the reference point beyond it
+w   a direction with positive components, on the unit sphere
+s   how far a point dominates from r along -w: the least of (r - u) / w over the M objectives
+
+A front's hypervolume is proportional to the mean over w of its largest s^M (Golovin and Zhang,
+ICML 2020). So one sum over random directions, each with a draw of the outcome, gives the gain.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import ndtri
+
+from optuna_swarm.algorithms.base import Array, Observation
+from optuna_swarm.algorithms.surrogates.acquisition import Belief
+from optuna_swarm.algorithms.surrogates.targets import Warp
+from optuna_swarm.algorithms.swarms.archive import Archive
+
+_DRAWS, _DIRECTIONS = 8, 24  # of the outcome, and for each draw
+_MARGINS = (0.1, 1.0)  # r lies beyond the front by a share of it that is log-uniform between these
+_FAR = 0.3  # the quantile of the trials that r may lie at, so that a short front can grow
+
+
+class FrontGain:
+    """``trials`` must include members of the archive."""
+
+    def __init__(self, archive: Archive, trials: Sequence[Observation], rng: np.random.Generator):
+        rated = np.array([seen.usable for seen in trials])
+        u = np.full((len(trials), len(archive.ideal)), np.inf)
+        u[rated] = archive.scaled([seen for seen in trials if seen.usable])
+        front, m = archive.scaled(archive.pool()[0]), u.shape[1]
+
+        low, high = _MARGINS
+        reach = np.maximum(front.max(axis=0), np.quantile(u[rated], _FAR, axis=0))
+        self._reference = np.where(reach > 0, reach, 1.0) * (1 + low * (high / low) ** rng.random())
+        self._warps = [
+            Warp(column, keep) for column, keep in zip(u.T, self._reference, strict=True)
+        ]
+        self.targets = [warp.y for warp in self._warps]
+
+        w = np.abs(ndtri(0.5 + _stratified(_DRAWS * _DIRECTIONS, m, rng) / 2)) + 1e-9
+        w /= np.linalg.norm(w, axis=1, keepdims=True)
+        self._inverse = (1 / w.T).reshape(m, _DIRECTIONS, _DRAWS, 1).astype(np.float32)
+        self._noise = ndtri(_stratified(_DRAWS, m, rng).clip(0.01, 0.99)).T[..., None]
+        self._best = self._lengths(front.T[:, None]).max(axis=2, keepdims=True)
+        self.standing = Warp(archive.lags(trials)).y
+
+    def _lengths(self, u: Array) -> Array:
+        """Return s by direction, draw and point, for u by objective, draw and point."""
+        room = (1 - u / self._reference[:, None, None]).clip(-1e6, 1e6).astype(np.float32)
+        lengths = room[0] * self._inverse[0]
+        for objective in range(1, len(room)):
+            np.minimum(lengths, room[objective] * self._inverse[objective], out=lengths)
+        return np.asarray(lengths)
+
+    def score(self, beliefs: Sequence[Belief], rival: int) -> Array:
+        draws = zip(self._warps, beliefs, self._noise, strict=True)
+        u = np.array([warp.values(mean + z * deviation) for warp, (mean, deviation), z in draws])
+        lead = (self._lengths(u) - self._best).reshape(-1, u.shape[2])
+        slope = (self._best ** (len(u) - 1)).ravel()  # of s^M, up to a factor
+        gain = slope @ np.maximum(lead, 0.0) / slope.sum()
+        # Among points that add nothing, the nearest miss is best.
+        return np.asarray(np.log(gain + 1e-9) + 1e-3 * lead.max(axis=0), dtype=float)
+
+    def assume(self, beliefs: Sequence[Belief]) -> Sequence[Array]:
+        means = [belief.mean for belief in beliefs]
+        u = np.array([warp.values(mean) for warp, mean in zip(self._warps, means, strict=True)])
+        self._best = np.maximum(self._best, self._lengths(u[:, None]).max(axis=2, keepdims=True))
+        return means
+
+
+def _stratified(n: int, m: int, rng: np.random.Generator) -> Array:
+    """Return a Latin hypercube of n points in m dimensions."""
+    return np.asarray((rng.random((n, m)).argsort(axis=0) + rng.random((n, m))) / n)

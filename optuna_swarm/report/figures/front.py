@@ -1,0 +1,167 @@
+"""Pictures of a study with several objectives: its front, and how that grew."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import compress
+
+import numpy as np
+from optuna import Study
+from optuna.study import StudyDirection
+from optuna.trial import FrozenTrial
+
+from optuna_swarm.report.figures import style
+from optuna_swarm.report.figures.style import go
+from optuna_swarm.report.fronts import BestFront, has_values, losses_of, on_front
+
+TITLE = "Pareto front"
+NO_TRIAL = "No trial is complete and feasible yet."
+MAX_LINES = 100  # More lines than this across the objectives are a tangle.
+SURROUND = 0.5  # Of the front's length, shown beyond it. Far worse trials would squeeze it flat.
+
+
+def plot_front(
+    study: Study, objectives: Sequence[int] | None = None, *, max_points: int = 2000
+) -> go.Figure:
+    """Plot the trials that no other beats in all objectives.
+
+    Two objectives are drawn against each other, with the other trials behind the front. With more,
+    each trial of the front is a line across the objectives, from its worst to its best in each.
+
+    Parameters
+    ----------
+    study : Study
+        Any study of several objectives.
+    objectives : pair of int, optional
+        Two objectives to draw against each other, by their places in ``directions``.
+    max_points : int
+        The most trials of each kind to draw. More are thinned evenly.
+
+    Examples
+    --------
+    >>> plot_front(study).show()  # doctest: +SKIP
+    """
+    count = _count_objectives(study)
+    style.check_max_points(max_points)
+    if objectives is not None and (len(objectives) != 2 or set(objectives) - set(range(count))):
+        raise ValueError(
+            f"objectives must be two numbers from 0 to {count - 1}, not {objectives!r}."
+        )
+    trials = [trial for trial in study.get_trials(deepcopy=False) if has_values(trial)]
+    losses = losses_of(study, trials)
+    best, feasible = on_front(losses), np.isfinite(losses[:, 0])
+    front = sorted(compress(trials, best), key=lambda trial: trial.values)
+    if not front:
+        return style.empty_figure(TITLE, NO_TRIAL)
+    if objectives is None and count > 2:
+        return _across_objectives(study, front, min(max_points, MAX_LINES))
+
+    x, y = objectives or (0, 1)
+    figure = style.new_figure(TITLE, _axis(study, front, x), _axis(study, front, y))
+    cross = {"symbol": "x-thin", "line": {"color": style.GREY, "width": 1}}
+    kinds = {
+        "infeasible": (compress(trials, ~feasible), cross),
+        "other trials": (compress(trials, feasible & ~best), {"color": style.SKY, "opacity": 0.6}),
+        f"front ({len(front):,} trials)": (front, {"color": style.RED, "size": 7}),
+    }
+    for name, (members, marker) in kinds.items():
+        if shown := style.thinned(list(members), max_points):
+            figure.add_scatter(
+                name=name,
+                x=style.rounded(trial.values[x] for trial in shown),
+                y=style.rounded(trial.values[y] for trial in shown),
+                mode="markers",
+                marker=marker,
+                hoverinfo="text+x+y",
+                text=[f"#{trial.number}" for trial in shown],
+            )
+    return figure
+
+
+def plot_hypervolume(study: Study) -> go.Figure:
+    """Plot the hypervolume up to each trial, as a share of the whole study's.
+
+    A line that has levelled off means that more trials are adding little to the front.
+
+    Parameters
+    ----------
+    study : Study
+        Any study of several objectives.
+
+    Examples
+    --------
+    >>> plot_hypervolume(study).show()  # doctest: +SKIP
+    """
+    title = "Hypervolume so far"
+    _count_objectives(study)
+    trials = study.get_trials(deepcopy=False)
+    losses = losses_of(study, trials)
+    shares = BestFront.of(losses).shares(losses)
+    if np.isnan(shares).all():
+        return style.empty_figure(title, NO_TRIAL)
+    steps = [*np.flatnonzero(np.diff(np.nan_to_num(shares, nan=-1), prepend=-1)), len(trials) - 1]
+    y_axis = style.titled("share of today's front") | {"tickformat": ".1~%"}
+    figure = style.new_figure(title, style.titled("trial"), y_axis)
+    figure.add_scatter(
+        name="hypervolume",
+        x=[trials[i].number for i in steps],
+        y=style.rounded(shares[steps]),
+        mode="lines+markers",
+        line={"color": style.BLUE, "shape": "hv"},
+        marker={"size": 4},
+    )
+    return figure.update_layout(showlegend=False, margin={"t": 60})
+
+
+def _count_objectives(study: Study) -> int:
+    if len(study.directions) < 2:
+        raise ValueError(
+            f"Study {study.study_name!r} has one objective, so it has no front. Use plot_search."
+        )
+    return len(study.directions)
+
+
+def _axis(study: Study, front: Sequence[FrozenTrial], objective: int) -> dict[str, object]:
+    rises = study.directions[objective] == StudyDirection.MAXIMIZE
+    name = style.objective_names(study)[objective]
+    axis: dict[str, object] = {
+        "title": {"text": f"{name} ({'higher' if rises else 'lower'} is better)", "standoff": 10}
+    }
+    values = [trial.values[objective] for trial in front]
+    if length := max(values) - min(values):
+        below, above = (SURROUND, 0.05) if rises else (0.05, SURROUND)
+        axis["range"] = [min(values) - below * length, max(values) + above * length]
+    return axis
+
+
+def _across_objectives(study: Study, front: Sequence[FrozenTrial], limit: int) -> go.Figure:
+    losses = losses_of(study, front)
+    heights = 1 - (losses - losses.min(axis=0)) / np.ptp(losses, axis=0).clip(min=1e-300)
+    shown = style.thinned(range(len(front)), limit)
+    places = list(range(losses.shape[1]))
+    ends = zip(losses.argmax(axis=0), losses.argmin(axis=0), strict=True)
+    labels = [
+        f"{name}<br>{front[worst].values[i]:.3g} to {front[best].values[i]:.3g}"
+        for i, (name, (worst, best)) in enumerate(
+            zip(style.objective_names(study), ends, strict=True)
+        )
+    ]
+    thinning = f"{len(shown):,} of " if len(shown) < len(front) else ""
+    figure = style.new_figure(
+        f"{TITLE} ({thinning}{len(front):,} trials)",
+        {"tickvals": places, "ticktext": labels},
+        {"tickvals": [0, 1], "ticktext": ["worst", "best"]},
+    )
+    figure.add_scatter(
+        name="front",
+        x=[*places, None] * len(shown),
+        y=style.rounded(height for i in shown for height in (*heights[i], None)),
+        text=[
+            f"#{front[i].number}: {value:.6g}" for i in shown for value in (*front[i].values, 0.0)
+        ],
+        hoverinfo="text",
+        mode="lines+markers",
+        line={"color": style.translucent(style.RED, 0.35), "width": 1},
+        marker={"size": 4, "color": style.RED},
+    )
+    return figure.update_layout(showlegend=False, margin={"t": 60})

@@ -1,0 +1,86 @@
+"""Pareto fronts of studies with several objectives, and their hypervolume."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import moocore
+import numpy as np
+from numpy.typing import NDArray
+from optuna import Study
+from optuna.study import StudyDirection
+from optuna.trial import FrozenTrial, TrialState
+
+from optuna_swarm.samplers.records import violation
+
+Array = NDArray[np.float64]
+
+REFERENCE = 1.1  # In each objective, with the front scaled to run from 0 to 1.
+MOST_EXACT = 4  # With more objectives an exact hypervolume takes too long, so it is estimated.
+DIRECTIONS = 2048  # Of the estimate, which is then good to about 1%.
+MOST_MEASUREMENTS = 100  # Of the hypervolume, along one study.
+
+
+def losses_of(study: Study, trials: Sequence[FrozenTrial]) -> Array:
+    """Return a row of minimised objectives for each trial; NaN unless complete and feasible."""
+    signs = [-1 if d == StudyDirection.MAXIMIZE else 1 for d in study.directions]
+    losses = np.full((len(trials), len(signs)), np.nan)
+    for row, trial in zip(losses, trials, strict=True):
+        if has_values(trial) and not violation(trial):
+            row[:] = np.multiply(signs, trial.values)
+    return losses
+
+
+def has_values(trial: FrozenTrial) -> bool:
+    return trial.state == TrialState.COMPLETE and all(map(math.isfinite, trial.values))
+
+
+def on_front(losses: Array) -> NDArray[np.bool_]:
+    """Mark the rows that no other beats in all objectives; of equal rows, one."""
+    marks = np.asarray(np.isfinite(losses).all(axis=1))
+    if marks.any():
+        marks[marks] = moocore.is_nondominated(losses[marks])
+    return marks
+
+
+@dataclass(frozen=True)
+class BestFront:
+    """The front of some trials, by which the hypervolume of any of them is measured."""
+
+    low: Array
+    extent: Array
+    volume: float
+
+    @classmethod
+    def of(cls, losses: Array) -> BestFront:
+        front = losses[on_front(losses)]
+        if not len(front):
+            return cls(np.zeros(losses.shape[1]), np.ones(losses.shape[1]), math.nan)
+        low = front.min(axis=0)
+        # In an objective that the front does not trade off, the worst trial sets the scale.
+        extent = np.where(np.ptp(front, axis=0), front.max(axis=0), np.nanmax(losses, axis=0)) - low
+        extent[extent == 0] = 1.0
+        return cls(low, extent, _hypervolume((front - low) / extent))
+
+    def shares(self, losses: Array) -> Array:
+        """Return the share of the hypervolume that is reached up to each row; NaN before any is.
+
+        A long study is measured at intervals, between which the share stays as it was.
+        """
+        scaled = (losses - self.low) / self.extent
+        shares, front, done = np.full(len(losses), np.nan), scaled[:0], 0
+        for end in np.unique(np.linspace(0, len(losses), MOST_MEASUREMENTS + 1).astype(int))[1:]:
+            joined = np.concatenate([front, scaled[done:end]])
+            marks = on_front(joined)
+            if marks[len(front) :].any():
+                shares[end - 1 :] = _hypervolume(joined[marks]) / self.volume
+            front, done = joined[marks], end
+        return shares
+
+
+def _hypervolume(scaled: Array) -> float:
+    if scaled.shape[1] <= MOST_EXACT:
+        return float(moocore.hypervolume(scaled, ref=REFERENCE))
+    return float(moocore.hv_approx(scaled, ref=REFERENCE, nsamples=DIRECTIONS))

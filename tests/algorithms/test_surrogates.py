@@ -1,0 +1,72 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import integrate, stats
+
+from optuna_swarm.algorithms.base import Cube
+from optuna_swarm.algorithms.surrogates import gaussian_process as gp
+from optuna_swarm.algorithms.surrogates.acquisition import log_expected_improvement
+from optuna_swarm.algorithms.surrogates.conditions import Conditions
+from optuna_swarm.algorithms.surrogates.targets import Warp
+
+CUBE = Cube(np.array([False, True, True, True]), np.array([3, 0, 0, 0]))
+
+
+def sample(n, seed=0):
+    """A choice, two numbers, and one that only the first choice has."""
+    x = np.random.default_rng(seed).random((n, 4))
+    x[:, 0] = (np.floor(3 * x[:, 0]) + 0.5) / 3
+    x[x[:, 0] > 1 / 3, 3] = np.nan
+    return x
+
+
+def truth(x):
+    return np.sin(6 * x[:, 1]) + (x[:, 0] == 0.5) + np.nan_to_num(x[:, 3] - 0.5)
+
+
+@pytest.fixture(scope="module")
+def fitted():
+    x = sample(50)
+    inputs, prior = gp.Inputs(CUBE, x), gp.prior(CUBE, x, np.arange(4) == 0)
+    return inputs, x, prior, gp.fit(inputs, inputs.features(x), truth(x), prior, prior.mean, 200)
+
+
+def test_the_process_predicts_a_mixed_conditional_function(fitted):
+    inputs, x, _, theta = fitted
+    model, new = gp.GaussianProcess(inputs, theta, inputs.features(x), truth(x)), sample(200, 1)
+    mean, deviation = model.predict(inputs.features(new))
+    assert np.sqrt(np.mean((mean - truth(new)) ** 2)) < 0.05
+    assert np.mean(np.abs(mean - truth(new)) < 3 * deviation) > 0.95
+    assert theta[2] < theta[1] - 4  # The idle number gets next to no weight.
+
+
+def test_the_fit_ends_at_a_maximum_of_the_posterior(fitted):
+    inputs, x, prior, theta = fitted
+
+    def posterior(theta):
+        z = (theta - prior.mean) / prior.deviation
+        return gp.GaussianProcess(inputs, theta, inputs.features(x), truth(x)).evidence - z @ z / 2
+
+    steps = 0.3 * np.eye(len(theta))[[0, 1, 3, 4, 5]]  # The others are at their bounds.
+    assert all(posterior(theta + step) < posterior(theta) + 0.05 for step in (*steps, *-steps))
+
+
+def test_conditions_are_inferred_from_trials():
+    new = sample(50, 1)
+    active = Conditions(CUBE, sample(20)).active(np.nan_to_num(new), np.ones(new.shape, bool))
+    assert (active == ~np.isnan(new)).all()
+
+
+@given(st.lists(st.floats(allow_nan=False).filter(lambda v: v > -np.inf), min_size=1, max_size=20))
+def test_a_warp_keeps_the_order_of_any_values(values):
+    y = Warp(np.sort(values)).y
+    assert np.isfinite(y).all()
+    assert (np.diff(y) >= 0).all()
+
+
+@pytest.mark.parametrize("gain", [-6.0, -1.0, 0.0, 2.0])
+def test_expected_improvement_is_the_integral(gain):
+    expected = integrate.quad(lambda g: g * stats.norm.pdf(g, gain, 0.7), 0, 12, epsabs=0)[0]
+    found = log_expected_improvement(np.array([gain]), np.array([0.7]))
+    assert found == pytest.approx(np.log(expected))

@@ -1,0 +1,137 @@
+"""Several objectives."""
+
+import math
+
+import moocore
+import numpy as np
+import optuna
+import pytest
+
+from optuna_swarm import CLPSOBFGSSampler
+from optuna_swarm.samplers import search_trace
+from tests.samplers.support import (
+    mixed_front,
+    new_study,
+    phases,
+    points,
+    run,
+    suggest,
+    two_bowls,
+    with_directions,
+)
+
+
+def volume(study, reference):
+    signs = [-1 if direction.name == "MAXIMIZE" else 1 for direction in study.directions]
+    front = np.multiply([trial.values for trial in study.best_trials], signs)
+    return moocore.hypervolume(front / reference, ref=1)
+
+
+def test_every_sampler_finds_more_of_a_front_than_random_search(make):
+    ours, random = (
+        np.mean([volume(run(sampler(seed=seed), two_bowls, 120), [12, 12e6]) for seed in range(2)])
+        for sampler in (make, optuna.samplers.RandomSampler)
+    )
+    assert ours > random
+
+
+def test_the_default_finds_nearly_all_of_it():
+    study = run(CLPSOBFGSSampler(seed=0), two_bowls, 100)
+    assert volume(study, [9, 9e6]) > 0.97 * 5 / 6  # The area above sqrt(a) + sqrt(b) = 1.
+
+
+@pytest.mark.parametrize(
+    ("shape", "parts"),
+    [
+        (lambda t: 1 - t * t, [(0, 0.2), (0.4, 0.6), (0.8, 1)]),
+        (lambda t: 1 - t + (0.3 < t < 0.7), [(0, 0.15), (0.15, 0.3), (0.7, 0.85), (0.85, 1)]),
+    ],
+    ids=["concave", "disconnected"],
+)
+def test_every_part_of_a_front_is_covered(shape, parts):
+    @with_directions("minimize", "minimize")
+    def objective(trial):
+        t = trial.suggest_float("t", 0, 1)
+        return t, shape(t) + float(((suggest(trial, 2, limit=1) - [0.3, -0.6]) ** 2).sum())
+
+    values = [trial.values for trial in run(CLPSOBFGSSampler(seed=0), objective, 100).best_trials]
+    reached = [t for t, other in values if other < shape(t) + 0.02]
+    assert all(any(low <= t <= high for t in reached) for low, high in parts)
+
+
+def test_directions_and_scales_change_nothing(sampler_class):
+    @with_directions("maximize", "minimize")
+    def flipped(trial):
+        first, second = two_bowls(trial)
+        return -first * 2.0**-40, -second * 2.0**30
+
+    assert points(run(sampler_class(seed=1), flipped, 30)) == points(
+        run(sampler_class(seed=1), two_bowls, 30)
+    )
+
+
+def test_five_objectives():
+    corners = 3 * np.eye(5)
+
+    @with_directions(*["minimize"] * 5)
+    def objective(trial):
+        return np.linalg.norm(suggest(trial, 5) - corners, axis=1).tolist()
+
+    ours, random = (
+        volume(run(sampler(seed=0), objective, 60), [6] * 5)
+        for sampler in (CLPSOBFGSSampler, optuna.samplers.RandomSampler)
+    )
+    assert ours > 3 * random
+
+
+def test_the_front_ends_at_a_constraint(sampler_class):
+    sampler = sampler_class(seed=0, constraints_func=lambda trial: [trial.params["x0"] - 0.5])
+    study = run(sampler, two_bowls, 120)
+    assert all(trial.params["x0"] <= 0.5 for trial in study.best_trials)
+    assert np.mean([trial.params["x0"] <= 0.5 for trial in study.trials[40:]]) > 0.5
+    if sampler_class is CLPSOBFGSSampler:
+        assert max(trial.params["x0"] for trial in study.best_trials) > 0.4
+
+
+@pytest.mark.parametrize("bad", ["raise", "prune", math.nan, math.inf, -math.inf, 1e308])
+def test_trials_without_a_usable_value_are_left_behind(sampler_class, bad):
+    @with_directions(*two_bowls.directions)
+    def objective(trial):
+        first, second = two_bowls(trial)
+        if trial.params["x1"] > -1:
+            return first, second
+        if isinstance(bad, str):
+            raise optuna.TrialPruned if bad == "prune" else ArithmeticError
+        return bad, -1e308
+
+    study = run(sampler_class(seed=0), objective, 70, catch=ArithmeticError)
+    assert np.mean([trial.params["x1"] > -1 for trial in study.trials[30:]]) > 0.7
+
+
+@pytest.mark.parametrize(
+    "values", [lambda x: (1.0, 1.0), lambda x: (x * x, 1.0), lambda x: (x * x, x * x)]
+)
+def test_objectives_that_do_not_conflict(sampler_class, values):
+    @with_directions("minimize", "minimize")
+    def objective(trial):
+        return values(trial.suggest_float("x", -5, 4))
+
+    study = run(sampler_class(seed=0), objective, 60)
+    assert len(set(points(study))) == 60
+    assert study.best_trials[0].values[0] < values(0)[0] + 0.05
+
+
+@pytest.mark.parametrize("objective", [two_bowls, mixed_front])
+def test_batches_never_repeat_a_point(make, objective):
+    study = new_study(objective, sampler=make(seed=0))
+    for _ in range(8):
+        batch = [study.ask() for _ in range(8)]
+        for trial, values in reversed([(trial, objective(trial)) for trial in batch]):
+            study.tell(trial, values)
+    assert len(set(points(study))) == 64
+
+
+def test_the_trace_tells_each_trials_part():
+    study = run(CLPSOBFGSSampler(seed=0), two_bowls, 30)
+    assert [step.phase for step in search_trace(study)] == phases(study)
+    assert {"particle", "model"} <= set(phases(study))
