@@ -14,6 +14,7 @@ import time
 import numpy as np
 import optuna
 
+from benchmarks import hpo_tasks
 from benchmarks.common import Results, print_table
 from optuna_swarm.samplers import make_sampler
 
@@ -72,6 +73,30 @@ def whole_studies(storage: str, n_trials: int) -> dict[str, float]:
     return seconds
 
 
+def stretches(peer: str, skipped: int, timed: int, seeds: int) -> dict[str, float]:
+    """Return our CPU seconds and a peer's, for ``timed`` trials after the first ``skipped``."""
+    seconds = dict.fromkeys((OURS[0], peer), 0.0)
+    for seed in range(seeds):
+        studies = {n: optuna.create_study(sampler=make_sampler(n, seed=seed)) for n in seconds}
+        for done in range(0, skipped + timed, BLOCK):
+            for name, study in studies.items():
+                start = time.process_time()
+                study.optimize(objective, n_trials=BLOCK)
+                seconds[name] += (time.process_time() - start) * (done >= skipped)
+    return seconds
+
+
+def tuning_tasks() -> dict[str, float]:
+    """Return the CPU seconds of 100 trials on each tuning task, without the task's own."""
+    seconds = dict.fromkeys((OURS[0], "tpe"), 0.0)
+    for task in hpo_tasks.reported():
+        for name in seconds:
+            sampler = Timed(make_sampler(name, seed=0))
+            optuna.create_study(sampler=sampler).optimize(hpo_tasks.objective(task), n_trials=100)
+            seconds[name] += sampler.seconds
+    return seconds
+
+
 def own_time(name: str) -> list[float]:
     """Return the sampler's own seconds in each thousand of 10,000 trials."""
     sampler = Timed(make_sampler(name, seed=0))
@@ -91,10 +116,22 @@ def largest_record(name: str, dimension: int) -> int:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parts = ["memory", "sqlite", "growth", "bytes"]
+    parts = ["peers", "memory", "sqlite", "growth", "bytes"]
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     chosen, results = parser.parse_args().parts, Results("cost")
 
+    if "peers" in chosen:
+        cases = {
+            "trials 1-100, tuning tasks, inside the sampler": (2400, tuning_tasks()),
+            "trials 1-100": (500, stretches("tpe", 0, 100, 5)),
+            "trials 1,001-3,000": (4000, stretches("random", 1000, 2000, 2)),
+        }
+        rows = []
+        for case, (n, seconds) in cases.items():
+            (_, ours), (peer, theirs) = seconds.items()
+            times = f"{1000 * ours / n:.2f}", f"{peer} {1000 * theirs / n:.2f}"
+            rows.append([case, *times, f"{ours / theirs:.2f}"])
+        print_table(["ms per trial", OURS[0], "peer", "ratio"], rows)
     for storage, n_trials in (("memory", 5000), ("sqlite", 500)):
         if storage in chosen:
             seconds = results.get(whole_studies, storage, n_trials)

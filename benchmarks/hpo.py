@@ -54,13 +54,14 @@ def run(method: str, setting: str, task: str, seed: int) -> list[float]:
 
 
 def regrets(
-    runs: list[tuple[str, str]], tasks: list[str], seeds: int
+    runs: list[tuple[str, str]], tasks: list[str], seeds: int, gp_seeds: int
 ) -> dict[tuple[str, str], np.ndarray]:
     """Return, for each method and setting, the regret by seed, task and trial."""
     best = {}
     for method, setting in runs:
         results = Results(f"hpo-{method}")
-        values = [[results.get(run, method, setting, t, s) for t in tasks] for s in range(seeds)]
+        count = gp_seeds if method == "gp" else seeds
+        values = [[results.get(run, method, setting, t, s) for t in tasks] for s in range(count)]
         best[method, setting] = np.minimum.accumulate(values, axis=2)
     low = np.min([curves.min(axis=(0, 2)) for curves in best.values()], axis=0)[:, None]
     high = np.array([np.median(hpo_tasks.random_values(task)) for task in tasks])[:, None]
@@ -93,6 +94,7 @@ def main() -> None:
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
     parser.add_argument("--settings", nargs="+", choices=SETTINGS, default=[*SETTINGS])
     parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--gp-seeds", type=int, default=5, help="each takes 20 minutes")
     parser.add_argument("--tuning", action="store_true", help="use the other instances")
     parser.add_argument("--draw", action="store_true", help="write docs/images/hpo.png")
     args = parser.parse_args()
@@ -100,7 +102,7 @@ def main() -> None:
     tasks = hpo_tasks.for_tuning() if args.tuning else hpo_tasks.reported()
     methods = [m for m in args.methods if m != "gp" or importlib.util.find_spec("torch")]
     runs = [(m, s) for s in args.settings for m in methods if s == "plain" or m in METHODS[:2]]
-    curves = regrets(runs, tasks, args.seeds)
+    curves = regrets(runs, tasks, args.seeds, args.gp_seeds)
 
     groups = {
         "all tasks": ("plain", slice(None)),
