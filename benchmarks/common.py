@@ -49,6 +49,35 @@ class Results:
         return self._done[key]
 
 
+class Tally:
+    """Counts a run's evaluations, and ends it at the first success or when the budget is spent."""
+
+    class Over(Exception):
+        pass
+
+    def __init__(self, budget: int) -> None:
+        self.result = np.inf
+        """The evaluation that succeeded."""
+        self._budget, self._spent = budget, 0
+
+    def count(self, success: bool) -> None:
+        self._spent += 1
+        if success:
+            self.result = self._spent
+        if success or self._spent >= self._budget:
+            raise self.Over
+
+
+def counts_cell(counts: Sequence[float]) -> str:
+    """Return the median of some runs' results, and how many of them succeeded."""
+    median = np.median(counts)
+    return f"{f'{median:.0f}' if median < np.inf else '-'} ({np.isfinite(counts).sum()})"
+
+
+def geometric_mean(numbers: Sequence[float] | np.ndarray) -> float:
+    return float(np.exp(np.log(numbers).mean()))
+
+
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Print a Markdown table."""
     for row in (header, ["---"] * len(header), *rows):

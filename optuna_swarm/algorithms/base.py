@@ -71,6 +71,8 @@ class Observation:
     note: Note = field(default_factory=Note)
     values: Sequence[float] = ()
     """All objectives, each minimised. Empty if the trial gave no usable value."""
+    gradients: Mapping[int, Array] = field(default_factory=dict)
+    """Those of ``values`` that were reported, by their places, with NaN for what was left out."""
     constraints: Mapping[str, float] = field(default_factory=dict)
     """By name; at most 0 is feasible."""
     constraint_gradients: Mapping[str, Array] = field(default_factory=dict)

@@ -10,6 +10,7 @@ from optuna_swarm.report.figures.importance import plot_importances
 from optuna_swarm.report.figures.predictions import plot_confusion, plot_predictions
 from optuna_swarm.report.figures.progress import plot_diversity, plot_iterations
 from optuna_swarm.report.figures.relevance import plot_relevances
+from optuna_swarm.report.figures.residuals import plot_residuals
 from optuna_swarm.report.figures.result import plot_result
 from optuna_swarm.report.figures.search import plot_search
 
@@ -27,6 +28,7 @@ __all__ = [
     "plot_iterations",
     "plot_predictions",
     "plot_relevances",
+    "plot_residuals",
     "plot_result",
     "plot_search",
 ]

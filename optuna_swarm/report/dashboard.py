@@ -18,6 +18,7 @@ from optuna_swarm.report.figures.importance import plot_importances
 from optuna_swarm.report.figures.progress import plot_diversity, plot_iterations
 from optuna_swarm.report.figures.relevance import TITLE as RELEVANCE
 from optuna_swarm.report.figures.relevance import plot_relevances
+from optuna_swarm.report.figures.residuals import plot_residuals
 from optuna_swarm.report.figures.result import holds_result, plot_result
 from optuna_swarm.report.figures.search import plot_search
 from optuna_swarm.report.figures.style import empty_figure, go
@@ -31,10 +32,10 @@ class DashboardPanels:
     """An Optuna callback that shows the search as panels on optuna-dashboard's History page.
 
     The panels are those of `plot_result`, `plot_search`, `plot_iterations`, `plot_diversity`,
-    `plot_relevances` and `plot_importances`; one with nothing to show is left out. A study of
-    several objectives gets `plot_front`, `plot_hypervolume` and `plot_importances`. The study's
-    note and user attributes are not touched. If a refresh fails, it gives a warning and the study
-    goes on.
+    `plot_residuals`, `plot_relevances` and `plot_importances`; one with nothing to show is left
+    out. A study of several objectives gets `plot_front`, `plot_hypervolume` and `plot_importances`.
+    The study's note and user attributes are not touched. If a refresh fails, it gives a warning
+    and the study goes on.
 
     Parameters
     ----------
@@ -85,6 +86,7 @@ class DashboardPanels:
             "search": partial(plot_search, params=self._params, max_points=MAX_POINTS),
             "iterations": partial(plot_iterations, max_points=MAX_POINTS),
             "diversity": partial(plot_diversity, max_points=MAX_POINTS),
+            "residuals": partial(plot_residuals, max_points=MAX_POINTS),
             "relevances": _relevances,
         }
         if len(study.directions) > 1:

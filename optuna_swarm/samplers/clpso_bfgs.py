@@ -10,10 +10,14 @@ from optuna.distributions import BaseDistribution
 from optuna_swarm.algorithms.base import Algorithm, Cube
 from optuna_swarm.algorithms.hybrid.default import DefaultSchedule
 from optuna_swarm.algorithms.hybrid.driver import Hybrid
+from optuna_swarm.algorithms.hybrid.eager import EagerSchedule
 from optuna_swarm.algorithms.hybrid.front import FrontSchedule
 from optuna_swarm.algorithms.hybrid.paper import PaperSchedule
 from optuna_swarm.algorithms.hybrid.swarm import RepulsedSwarm
 from optuna_swarm.algorithms.local.bfgs import BFGS
+from optuna_swarm.algorithms.local.gauss_newton.method import LevenbergMarquardt
+from optuna_swarm.algorithms.local.method import LocalMethod
+from optuna_swarm.algorithms.local.sqp.method import SQP
 from optuna_swarm.algorithms.swarms.clpso import CLPSO
 from optuna_swarm.samplers.base import SwarmSampler
 from optuna_swarm.samplers.checks import ConstraintsFunc, check_count, check_flag, check_real
@@ -24,7 +28,8 @@ class CLPSOBFGSSampler(SwarmSampler):
     """A particle swarm that finds regions, and BFGS searches that descend them.
 
     BFGS uses the gradient from :func:`report_gradient`, or finite differences, each of which is a
-    trial. :func:`local_optima` lists where the searches ended.
+    trial. With constraints, SQP descends in its place; with :func:`report_residuals`,
+    Levenberg-Marquardt does. :func:`local_optima` lists where the searches ended.
 
     Parameters
     ----------
@@ -115,5 +120,12 @@ class CLPSOBFGSSampler(SwarmSampler):
         if cube.objectives > 1:
             front = FrontSchedule(cube, self._n_startup_trials)
             return Hybrid(cube, swarm, front, [self._bfgs])
-        schedule = DefaultSchedule(cube, *timing) if self._adaptive else PaperSchedule(*timing)
-        return Hybrid(cube, swarm, schedule, [self._bfgs])
+        if not self._adaptive:
+            return Hybrid(cube, swarm, PaperSchedule(*timing), [self._bfgs])
+        schedule = EagerSchedule(DefaultSchedule(cube, *timing), self._n_startup_trials)
+        return Hybrid(cube, swarm, schedule, self._methods())
+
+    def _methods(self) -> list[LocalMethod]:
+        """Return the local methods, those that make use of more of a trial first."""
+        settings = self._bfgs.tolerance, self._bfgs.initial_step
+        return [LevenbergMarquardt(*settings, fallback=self._bfgs), SQP(*settings), self._bfgs]

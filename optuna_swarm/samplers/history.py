@@ -92,7 +92,13 @@ class History:
             return Observation(number, x, active, note=note)
 
         value = values[0]
-        slopes, merit = records.read_gradient(trial)
+        reports = [records.read_gradient(trial, i) for i in range(len(self.signs))]
+        gradients = {
+            i: self.signs[i] * _on_cube(self.space, trial, slopes)
+            for i, (slopes, _) in enumerate(reports)
+            if slopes
+        }
+        merit = reports[0][1]
         normals = arrays.read_constraint_gradients(trial)
         return Observation(
             number,
@@ -101,9 +107,10 @@ class History:
             value=self._sign * value,
             violation=records.violation(trial),
             merit=self._sign * (value if merit is None else merit),
-            gradient=self._sign * _on_cube(self.space, trial, slopes) if slopes else None,
+            gradient=gradients.get(0),
             note=note,
             values=tuple(map(operator.mul, self.signs, values)),
+            gradients=gradients,
             constraints=records.read_constraints(trial),
             constraint_gradients={k: _on_cube(self.space, trial, n) for k, n in normals.items()},
             fit=partial(_read_fit, self.space, trial) if arrays.has_residuals(trial) else None,

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import itertools
+from dataclasses import dataclass, replace
 from typing import Any
 
 from optuna import Study
 from optuna.trial import FrozenTrial
 
+from optuna_swarm.algorithms.local.gauss_newton.uncertainty import Uncertainty, uncertainty
 from optuna_swarm.algorithms.local.optima import distinct_optima
 from optuna_swarm.samplers import records
 from optuna_swarm.samplers.history import History
+from optuna_swarm.samplers.space import Space
+
+_VAGUE = 0.25  # of the range: with such a standard error, a 95% interval is as wide as the range
 
 
 @dataclass(frozen=True)
@@ -22,6 +27,12 @@ class LocalOptimum:
     trial_number: int
     converged: bool = True
     """False for a best trial at which no local search has converged."""
+    standard_errors: dict[str, float] | None = None
+    """Of the floats, at a least-squares fit whose trials called :func:`report_residuals`."""
+    correlations: dict[str, dict[str, float]] | None = None
+    """Between those floats' estimates. NaN for one whose standard error is infinite."""
+    undetermined: tuple[str, ...] = ()
+    """The floats that the data do not determine."""
 
 
 def local_optima(study: Study) -> list[LocalOptimum]:
@@ -49,10 +60,30 @@ def local_optima(study: Study) -> list[LocalOptimum]:
     history.refresh(study)
     trials = {trial.number: trial for trial in history.finished}
     observations = [history.observe(trial) for trial in history.finished]
-    return [
-        LocalOptimum(dict(trials[o.number].params), trials[o.number].values[0], o.number, converged)
-        for o, converged in distinct_optima(observations, history.space.cube)
-    ]
+    optima, cube = [], history.space.cube
+    for seen, converged in distinct_optima(observations, cube):
+        trial = trials[seen.number]
+        optimum = LocalOptimum(dict(trial.params), trial.values[0], seen.number, converged)
+        found = uncertainty(seen, observations, cube, converged=converged)
+        optima.append(_with_errors(optimum, found, history.space) if found else optimum)
+    return optima
+
+
+def _with_errors(optimum: LocalOptimum, found: Uncertainty, space: Space) -> LocalOptimum:
+    names = list(itertools.compress(space.axes, found.coordinates))
+    errors, undetermined = {}, []
+    for name, share in zip(names, found.errors.tolist(), strict=True):
+        axis, param = space.axes[name], optimum.params[name]
+        errors[name] = share * axis.stretch(param)
+        if share > _VAGUE or (axis.log and errors[name] > param):
+            undetermined.append(name)
+    rows = (dict(zip(names, row, strict=True)) for row in found.correlations.tolist())
+    return replace(
+        optimum,
+        standard_errors=errors,
+        correlations=dict(zip(names, rows, strict=True)),
+        undetermined=tuple(undetermined),
+    )
 
 
 @dataclass(frozen=True)

@@ -140,6 +140,7 @@ def write_gradient(
     slopes: Mapping[str, float],
     value: float | None,
     study: Study | None = None,
+    objective: int = 0,
 ) -> None:
     study = study or cast(Trial, trial).study
     items = list(slopes.items())
@@ -150,14 +151,18 @@ def write_gradient(
             "value": value,
             "slopes": dict(items[start : start + _SLOPES_PER_PART]),
         }
-        write(study, trial, f"{GRADIENT_KEY}:{part}", record)
+        write(study, trial, f"{_gradient_key(objective)}:{part}", record)
 
 
-def read_gradient(trial: FrozenTrial) -> tuple[dict[str, float], float | None]:
+def read_gradient(trial: FrozenTrial, objective: int = 0) -> tuple[dict[str, float], float | None]:
     """Return the reported derivatives by name, and the value that they belong to, if given."""
-    parts = read_parts(trial, GRADIENT_KEY)
+    parts = read_parts(trial, _gradient_key(objective))
     slopes = {name: slope for part in parts for name, slope in part.get("slopes", {}).items()}
     return slopes, parts[0]["value"] if parts else None
+
+
+def _gradient_key(objective: int) -> str:
+    return f"{GRADIENT_KEY}_{objective}" if objective else GRADIENT_KEY
 
 
 def read_parts(trial: FrozenTrial, key: str) -> list[Record]:

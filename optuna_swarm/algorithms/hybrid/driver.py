@@ -5,20 +5,30 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from optuna_swarm.algorithms.base import Context, Cube, Mask, Observation, Proposal, rank_of
+from optuna_swarm.algorithms.hybrid.crew import Crew
 from optuna_swarm.algorithms.hybrid.schedule import Schedule, State
 from optuna_swarm.algorithms.hybrid.swarm import RepulsedSwarm
 from optuna_swarm.algorithms.local.ledger import Ledger, Search, order_of
-from optuna_swarm.algorithms.local.method import LocalMethod, Result, Surroundings
+from optuna_swarm.algorithms.local.method import Lattice, LocalMethod, Result, Surroundings
 from optuna_swarm.algorithms.local.replay import Replay
 from optuna_swarm.algorithms.notes import Ending, Outcome, Plan
 
 
 class Hybrid:
-    """A new search takes the first of ``methods`` that suits its start."""
+    """A new search takes the first of ``methods`` that suits its start.
+
+    Without a ``crew``, one search runs at a time, and it is the same for any number of workers.
+    """
 
     def __init__(
-        self, cube: Cube, swarm: RepulsedSwarm, schedule: Schedule, methods: Sequence[LocalMethod]
+        self,
+        cube: Cube,
+        swarm: RepulsedSwarm,
+        schedule: Schedule,
+        methods: Sequence[LocalMethod],
+        crew: Crew | None = None,
     ) -> None:
+        self._crew = crew
         self._state = State(cube, swarm, Ledger())
         self._schedule = schedule
         self._methods = {method.name: method for method in methods}
@@ -29,6 +39,8 @@ class Hybrid:
         if observation.note.claim:
             self._state.swarm.tell_searched(observation)
         self._schedule.tell(self._state, observation)
+        if self._crew:
+            self._crew.tell(observation)
 
     def ask(self, context: Context) -> Proposal:
         ledger = self._state.ledger
@@ -60,6 +72,8 @@ class Hybrid:
         plan, result = replay.search.plan, replay.advance()
         if result is None and self._schedule.abandons(self._state, replay):
             result = Result(Outcome.STALLED, replay.here)
+        if result is None and self._crew and self._crew.is_misfit(self._state, replay):
+            result = Result(Outcome.SUPERSEDED, replay.best)
         return Ending(plan.index, plan.start, result.outcome, result.end.number) if result else None
 
     def _step(self, replay: Replay, context: Context) -> Proposal | None:
@@ -88,15 +102,24 @@ class Hybrid:
         return list(self._cached.values())
 
     def _begin(self, context: Context, movable: Mask, others: Sequence[Replay]) -> Replay | None:
-        state, schedule = self._state, self._schedule
-        if others:
-            return None
-        start = self._heir(movable) or schedule.choose_start(state, context.number, movable)
+        state, schedule, crew = self._state, self._schedule, self._crew
+        if not others:
+            start = self._heir(movable) or schedule.choose_start(state, context.number, movable)
+        else:
+            start = crew.another_start(state, movable, others) if crew else None
         if start is None:
             return None
-        method = next(method for method in self._methods.values() if method.suits(start))
-        spread, goal = schedule.spread(state, start), schedule.goal(state, start)
-        plan = Plan(state.ledger.last_ended + 1, start.number, method.name, spread, goal)
+        indices = [other.search.plan.index for other in others]
+        index = max([state.ledger.last_ended, *indices]) + 1
+        plan = Plan(
+            index,
+            start.number,
+            next(name for name, method in self._methods.items() if method.suits(start)),
+            schedule.spread(state, start),
+            schedule.goal(state, start),
+            width=crew.width(state, start) if crew else 1,
+            beside=index - min(indices, default=index),
+        )
         return self._replay(Search(plan), movable)
 
     def _heir(self, movable: Mask) -> Observation | None:
@@ -118,5 +141,8 @@ class Hybrid:
             return Replay(search, start, None)
         optima = self._schedule.known(state, plan.settled)
         known = [seen for seen in optima if not ledger.is_outdated(seen, plan.settled)]
-        surroundings = Surroundings(plan.spread, known, plan.goal, plan.width)
+        cube = state.cube
+        integers = start.active & cube.ordered & ~cube.continuous & movable
+        lattice = Lattice(integers, cube.snap) if integers.any() else None
+        surroundings = Surroundings(plan.spread, known, plan.goal, plan.width, lattice)
         return Replay(search, start, method.run(start, free, surroundings))

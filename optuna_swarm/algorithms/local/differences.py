@@ -13,8 +13,8 @@ import numpy as np
 
 from optuna_swarm.algorithms.base import Array, Mask, Observation, positions
 from optuna_swarm.algorithms.local.hessian import Hessian
-from optuna_swarm.algorithms.local.method import Steps
-from optuna_swarm.algorithms.local.target import Target, oblique
+from optuna_swarm.algorithms.local.method import Steps, oblique
+from optuna_swarm.algorithms.local.target import Target
 
 _SHORTEST_PROBE, _FIRST_PROBE, _LONGEST_PROBE = 1e-11, 1e-6, 1e-4
 _UNEVEN = 20  # the ratio of the slopes' quartiles; it is about 4 if no parameter is special

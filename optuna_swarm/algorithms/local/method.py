@@ -6,13 +6,18 @@ pure function of its start and of stored trials, and any worker can replay it.
 
 from __future__ import annotations
 
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import NamedTuple, Protocol, TypeVar
+
+import numpy as np
 
 from optuna_swarm.algorithms.base import Array, Mask, Observation
 from optuna_swarm.algorithms.notes import Goal, Outcome
 
 T = TypeVar("T")
+
+ROUNDING = 1e-14
+"""What the way from the cube to a parameter and back can cost a coordinate."""
 
 
 class Batch(NamedTuple):
@@ -22,6 +27,8 @@ class Batch(NamedTuple):
     points: list[Array]
     here: Observation
     """The trial that they step from."""
+    ahead: Mapping[int, int] = {}
+    """For each point that is a probe around another of the batch, the place of that one."""
 
 
 Steps = Generator[Batch, list[Observation | None], T]
@@ -31,6 +38,13 @@ Steps = Generator[Batch, list[Observation | None], T]
 class Result(NamedTuple):
     outcome: Outcome
     end: Observation
+
+
+class Lattice(NamedTuple):
+    """The integers and stepped floats that a search may change."""
+
+    coordinates: Mask
+    snap: Callable[[Array], Array]
 
 
 class Surroundings(NamedTuple):
@@ -44,6 +58,7 @@ class Surroundings(NamedTuple):
     """What to descend, in a study of several objectives."""
     width: int = 1
     """How many trials can run side by side."""
+    lattice: Lattice | None = None
 
 
 class LocalMethod(Protocol):
@@ -56,3 +71,39 @@ class LocalMethod(Protocol):
 
     def run(self, start: Observation, free: Mask, surroundings: Surroundings) -> Steps[Result]:
         """Search from ``start`` over the coordinates ``free``."""
+
+
+def batch(role: str, here: Observation, free: Mask, points: Sequence[Array]) -> Batch:
+    """Return a batch of points, given by their coordinates ``free``."""
+    whole = np.tile(here.x, (len(points), 1))
+    whole[:, free] = points
+    return Batch(role, list(whole), here)
+
+
+def probing_ahead(
+    here: Observation, free: Mask, steps: Sequence[Array], probes: Sequence[Sequence[Array]]
+) -> Steps[tuple[list[Observation | None], dict[Observation, Sequence[Observation | None]]]]:
+    """Evaluate steps together with ``probes[i]`` around the first few of them.
+
+    Return the steps' trials, and the probes' trials by the trial that they surround.
+    """
+    bases = [i for i, group in enumerate(probes) for _ in group]
+    asked = batch("line", here, free, [*steps, *(x for group in probes for x in group)])
+    answers = yield asked._replace(ahead=dict(enumerate(bases, len(steps))))
+    around: dict[Observation, Sequence[Observation | None]] = {}
+    rest = answers[len(steps) :]
+    for step, seen, group in zip(steps, answers, probes, strict=False):
+        if seen and np.abs(seen.x[free] - step).max() <= ROUNDING:  # it was not moved aside
+            around[seen] = rest[: len(group)]
+        rest = rest[len(group) :]
+    return answers[: len(steps)], around
+
+
+def inward(x: Array, offset: Array, shrink: float = 1.0) -> Array:
+    """Return ``x + offset``, going the other way in coordinates that would leave the box."""
+    return x + np.where(np.abs(x + offset - 0.5) > 0.5, -shrink * offset, offset)
+
+
+def oblique(size: int) -> Array:
+    """Return a direction with no structure in common with the objective's."""
+    return np.cos(2.4 * np.arange(size) + 0.7) + 1.2

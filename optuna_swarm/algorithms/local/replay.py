@@ -12,12 +12,10 @@ import numpy as np
 from optuna_swarm.algorithms.attendance import Attendance
 from optuna_swarm.algorithms.base import Array, Context, Observation, Proposal, rank_of
 from optuna_swarm.algorithms.local.ledger import Search
-from optuna_swarm.algorithms.local.method import Batch, Result, Steps
-from optuna_swarm.algorithms.local.target import oblique
+from optuna_swarm.algorithms.local.method import ROUNDING, Batch, Result, Steps, oblique
 from optuna_swarm.algorithms.notes import Claim, Note, Outcome
 
 _MISS = 0.05  # a trial answers a slot if it misses the point by less than this share of the step
-_ROUNDING = 1e-14  # or by less than this, which the way to a parameter and back can cost
 _BESIDE = 1e-4  # a step this short is taken not to switch a conditional parameter off
 
 
@@ -59,7 +57,7 @@ class Replay:
 
     def propose(self, context: Context, attendance: Attendance) -> Proposal | None:
         """Return a step that no live trial has claimed."""
-        plan, running, origin = self.search.plan, context.running, self.here.x
+        plan, running = self.search.plan, context.running
         claims = {n: c.slot for n, note in running.items() if (c := note.claim) and c.plan == plan}
         lapsed = sorted(number for number in claims if attendance.has_lapsed(number))
         live = {slot for number, slot in claims.items() if number not in lapsed}
@@ -69,9 +67,16 @@ class Replay:
                 claim = Claim(plan, slot, self._aim(point), replaces)
                 # A lapsed claim may yet finish, so its point is not repeated exactly.
                 shift = context.rng.uniform(0.001, 0.01) if replaces else 0.0
-                x = point + shift * (origin - point)
-                return Proposal(x, Note(self._batch.role, claim=claim), origin)
+                role, origin = self._part(slot - self._first_slot)
+                return Proposal(point + shift * (origin - point), Note(role, claim=claim), origin)
         return None
+
+    def _part(self, place: int) -> tuple[str, Array]:
+        """Return the role of one of the batch's points, and the point that it steps from."""
+        base = self._batch.ahead.get(place)
+        return (
+            (self._batch.role, self.here.x) if base is None else ("probe", self._batch.points[base])
+        )
 
     def _verdict(self, trials: list[Observation]) -> Result | None:
         """End the search if a probe shows that the rest of its batch would be wasted."""
@@ -85,9 +90,9 @@ class Replay:
 
     def _answer(self, trials: list[Observation]) -> None:
         answers: list[Observation | None] = []
-        for seen, point in zip(trials, self._batch.points, strict=True):
+        for place, (seen, point) in enumerate(zip(trials, self._batch.points, strict=True)):
             miss = np.abs(seen.x - point)[self._start.active].max()
-            on_target = miss <= max(_MISS * np.abs(point - self.here.x).max(), _ROUNDING)
+            on_target = miss <= max(_MISS * np.abs(point - self._part(place)[1]).max(), ROUNDING)
             if not (on_target or self._was_sent_to(seen, point)):
                 self._steps = None
                 return

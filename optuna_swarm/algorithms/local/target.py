@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from optuna_swarm.algorithms.base import Array, Mask, Observation
-from optuna_swarm.algorithms.local.method import Batch
+from optuna_swarm.algorithms.local.method import Batch, batch, inward
 
 _EPSILON = float(np.finfo(float).eps)
 
@@ -36,16 +36,7 @@ class Target:
         return seen.gradient[self.free]
 
     def inward(self, here: Observation, offset: Array, shrink: float = 1.0) -> Array:
-        """Return ``here + offset``, going the other way in coordinates that would leave the box."""
-        x = here.x[self.free]
-        return x + np.where(np.abs(x + offset - 0.5) > 0.5, -shrink * offset, offset)
+        return inward(here.x[self.free], offset, shrink)
 
     def batch(self, role: str, here: Observation, points: list[Array]) -> Batch:
-        whole = np.tile(here.x, (len(points), 1))
-        whole[:, self.free] = points
-        return Batch(role, list(whole), here)
-
-
-def oblique(size: int) -> Array:
-    """Return a direction with no structure in common with the objective's."""
-    return np.cos(2.4 * np.arange(size) + 0.7) + 1.2
+        return batch(role, here, self.free, points)

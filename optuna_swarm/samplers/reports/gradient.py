@@ -11,6 +11,7 @@ from optuna import Study
 from optuna.trial import BaseTrial
 
 from optuna_swarm.samplers import records
+from optuna_swarm.samplers.checks import check_integer
 from optuna_swarm.samplers.reports import arrays
 from optuna_swarm.samplers.reports.arguments import Recipient, to_float
 
@@ -23,6 +24,7 @@ def report_gradient(
     *,
     value: SupportsFloat | None = None,
     constraints: Mapping[str, Gradient] | Sequence[Gradient] | None = None,
+    objective: int | None = None,
     study: Study | None = None,
 ) -> None:
     """Store the objective's gradient with a running trial.
@@ -44,6 +46,9 @@ def report_gradient(
     constraints : mapping or sequence of gradients, optional
         The constraints' gradients: by the keys of ``trial.set_constraint``, or in the order of
         ``constraints_func``.
+    objective : int, optional
+        Which of several objectives the gradient belongs to, counted from 0. Call the function
+        once for each.
     study : optuna.Study, optional
         The study of a trial that is frozen or known by its number, as in a remote ask and tell.
 
@@ -61,6 +66,7 @@ def report_gradient(
     ...     return (x - 1) ** 2
     """
     recipient = Recipient.find(trial, study)
+    place = _place(recipient, objective, has_value=value is not None)
     slopes = _slopes(recipient, "The gradient", gradient)
     merit = None if value is None else to_float("The gradient's value", value)
     if merit is not None and not math.isfinite(merit):
@@ -72,9 +78,23 @@ def report_gradient(
     }
     if recipient.stored:
         owner, stored = recipient.stored
-        records.write_gradient(stored, slopes, merit, owner)
+        records.write_gradient(stored, slopes, merit, owner, place)
         if normals:
             arrays.write_constraint_gradients(owner, stored, normals)
+
+
+def _place(recipient: Recipient, objective: int | None, *, has_value: bool) -> int:
+    count = len(recipient.stored[0].directions) if recipient.stored else None
+    if count and count > 1:
+        if objective is None:
+            raise ValueError(
+                f"The study has {count} objectives. Say which one the gradient belongs to, with "
+                f"objective=0 to {count - 1}."
+            )
+        if has_value:
+            raise ValueError("value= needs a study with one objective.")
+    last = count - 1 if count else math.inf
+    return 0 if objective is None else check_integer("objective", objective, 0, last)
 
 
 def _slopes(recipient: Recipient, what: str, gradient: Gradient) -> dict[str, float]:

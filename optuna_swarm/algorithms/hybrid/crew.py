@@ -1,0 +1,55 @@
+"""Shares a study's workers out: how many one search keeps busy, and how many searches run."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from optuna_swarm.algorithms.base import Elite, Mask, Observation
+from optuna_swarm.algorithms.hybrid.regions import new_region
+from optuna_swarm.algorithms.hybrid.schedule import State
+from optuna_swarm.algorithms.local.replay import Replay
+from optuna_swarm.algorithms.notes import Outcome
+
+_SPARE_STEPS = 2  # beside a step and its probes; more of them hardly shorten a descent
+_EXPLORING = 1 / 8  # of the workers, which further searches leave to the swarm
+_MISFIT = 3  # a search begins again if it should be this many times wider or narrower
+_POOL = 128
+
+
+class Crew:
+    def __init__(self) -> None:
+        self._good = Elite(_POOL)
+
+    def tell(self, observation: Observation) -> None:
+        if observation.usable and not observation.note.claim:
+            self._good.add(observation)
+
+    def width(self, state: State, start: Observation) -> int:
+        """Return the workers for a search. Their share is that of the parameters that it moves."""
+        floats = int((start.active & state.cube.continuous).sum())
+        workers = state.ledger.attendance.workers() * floats // max(int(start.active.sum()), 1)
+        return max(min(workers, 1 + floats + _SPARE_STEPS), 1)
+
+    def is_misfit(self, state: State, replay: Replay) -> bool:
+        """Tell whether so many workers have come or gone that a search should begin again."""
+        plan = replay.search.plan
+        width = self.width(state, state.ledger.trials[plan.start])
+        return max(width, plan.width) >= _MISFIT * min(width, plan.width)
+
+    def another_start(
+        self, state: State, movable: Mask, others: Sequence[Replay]
+    ) -> Observation | None:
+        """Return a start for workers that the searches under way have no use for."""
+        ledger = state.ledger
+        last, plans = ledger.endings.get(ledger.last_ended), [r.search.plan for r in others]
+        if plans[0].goal or (last and last.outcome is Outcome.ROUGH):
+            return None
+        starts = [ledger.trials[plan.start] for plan in plans]
+        needs = [
+            max(plan.width, (start.active & state.cube.continuous).sum(), _SPARE_STEPS + 1)
+            for plan, start in zip(plans, starts, strict=True)
+        ]
+        floats = state.cube.continuous.mean()
+        if sum(needs) + max(needs) > (1 - _EXPLORING) * floats * ledger.attendance.workers():
+            return None
+        return new_region(state, self._good.members, movable, [*starts, *(r.here for r in others)])

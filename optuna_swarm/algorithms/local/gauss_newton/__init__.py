@@ -1,0 +1,1 @@
+"""Levenberg-Marquardt, for objectives that report their residuals."""

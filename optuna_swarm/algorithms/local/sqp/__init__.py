@@ -1,0 +1,1 @@
+"""Sequential quadratic programming, for studies with constraints or several objectives."""

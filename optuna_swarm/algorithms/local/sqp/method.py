@@ -1,0 +1,99 @@
+"""SQP as a local method: a descent of the floats, and then moves of the integers."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar
+
+from optuna_swarm.algorithms.base import Mask, Observation
+from optuna_swarm.algorithms.local import noise
+from optuna_swarm.algorithms.local.jacobian import Differences
+from optuna_swarm.algorithms.local.method import Lattice, Result, Steps, Surroundings, batch
+from optuna_swarm.algorithms.local.sqp.descent import Descent
+from optuna_swarm.algorithms.local.sqp.integers import Neighbourhood
+from optuna_swarm.algorithms.local.sqp.program import Program
+from optuna_swarm.algorithms.notes import Outcome
+
+_FINEST = 1e-10  # of the value; differences cannot resolve a smaller gain
+_BOLDNESS = 5  # times BFGS's first step: constraints cut a long step short at no cost
+_COMPARING = 1e-5  # the tolerance of descents that only compare integers
+_MOST_INTEGERS = 30  # each costs eight quadratic programmes a move
+_MOST_MISSES = 5  # moves of the integers in a row that turn out worse
+
+
+@dataclass(frozen=True)
+class SQP:
+    name: ClassVar[str] = "sqp/1"
+    tolerance: float
+    initial_step: float
+
+    def suits(self, start: Observation) -> bool:
+        is_finite = all(map(math.isfinite, start.constraints.values()))
+        return is_finite and (bool(start.constraints) or len(start.values) > 1)
+
+    def run(self, start: Observation, free: Mask, surroundings: Surroundings) -> Steps[Result]:
+        search = _Search(self, start, free, surroundings)
+        if search.program.read(start) is None:
+            return Result(Outcome.STALLED, start)
+        sounding = yield from search.sound(start)
+        if not sounding.is_smooth:
+            return Result(Outcome.ROUGH, start)
+        descent = search.descent(start, self.tolerance)
+        outcome = yield from descent.run(sounding)
+        lattice = None if surroundings.goal or outcome is Outcome.KNOWN else surroundings.lattice
+        if lattice and lattice.coordinates.sum() <= _MOST_INTEGERS:
+            first = descent
+            while better := (yield from search.move_integers(descent, lattice)):
+                descent = better
+            if descent is not first:
+                descent = search.descent(descent.best, self.tolerance)
+                outcome = yield from descent.run(noise.Sounding(True))
+        return Result(outcome, descent.best)
+
+
+class _Search:
+    """What the descents of one search share."""
+
+    def __init__(self, method: SQP, start: Observation, free: Mask, around: Surroundings) -> None:
+        self.program = Program(start, around.goal)
+        self._probes = Differences(self.program, free, around.width)
+        self._free, self._around = free, around
+        self._first_step = min(_BOLDNESS * method.initial_step, 10.0)
+        self._tried: set[bytes] = set()
+
+    def sound(self, start: Observation) -> Steps[noise.Sounding]:
+        spread = self._around.spread
+        if spread is None or not self._probes.missing(start):
+            return noise.Sounding(True)
+        sounding = yield from noise.sound(self._free, start, spread, self._around.goal)
+        seen = sounding.probe
+        # An objective may be level for good reason, as when any feasible point will do.
+        is_restorable = seen and seen.values == start.values and seen.violation != start.violation
+        return sounding._replace(is_smooth=True) if is_restorable else sounding
+
+    def descent(self, start: Observation, tolerance: float) -> Descent:
+        known, tolerance = self._around.known, max(tolerance, _FINEST)
+        return Descent(self.program, self._probes, start, known, tolerance, self._first_step)
+
+    def move_integers(self, last: Descent, lattice: Lattice) -> Steps[Descent | None]:
+        """Return a descent with other integers that ends better, if one is found."""
+        here, program, misses = last.best, self.program, 0
+        if last.model is None:
+            return None
+        self._tried.add(here.x[lattice.coordinates].round(9).tobytes())
+        around = Neighbourhood(last.model, here, self._free, lattice)
+        yield from around.probe()
+        for point in around.candidates():
+            if (key := point[lattice.coordinates].round(9).tobytes()) in self._tried:
+                continue
+            self._tried.add(key)
+            (seen,) = yield batch("line", here, around.moving, [point[around.moving]])
+            if seen and program.read(seen) is not None and (seen.active == here.active).all():
+                descent = self.descent(seen, _COMPARING)
+                yield from descent.run(noise.Sounding(True))
+                if program.rank(descent.best) < program.rank(here):
+                    return descent
+            if (misses := misses + 1) == _MOST_MISSES:
+                break
+        return None
