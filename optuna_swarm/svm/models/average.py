@@ -6,8 +6,9 @@ with the least squared error of the members' held-out predictions.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -17,18 +18,21 @@ from scipy.optimize import nnls
 from threadpoolctl import threadpool_info
 from tqdm.auto import tqdm
 
-from optuna_swarm.svm.arrays import Floats, Indices
+from optuna_swarm.svm.arrays import Floats, Indices, Split
 from optuna_swarm.svm.dependence import Dependence, first_rows
+from optuna_swarm.svm.kernels.base import Kernel
 from optuna_swarm.svm.kernels.ranks import Ranks
 from optuna_swarm.svm.models.member import Machine, Member
 from optuna_swarm.svm.models.stored import StoredArrays
 from optuna_swarm.svm.solvers import low_rank
 from optuna_swarm.svm.solvers.least_squares import held_out_residuals
+from optuna_swarm.svm.solvers.low_rank import Expansion
 from optuna_swarm.svm.targets import Targets
 
 _WATCHED = 2000  # rows, or one in a hundred. They fix a coverage of 90% to within 0.7 points.
 _FORWARD_FOLDS = 5
-_EVENNESS = 0.01  # A ridge on the weights, as a share of the best member's error, for near ties.
+_TESTED_GROUPS, _MOST_TESTED = 100, 0.2  # in the one split of a large table
+_EVENNESS = 0.03  # A ridge on the weights, as a share of the best member's error, for near ties.
 _LEAST_WEIGHT = 0.02  # A lighter member is not worth its time in prediction.
 _NO_ROWS = np.arange(0)
 
@@ -73,18 +77,34 @@ def _threads(n_jobs: int | None, n_rows: int) -> int:
     return int(min(pools, default=effective_n_jobs(-1)))
 
 
-def _dependent_residuals(
-    member: Member, sample: Targets, dependence: Dependence
-) -> tuple[Indices, Floats]:
-    """Return rows of the sample, and their residuals without their groups or after their past."""
-    kernel = member.make_kernel()
-    if not dependence.is_ordered:
-        return np.arange(len(sample)), held_out_residuals(kernel.matrix(sample.X), member.C, sample)
-    splits, residuals = dependence.folds(_FORWARD_FOLDS), []
-    for train, test in splits:
-        expansion = low_rank.solve(kernel, member.C, sample[train], _NO_ROWS)[0]
-        residuals.append(sample.Y[test] - expansion.predict(kernel, sample.X[test]))
-    return np.concatenate([test for _, test in splits]), np.vstack(residuals)
+def _large_split(targets: Targets, dependence: Dependence) -> Split | None:
+    """Return one split of a large table of dependent rows, whose sample would predict too badly.
+
+    With few groups there is none, since it could test only one or two of them.
+    """
+    n = len(targets)
+    if n <= _WATCHED or (
+        not dependence.is_ordered and targets.n_units < _TESTED_GROUPS / _MOST_TESTED
+    ):
+        return None
+    wanted = max(_WATCHED / n, _TESTED_GROUPS / targets.n_units)
+    train, test = dependence.hold_out(min(wanted, _MOST_TESTED))
+    return train, np.random.default_rng(0).permutation(test)[: 5 * _WATCHED]
+
+
+def _split_residuals(
+    solve: Callable[..., tuple[Expansion, Floats]],
+    kernel: Kernel,
+    targets: Targets,
+    splits: Sequence[Split],
+) -> Floats:
+    """Return the residuals of each split's test rows."""
+    return np.vstack(
+        [
+            targets.Y[test] - solve(targets[train], _NO_ROWS)[0].predict(kernel, targets.X[test])
+            for train, test in splits
+        ]
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,27 +131,32 @@ class Average:
         Without ``validates`` no rows are left out, which is quicker, and weights must be given.
         """
         targets, place = Targets.merge(X, Y, weights, dependence)
-        is_plain, n = targets.units is None or not validates, len(targets)
-        sample = targets.shuffled()[: max(_WATCHED, n // 100) if is_plain else _WATCHED]
-        sample = sample if validates else _NO_ROWS
-        threads, machines, residuals, watched = _threads(n_jobs, n), [], [], sample
+        n, splits = len(targets), []
+        is_plain = targets.units is None or not validates
+        count = 0 if not validates else max(_WATCHED, n // 100) if is_plain else _WATCHED
+        watched = targets.shuffled()[:count] if count else _NO_ROWS
+        if not is_plain:
+            among = dependence.take(first_rows(place))
+            if split := _large_split(targets, among):
+                splits = [split]
+            elif among.is_ordered:
+                splits = among.folds(_FORWARD_FOLDS)
+            watched = np.concatenate([test for _, test in splits] or [watched])
+
+        machines, residuals = [], []
+        total = len(members) * (n + sum(len(train) for train, _ in splits))
         hidden = not show_progress_bar or n <= low_rank.EXACT_ROWS
-        total = n * len(members)
         with tqdm(total=total, desc="Fitting", unit="rows", unit_scale=True, disable=hidden) as bar:
+            options: dict[str, Any] = {"n_jobs": _threads(n_jobs, n), "progress": bar.update}
             for member in members:
-                seen, ranks = as_seen_by(member, targets)
-                expansion, left_out = low_rank.solve(
-                    member.make_kernel(),
-                    member.C,
-                    seen,
-                    sample if is_plain else _NO_ROWS,
-                    n_jobs=threads,
-                    progress=bar.update,
-                )
-                if not is_plain:
-                    among = dependence.take(first_rows(place)[sample])
-                    tested, left_out = _dependent_residuals(member, seen[sample], among)
-                    watched = sample[tested]
+                kernel, (seen, ranks) = member.make_kernel(), as_seen_by(member, targets)
+                solve = partial(low_rank.solve, kernel, member.C, **options)
+                expansion, left_out = solve(seen, watched if is_plain else _NO_ROWS)
+                if splits:
+                    left_out = _split_residuals(solve, kernel, seen, splits)
+                elif not is_plain:
+                    K = kernel.matrix(seen.X[watched])
+                    left_out = held_out_residuals(K, member.C, seen[watched])
                 machines.append(Machine(member, ranks, expansion))
                 residuals.append(left_out)
 

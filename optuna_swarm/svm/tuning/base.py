@@ -70,8 +70,14 @@ class TunedEstimator(BaseEstimator, abc.ABC):  # type: ignore[misc]
         """Return the model, fitted on all rows."""
 
     @abc.abstractmethod
-    def _completed(self, outcome: Outcome, model: Any, runner: StageRunner) -> Outcome:
+    def _completed(
+        self, outcome: Outcome, model: Any, training: Training, runner: StageRunner
+    ) -> Outcome:
         """Return the outcome with what only the fitted model tells, as its members' weights."""
+
+    def _believed(self, given: Given) -> Given:
+        """Return the rows, with a weight of zero for those whose target cannot be believed."""
+        return given
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -124,7 +130,8 @@ class TunedEstimator(BaseEstimator, abc.ABC):  # type: ignore[misc]
         with quiet(unless=self.verbose):
             training, outcome, runner = self._search(X, y, groups, sample_weight, times, columns)
             model, names = self._fit_model(training, outcome), training.names
-            outcome, self.members_ = self._completed(outcome, model, runner), model.members_
+            outcome = self._completed(outcome, model, training, runner)
+            self.members_ = model.members_
             self._inputs, self._outcome = training.inputs, outcome
             self._target = str(getattr(y, "name", None) or "label")
             self.scaler_, self.encoder_ = training.inputs.scaler, training.inputs.encoder
@@ -179,6 +186,7 @@ class TunedEstimator(BaseEstimator, abc.ABC):  # type: ignore[misc]
         given = Given(
             self._inputs, numbers, *self._check_targets(labels), groups, sample_weight, times
         )
+        given = self._believed(given)
         training = Training.of(given, standardize=self.standardize, inputs=self._inputs, cv=self.cv)
         self.best_estimator_ = self._fit_model(training, self._outcome)
         self.members_ = self.best_estimator_.members_
@@ -203,7 +211,7 @@ class TunedEstimator(BaseEstimator, abc.ABC):  # type: ignore[misc]
         deadline = time.monotonic() + (math.inf if self.timeout is None else self.timeout)
         inputs, numbers, labels = Inputs.read(self, X, y, columns)
         given = Given(inputs, numbers, *self._check_targets(labels), groups, sample_weight, times)
-        training = Training.of(given, standardize=self.standardize, cv=self.cv)
+        training = Training.of(self._believed(given), standardize=self.standardize, cv=self.cv)
         training.inputs.name_wild_cells(numbers)
         runner = StageRunner(
             storage=get_storage(self.storage),

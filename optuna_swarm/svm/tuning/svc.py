@@ -308,7 +308,7 @@ class SwarmSVC(ClassifierMixin, TunedEstimator):  # type: ignore[misc]
         if self._is_validated_by_user:
             model = partial(KernelSVC, class_weight=self.class_weight)
             scorer = Scorer(self.scoring or "accuracy", self.cv, model, codes[rows])
-        plan = plans.for_classes(self.kernel, is_beside_svm=columns is not None)
+        plan = plans.for_classes(self.kernel)
         Y, seed = one_hot(codes, len(classes)), runner.seed or 0
         sample = Sample(training, rows, Y, factors[codes], plan, self.widths, seed, scorer, columns)
         return MemberSearch(sample, runner)
@@ -327,7 +327,9 @@ class SwarmSVC(ClassifierMixin, TunedEstimator):  # type: ignore[misc]
         model.fit(*rows, groups=dependence.groups, times=dependence.steps)
         return model.calibrate(*rows, dependence) if self.probability else model
 
-    def _completed(self, outcome: Outcome, model: KernelSVC, runner: StageRunner) -> Outcome:
+    def _completed(
+        self, outcome: Outcome, model: KernelSVC, training: Training, runner: StageRunner
+    ) -> Outcome:
         found: Found | None = outcome.extra
         if found is None or not found.members:
             return outcome

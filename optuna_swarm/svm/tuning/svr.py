@@ -15,12 +15,15 @@ from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from optuna_swarm.svm.arrays import Floats, Indices
-from optuna_swarm.svm.data import check_numbers
+from optuna_swarm.svm.data import check_numbers, check_weights
+from optuna_swarm.svm.errors import WildCellWarning, warn
+from optuna_swarm.svm.models.ranges import Ranges
 from optuna_swarm.svm.models.regressor import KernelSVR
 from optuna_swarm.svm.objectives.scorers import Scoring
 from optuna_swarm.svm.tuning.averaging import plans
 from optuna_swarm.svm.tuning.averaging.optimism import allowing_for_tuning
 from optuna_swarm.svm.tuning.averaging.outcomes import Found
+from optuna_swarm.svm.tuning.averaging.relevance import sensitivities
 from optuna_swarm.svm.tuning.averaging.rescoring import Scorer
 from optuna_swarm.svm.tuning.averaging.sample import Sample
 from optuna_swarm.svm.tuning.averaging.search import MEMBER_SUFFIXES, MemberSearch
@@ -28,7 +31,7 @@ from optuna_swarm.svm.tuning.base import TunedEstimator
 from optuna_swarm.svm.tuning.criteria import tuned_rows
 from optuna_swarm.svm.tuning.results import Outcome
 from optuna_swarm.svm.tuning.runner import Callback, StageRunner
-from optuna_swarm.svm.tuning.training import Training
+from optuna_swarm.svm.tuning.training import Given, Training
 
 _ROWS_A_STRATUM = 200  # of the subsample
 
@@ -78,7 +81,7 @@ verbose, random_state
     best_score_, validation_score_ : float
         R² on left-out rows, or the score that ``scoring`` names. It is somewhat optimistic.
     feature_relevances_, feature_importances_
-        The members' relevances, averaged with their weights.
+        Each column's share of the squared change in the predictions when it is shuffled.
     scaler_, encoder_, studies_, n_samples_tuned_, n_features_in_, feature_names_in_
         As for `SwarmSVC`.
 
@@ -157,6 +160,22 @@ verbose, random_state
         numbers = check_numbers(y)
         return numbers, numbers
 
+    def _believed(self, given: Given) -> Given:
+        if not self.standardize:
+            return given
+        y = given.y[:, None]
+        ranges = Ranges.learn(y)
+        wild = ranges.wild(y) & (ranges.tame(y) == ranges.middle)  # Not the end of a long tail.
+        if not wild.any():
+            return given
+        warn(
+            "Rows whose target looks like a typing error or a code for a missing value were left "
+            f"out: {ranges.name_cells(y, wild, ['y'])}. With standardize=False they are kept.",
+            WildCellWarning,
+        )
+        weights = check_weights(given.sample_weight, len(y))
+        return replace(given, sample_weight=np.where(wild[:, 0], 0.0, weights))
+
     def _choose(self, training: Training, runner: StageRunner) -> tuple[Training, Outcome]:
         y, seed, scorer = training.y, runner.seed or 0, None
         strata = _strata(y, max(1, min(self.max_samples, len(y)) // _ROWS_A_STRATUM))
@@ -188,8 +207,11 @@ verbose, random_state
             times=dependence.steps,
         )
 
-    def _completed(self, outcome: Outcome, model: KernelSVR, runner: StageRunner) -> Outcome:
+    def _completed(
+        self, outcome: Outcome, model: KernelSVR, training: Training, runner: StageRunner
+    ) -> Outcome:
         found: Found = outcome.extra
         if found.score is None:
             found = replace(found, score=1 - (1 - model.validation_score_) * found.optimism**2)
-        return found.completed(outcome, model, runner.studies)
+        outcome = found.completed(outcome, model, runner.studies)
+        return replace(outcome, relevances=sensitivities(model, training.X, outcome.relevances))

@@ -35,12 +35,10 @@ class Plan:
 
 
 _FOR_CLASSES = [Kind("matern", "values"), Kind("laplace", "ranks")]
-_BESIDE_SVM = [Kind("laplace", "ranks")]
 _FOR_QUANTITIES = [
     Kind("matern", "values"),
     Kind("laplace", "ranks"),
     Kind("rbf", "values"),
-    Kind("matern", "ranks"),
 ]
 _PULL = 0.5
 
@@ -54,10 +52,9 @@ def _kinds(kernel: str, default: list[Kind]) -> list[Kind]:
     return named.get(kernel, default)
 
 
-def for_classes(kernel: str, *, is_beside_svm: bool) -> Plan:
+def for_classes(kernel: str) -> Plan:
     """Return the classifier's plan."""
-    default = _BESIDE_SVM if is_beside_svm else _FOR_CLASSES
-    return Plan("SwarmSVC", _kinds(kernel, default), "auto", _PULL)
+    return Plan("SwarmSVC", _kinds(kernel, _FOR_CLASSES), "auto", _PULL)
 
 
 def for_quantities(kernel: str, objective: str) -> Plan:

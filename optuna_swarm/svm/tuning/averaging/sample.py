@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from sklearn.metrics import get_scorer
 
 from optuna_swarm.svm.arrays import Floats, Indices, Split
 from optuna_swarm.svm.kernels.ranks import Ranks
@@ -54,6 +55,9 @@ class Sample:
         self._mean_weight = float((training.raw_weights * self.factors)[rows].mean())
         self._weights = training.raw_weights * self.factors / self._mean_weight
         self._dependence = training.dependence.take(rows)
+        if self.scorer:  # A bad scorer or bad folds are refused before any study begins.
+            get_scorer(self.scorer.scoring)
+            assert self.splits
         self.screen: Screen | None = None
         self.columns = np.arange(training.X.shape[1])
         if self.given_columns is not None:

@@ -56,21 +56,20 @@ class MemberSearch:
             objective = sample.objective(kind)
             name = self.runner.name + ("" if is_first and k == 0 else kind.suffix)
             leaves = later + (budget - later) * (len(kinds) - 1 - k) // len(kinds)
-            start = self._start(objective, tuned)
-            if (found := self._widths(name, kind, objective, start, leaves)).study or k == 0:
+            if (found := self._widths(name, kind, objective, leaves)).study or k == 0:
                 tuned.append(found)
                 objectives.append(objective)
         if is_first and not tuned[0].study:
             raise ValueError(f"No trial of study {self.runner.name!r} has a value.")
         if len(sample.training.X) > _MANY_ROWS and len(tuned) > 1:
             tuned = [tuned[k] for k in _worth_fitting(tuned, objectives)]
-        factors, score = self._rescore(tuned, to_resize)
+        factors, score, source = self._rescore(tuned, to_resize)
         if sample.is_smaller:
             steps = enumerate(tuned, 1)
             tuned = [self._resize(t, to_resize * (len(tuned) - k) // len(tuned)) for k, t in steps]
         members = scaled([sample.for_all_rows(each.member) for each in tuned], factors)
         tuned = [
-            each._replace(member=member, spreads=sample.spreads(member))
+            Tuned(member, each.study, source or each.source, sample.spreads(member))
             for each, member in zip(tuned, members, strict=True)
         ]
         return Found(tuned, len(sample.rows), score)
@@ -105,13 +104,11 @@ class MemberSearch:
         others = (study for key, study in self.runner.studies.items() if not ours.fullmatch(key))
         return max(0, total - sum(len(complete_trials(study)) for study in others))
 
-    def _start(self, objective: LeastSquaresObjective, tuned: Sequence[Tuned]) -> Start:
-        C, gamma = _START[0], _START[1] * objective.typical_gamma
-        return {name: C if name == "C" else gamma for name in objective.ranges}
-
     def _widths(
-        self, name: str, kind: Kind, objective: LeastSquaresObjective, start: Start, leaves: int
+        self, name: str, kind: Kind, objective: LeastSquaresObjective, leaves: int
     ) -> Tuned:
+        C, gamma = _START[0], _START[1] * objective.typical_gamma
+        start = dict.fromkeys(objective.ranges, gamma) | {"C": C}
         title = f"A member of the average: {kind}. C, and its widths."
         params = self._best(name, objective, [start], _WIDTHS, leaves, title)
         study = name if params else None
@@ -131,11 +128,13 @@ class MemberSearch:
         params = self._best(name, criterion, [criterion.start], _TWO_FACTORS, leaves, title)
         return tuned._replace(member=criterion.member(params), source=name) if params else tuned
 
-    def _rescore(self, tuned: Sequence[Tuned], leaves: int) -> tuple[Start, float | None]:
-        """Return the factors that the user's scorer likes best, and their score."""
+    def _rescore(
+        self, tuned: Sequence[Tuned], leaves: int
+    ) -> tuple[Start, float | None, str | None]:
+        """Return the factors that the user's scorer likes best, their score and their study."""
         sample, unchanged = self.sample, {"C_factor": 1.0, "gamma_factor": 1.0}
         if sample.scorer is None:
-            return unchanged, None
+            return unchanged, None, None
         members = [sample.for_all_rows(each.member) for each in tuned]
         identity = sample.identity("Rescoring", *members).extended(
             scorer_fingerprint(sample.scorer.scoring), *(part for s in sample.splits for part in s)
@@ -149,8 +148,8 @@ class MemberSearch:
             name, criterion, criterion.starts, _RESCORING, False, 0.1, leaves, title=title
         )
         if study := self.runner.run(stage):
-            return study.best_params, study.best_value
-        return unchanged, criterion.evaluate(C=1.0, gamma=1.0)
+            return study.best_params, study.best_value, name
+        return unchanged, criterion.evaluate(C=1.0, gamma=1.0), None
 
     def _best(
         self,
