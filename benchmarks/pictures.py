@@ -13,7 +13,7 @@ import numpy as np
 import optuna
 from PIL import Image
 from playwright.sync_api import sync_playwright
-from sklearn.datasets import load_wine
+from sklearn.datasets import load_diabetes, load_wine
 
 from benchmarks.common import IMAGES
 from optuna_swarm import APSSampler, CLPSOBFGSSampler, report, report_gradient, svm
@@ -79,13 +79,22 @@ def relevances():
     return report.plot_relevances(model.feature_relevances_)
 
 
+def predictions():
+    X, y = load_diabetes(return_X_y=True)
+    model = svm.SwarmSVR(random_state=0).fit(X[:300], y[:300])
+    answers = model.predict(X[300:]), model.predict_interval(X[300:])
+    return report.plot_predictions(y[300:], *answers, name="progression")
+
+
 def comparison():
     samplers = ["clpso-bfgs", "pso", "tpe", "cmaes", "random", "grid"]
     return report.plot_comparison(report.compare(black_box, samplers, n_trials=100, seeds=10))
 
 
 def main():
-    pictures = {f.__name__: f for f in (search, iterations, diversity, relevances, comparison)}
+    pictures = {
+        f.__name__: f for f in (search, iterations, diversity, relevances, predictions, comparison)
+    }
     IMAGES.mkdir(parents=True, exist_ok=True)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE)

@@ -94,12 +94,23 @@ def test_the_command_that_tune_prints_opens_its_trials_and_panels(
     flags = ["--widths=per_feature", "--study-name=<i>", f"--storage={tmp_path / 'my study.db'}"]
     assert main(["tune", str(tmp_path / "a.csv"), *flags]) == 0
 
-    page.goto(dashboard(capsys.readouterr().out.splitlines()[-1]))
-    page.get_by_text(re.compile("<i>:widths$")).click()
+    out = capsys.readouterr().out
+    result = re.search(r"The result is in study (\S+)\. ", out)[1]
+    address = dashboard(out.splitlines()[-1])
+    page.goto(address)
+    page.get_by_text(re.compile(f"{re.escape(result)}$")).click()
     assert "BFGS descents" in panel(page, "search").locator(".legendtext").all_text_contents()
-    names = panel(page, "relevances").locator(".ytick").all_text_contents()
-    assert sorted(names) == sorted(HOSTILE)
+    ranking = re.findall(r"(?m)^ +[\d.]+%  (.*)", out)
+    assert sorted(ranking) == sorted(HOSTILE)
+    assert panel(page, "relevances").locator(".ytick").all_text_contents() == ranking
+    shown = panel(page, "result").locator(".textpoint").text_content()
+    assert "Verdict: better than guessing" in shown
+    assert re.search(r"Error estimate(: \S+)", out)[1] in shown
+    assert sum(map(int, panel(page, "test").locator(".heatmap-label").all_text_contents())) == 30
     page.get_by_text("Best Trial").first.wait_for()
+
+    page.goto(f"{address}/dashboard/studies/1")
+    assert f"Result: in study {result}" in panel(page, "result").text_content()
     assert page.evaluate("window.hacked") is None
 
 

@@ -11,7 +11,7 @@ from optuna_swarm.report.figures import style
 from optuna_swarm.report.figures.style import go
 
 _LINE_LENGTH = 48  # fits a panel of half a laptop's width
-_MOST_LINES = 3
+_MOST_LINES = 4
 
 
 def holds_result(study: Study) -> bool:
@@ -38,8 +38,11 @@ def plot_result(study: Study) -> go.Figure:
         facts = dict(sorted(facts.items(), key=lambda fact: fact[0] != "verdict"))
     else:
         title = "One stage of the search"
-        facts = {"result": f"in study {where}"} if (where := attrs.get("result_study")) else {}
-    facts["this study"] = attrs["stage"]
+        where = attrs.get("result_study")
+        facts = {"result": f"in study {where}" if where else "not yet chosen"}
+    # The attribute ends by pointing to another one, which this figure has followed.
+    sentences = attrs["stage"].split(". ")
+    facts["this study"] = ". ".join(text for text in sentences if "result_study" not in text)
     lines = [line for name, value in facts.items() for line in _lines(name, value)]
     figure = style.new_figure(title, {"visible": False}, {"visible": False, "range": [0, 1]})
     figure.update_xaxes(range=[0, 1]).update_layout(showlegend=False, dragmode=False)
@@ -56,11 +59,16 @@ def plot_result(study: Study) -> go.Figure:
 
 
 def _lines(name: str, value: Any) -> list[str]:
+    if value is None:
+        return []
     if isinstance(value, list):
         value = "; ".join(map(str, value))
     text = f"{value:.4g}" if isinstance(value, float) else str(value)
     lines = textwrap.wrap(
-        f"{name}: {text}", _LINE_LENGTH, max_lines=_MOST_LINES, break_on_hyphens=False
+        f"{name if '_' in name else name[:1].upper() + name[1:]}: {text}",
+        _LINE_LENGTH,
+        max_lines=_MOST_LINES,
+        break_on_hyphens=False,
     )
     first, *rest = map(style.escaped, lines)
     label, _, start = first.partition(":")
