@@ -8,6 +8,8 @@ import pytest
 ROOT = Path(__file__).parent.parent
 EXPECTED = {
     "ask_and_tell": r"e-\d\d \{'x': ",
+    "boosting_with_pruner": r"^log loss 0\.[01]\d+ .*\n[1-9]\d* of 40 trials were pruned",
+    "error_against_size": r"(\d+ support vectors.*\n){3}",
     "dask_cluster": r"^60 distinct points",
     "gradients": r"e-[123]\d$",
     "quick_start": r"'layers': 3, 'activation': 'relu'",

@@ -25,8 +25,9 @@ from optuna_swarm.samplers.clpso import PUBLISHED, swarm_settings
 
 
 class CLPSOBFGSSampler(SwarmSampler):
-    """A particle swarm that finds regions, and BFGS searches that descend them.
+    """A swarm proposes trials, a model picks among them, and local searches descend from the best.
 
+    It takes mixed and conditional spaces, pruners and several objectives, with no setting.
     BFGS uses the gradient from :func:`report_gradient`, or finite differences, each of which is a
     trial. With constraints, SQP descends in its place; with :func:`report_residuals`,
     Levenberg-Marquardt does. :func:`local_optima` lists where the searches ended.
@@ -52,8 +53,8 @@ class CLPSOBFGSSampler(SwarmSampler):
     diversity_threshold : float
         A local search starts when the local diversity index falls below this (the paper's L0).
     adaptive : bool
-        Whether local searches also start early and often, keep away from known optima and, on
-        noisy, stepped or rugged objectives, follow a quadratic fitted to the stored trials.
+        Whether a model picks the swarm's trials, and local searches start when they pay and keep
+        away from known optima. Otherwise the paper's schedule is followed.
     inertia, acceleration, refresh_gap, max_velocity, fly_outside
         The swarm's constants: see :class:`CLPSOSampler`.
 

@@ -74,6 +74,7 @@ class Explorer:
     def _guided(self, state: State, context: Context, optima: Sequence[Observation]) -> Proposal:
         good = filter(None, [state.ledger.leader, *optima, *self._best.members])
         trials = sorted(self._guide.sample(good), key=rank_of)
+        trials = [seen for seen in trials if not state.ledger.is_outdated(seen)] or trials
         worth = with_constraints(Improvement(trials), trials)
         return self._guide.step(context, trials, worth, _PARENTS)
 
