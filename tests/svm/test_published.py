@@ -4,9 +4,11 @@ import math
 from itertools import product
 
 import numpy as np
+import optuna
 import pytest
 
 from benchmarks.svm_data import case_study, partition, published, to_unit_range
+from optuna_swarm import CLPSOBFGSSampler
 from optuna_swarm.svm import CVAccuracy, RadiusMarginBound
 from tests.svm.gradients import assert_gradient_over_the_box
 
@@ -51,3 +53,14 @@ def test_contradictory_rows_give_finite_results_all_over_the_ranges(name, loss):
 def test_gradients_on_the_case_studies(name, loss):
     X, _, y, _ = case_study(name)
     assert_gradient_over_the_box(RadiusMarginBound.paper(X, y, loss=loss), n_points=6)
+
+
+def test_the_papers_swarm_leaves_a_plateau_on_which_all_its_particles_began():
+    def flat_but_for_a_dip(trial):
+        x, z = trial.suggest_float("x", 0, 1), trial.suggest_float("z", 0, 1)
+        return 1 + 1e-6 * z + min(0.0, (x - 0.5) ** 2 + (z - 0.85) ** 2 - 0.15**2)
+
+    for seed in range(6):
+        study = optuna.create_study(sampler=CLPSOBFGSSampler.paper(seed))
+        study.optimize(flat_but_for_a_dip, 100, callbacks=[lambda s, t: t.value < 1 and s.stop()])
+        assert study.best_value < 1

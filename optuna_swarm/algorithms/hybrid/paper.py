@@ -6,11 +6,16 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from optuna_swarm.algorithms.base import Context, Mask, Observation, Proposal
+import numpy as np
+
+from optuna_swarm.algorithms.base import Context, Mask, Observation, Proposal, positions, rank_of
 from optuna_swarm.algorithms.hybrid.schedule import State
+from optuna_swarm.algorithms.hybrid.swarm import RepulsedSwarm
 from optuna_swarm.algorithms.local.replay import Replay
 
 _FINAL_SEARCH = 0.7  # the share of the budget after which the best point gets its local search
+_TIE = 1e-4  # the paper's tolerance, as a share of the value
+_APART = 0.1  # of a range: twice the distance at which the paper takes particles to have gathered
 
 
 @dataclass(frozen=True)
@@ -51,4 +56,19 @@ class PaperSchedule:
         return True
 
     def explore(self, state: State, context: Context) -> Proposal:
-        return state.swarm.move(context)
+        swarm = state.swarm
+        return swarm.repulse(context) if _is_stranded(swarm, context) else swarm.move(context)
+
+
+def _is_stranded(swarm: RepulsedSwarm, context: Context) -> bool:
+    """Tell whether the next particle is on a plateau that holds the three best personal bests.
+
+    The paper has no rule for ties. Exemplars that tie far apart lead nowhere, yet keep the
+    particles from gathering, so that none is ever thrown off the plateau.
+    """
+    last = swarm.clpso.swarm.next_move(context.running)[0].last
+    bests = sorted((p.best for p in swarm.particles if p.best and p.best.usable), key=rank_of)[:3]
+    if last is None or len(bests) < 3 or any(seen.violation for seen in (last, *bests)):
+        return False
+    ties = all(math.isclose(seen.value, bests[0].value, rel_tol=_TIE) for seen in (last, *bests))
+    return ties and bool(np.ptp(positions(bests), axis=0).max(initial=0.0) > _APART)
