@@ -104,7 +104,7 @@ def dense(X: Any) -> Floats:
     check_size(X)
     array: Floats = np.asarray(X.toarray() if issparse(X) else X, dtype=float, order="C")
     if np.isnan(array.max()):  # scikit-learn can be told not to look.
-        raise ValueError("X contains NaN. Fill the missing cells first.")
+        raise ValueError("X contains NaN. Fill the missing cells, or give SwarmSVC a data frame.")
     if max(array.max(), -array.min()) > 1e100:
         raise ValueError("X has values beyond 1e100, too large for a kernel. Rescale it.")
     return array

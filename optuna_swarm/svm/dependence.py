@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from optuna_swarm.svm.arrays import Floats, Indices, Split
+from optuna_swarm.svm.arrays import Floats, Indices, Mask, Split
 from optuna_swarm.svm.errors import OptionError
 
 # With so few possible rows, new rows will equal training rows too, and the distinct ones are too
@@ -64,6 +64,14 @@ def copy_ids(X: Floats) -> Indices:
     return ids
 
 
+def is_missing(values: NDArray[Any]) -> Mask:
+    """Mark None, NaN, NaT and pandas' NA, which cannot be compared even with itself."""
+    if values.dtype != object:
+        return np.asarray(values != values)
+    gaps = ("None", "nan", "NaT", "<NA>")
+    return np.array([not isinstance(v, str) and str(v) in gaps for v in values], dtype=bool)
+
+
 def _one_for_each_row(name: str, given: ArrayLike, n_rows: int) -> NDArray[Any]:
     values = np.asarray(given)
     if values.shape not in ((n_rows,), (n_rows, 1)):
@@ -71,11 +79,7 @@ def _one_for_each_row(name: str, given: ArrayLike, n_rows: int) -> NDArray[Any]:
             f"{name} must have one entry for each of the {n_rows:,} rows; got shape {values.shape}."
         )
     values = values.ravel()
-    if values.dtype == object:  # pandas' NA cannot be compared, even with itself.
-        missing = np.array([str(v) in ("nan", "NaT", "<NA>") or v is None for v in values])
-    else:
-        missing = values != values
-    if missing.any():
+    if (missing := is_missing(values)).any():
         raise ValueError(f"{name} has no value for the row at position {missing.argmax()}.")
     return values
 
@@ -84,6 +88,13 @@ def _group_ids(groups: ArrayLike, n_rows: int) -> Indices:
     seen: dict[Any, int] = {}
     values = _one_for_each_row("groups", groups, n_rows).tolist()
     return np.array([seen.setdefault(value, len(seen)) for value in values])
+
+
+def _unless_copies(groups: Indices | None, copies: Indices) -> Indices | None:
+    """Return None for groups that each hold one distinct row: the copies say as much."""
+    if groups is None or (copies == copies[first_rows(groups)][groups]).all():
+        return None
+    return groups
 
 
 def _time_steps(times: ArrayLike, n_rows: int) -> Indices:
@@ -111,16 +122,15 @@ class Dependence:
         """Find the equal rows of X, and check the groups and the times."""
         ids = None if groups is None else _group_ids(groups, len(X))
         steps = None if times is None else _time_steps(times, len(X))
-        return cls(copy_ids(X), None if ids is None or ids.max() == len(X) - 1 else ids, steps)
+        copies = copy_ids(X)
+        return cls(copies, _unless_copies(ids, copies), steps)
 
     def take(self, rows: Indices) -> Dependence:
         """Return the dependence among some of the rows."""
+        copies = _by_first_row(self.copies[rows])
         groups = None if self.groups is None else _by_first_row(self.groups[rows])
-        return Dependence(
-            _by_first_row(self.copies[rows]),
-            None if groups is None or groups.max() == len(rows) - 1 else groups,
-            None if self.steps is None else self.steps[rows],
-        )
+        steps = None if self.steps is None else self.steps[rows]
+        return Dependence(copies, _unless_copies(groups, copies), steps)
 
     @property
     def has_copies(self) -> bool:
@@ -235,7 +245,7 @@ class Dependence:
             tested, early = tested & is_tested, early & ~is_tested
         return self._against(tested, early)
 
-    def _against(self, tested: NDArray[np.bool_], allowed: Any = True) -> Split:
+    def _against(self, tested: Mask, allowed: Any = True) -> Split:
         """Return the allowed rows that equal no tested row, and the tested ones."""
         is_given_away = np.isin(self.copies, self.copies[tested])
         return np.flatnonzero(allowed & ~is_given_away), np.flatnonzero(tested)

@@ -71,4 +71,4 @@ def warn(message: str | Warning, category: type[Warning] | None = None) -> None:
     frame, level = inspect.currentframe(), 1
     while frame and frame.f_globals.get("__name__", "").startswith("optuna_swarm."):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, category, stacklevel=level)  # type: ignore[arg-type]
+    warnings.warn(message, category, stacklevel=level)

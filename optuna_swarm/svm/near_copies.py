@@ -6,7 +6,11 @@ it by 2^D. Near copies give themselves away by a distance at which doubling adds
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 from sklearn.neighbors import NearestNeighbors
 
@@ -20,12 +24,16 @@ _NEAR = 0.125  # of the typical distance between rows. Further off lie the steps
 _LEAST_ROWS = 20  # Fewer can be close by chance.
 _LEAST_SHARE = 0.1  # of the rows. Fewer near copies mislead neither the search nor an estimate.
 _MOST_GROWTH = 1.25  # of the pairs, as the distance doubles. Independent rows on a line have 2.
+_MAJORITY = 2 / 3
+_NOISE = 0.15  # of a column's standard deviation. Replicates differ by less, in every column.
 
 
-def near_copies(X: Floats) -> Indices | None:
+def near_copies(X: Floats, y: NDArray[Any] | None = None) -> Indices | None:
     """Return a number for each row that it shares with its near copies, or None if those are rare.
 
-    X must be scaled. Equal rows share a number too, but are no evidence of near copies.
+    X must be scaled. Equal rows share a number too, but are no evidence of near copies. With
+    the targets y, as numbers, a minority of close rows counts only if their targets are close too:
+    otherwise the small differences matter, as a few days do to the strength of young concrete.
     """
     if not _LEAST_ROWS <= len(X) <= MAX_ROWS:
         return None
@@ -35,8 +43,24 @@ def near_copies(X: Floats) -> Indices | None:
         return None
     links = NearestNeighbors(radius=radius).fit(distinct).radius_neighbors_graph()
     clusters: Indices = connected_components(links, directed=False)[1]
-    is_chain = np.bincount(clusters).max() > len(distinct) / 5
-    return None if is_chain else clusters[ids]
+    sizes = np.bincount(clusters)
+    if sizes.max() > len(distinct) / 5:  # a chain of neighbours
+        return None
+    if y is not None and np.mean(sizes[clusters] > 1) < _MAJORITY:
+        targets = y[first_rows(ids), None].astype(float)
+        if group_means(targets, clusters, np.ones(len(clusters))) is None:
+            return None
+    return clusters[ids]
+
+
+def group_means(X: Floats, groups: Indices, weights: Floats) -> Floats | None:
+    """Return each row as its group's mean, or None if that would lose more than noise."""
+    totals = np.bincount(groups, weights)
+    shares = csr_array((weights / totals[groups], (groups, np.arange(len(X)))))
+    first = X[first_rows(groups)]  # Measured from it, equal cells keep their exact value.
+    means: Floats = (first + shares @ (X - first[groups]))[groups]
+    within = np.sum((X - means) ** 2, axis=0) / max(1, len(X) - len(totals))
+    return means if (within <= _NOISE**2 * (X - X[0]).var(axis=0)).all() else None
 
 
 def _radius(X: Floats) -> float | None:

@@ -27,6 +27,9 @@ _LONG_TAIL = 8.0  # The span over the interquartile range; about 5 for normal va
 _MOST_TYPOS = 2  # More far cells in one column may be a real, rare kind of row.
 _MARGIN = 0.25  # in spans: such cells are put this far out, where they still stand apart.
 _SHIFT = 0.5  # in spans. A column has moved if a quarter of its cells are this far out.
+_SHRUNK = 0.1  # of the median. A column whose cells are all smaller is in a larger unit,
+_FEW_CELLS = 20  # if so many of them differ.
+_MEDIAN_ROWS = 10_000
 _ENDLESS = 1e300
 _NAMED = 5
 
@@ -114,12 +117,17 @@ class Ranges:
     def spanning(cls, X: Floats) -> Ranges:
         """Return the whole ranges, with which only `shifted` finds anything."""
         low, high, none = X.min(axis=0), X.max(axis=0), np.zeros(X.shape[1])
-        return cls(low, high, (low + high) / 2, none, none > 0)
+        middle = np.median(X[:: 1 + len(X) // _MEDIAN_ROWS], axis=0)
+        return cls(low, high, middle, none, none > 0)
 
     def wild(self, X: Floats) -> Mask:
         """Mark the cells that `tame` replaces."""
         is_far = (self.low - self.reach > X) | (self.high + self.reach < X)
         return (is_far | _is_code(X, self.low, self.high)) & (self.reach > 0)
+
+    def mistaken(self, X: Floats) -> Mask:
+        """Mark the wild cells that cannot be real, which `tame` puts at the median."""
+        return self.wild(X) & (~self.has_tail | _is_code(X, self.low, self.high))
 
     def tame(self, X: Floats) -> Floats:
         """Return a copy with wild cells at the median or, if they may be real, just outside."""
@@ -132,11 +140,15 @@ class Ranges:
         return tamed
 
     def shifted(self, X: Floats) -> Indices:
-        """Return the columns in which many cells are well outside, as with another unit."""
+        """Return the columns that seem to be in another unit: well outside, or shrunk toward 0."""
         margin = _SHIFT * (self.high - self.low)
         is_out = (self.low - margin > X) | (self.high + margin < X)
         is_out &= ~_is_code(X, self.low, self.high)
-        return np.flatnonzero((4 * is_out.sum(axis=0) > np.isfinite(X).sum(axis=0)) & (margin > 0))
+        has_moved = 4 * is_out.sum(axis=0) > np.isfinite(X).sum(axis=0)
+        has_shrunk = np.sum(np.abs(X) >= _SHRUNK * np.abs(self.middle), axis=0) == 0
+        for k in np.flatnonzero(has_shrunk):
+            has_shrunk[k] = len(np.unique(X[:, k])) >= _FEW_CELLS
+        return np.flatnonzero((has_moved | has_shrunk) & (margin > 0))
 
     def name_cells(self, X: Floats, wild: Mask, names: Sequence[str]) -> str:
         """Describe the first of the marked cells in each column."""

@@ -29,7 +29,12 @@ from optuna_swarm.svm.kernels.named import KERNELS
 from optuna_swarm.svm.models.ranges import already_checked
 from optuna_swarm.svm.objectives.identity import relevances
 from optuna_swarm.svm.quiet import quiet
-from optuna_swarm.svm.tuning.inputs import Inputs
+from optuna_swarm.svm.tuning.inputs import (
+    Inputs,
+    column_or_values,
+    plain_targets,
+    warn_of_identifiers,
+)
 from optuna_swarm.svm.tuning.results import Outcome, in_memory, publish
 from optuna_swarm.svm.tuning.runner import StageRunner
 from optuna_swarm.svm.tuning.training import Given, Training
@@ -118,12 +123,13 @@ class TunedEstimator(BaseEstimator, abc.ABC):  # type: ignore[misc]
         X : array, sparse matrix, or pandas or polars frame
             A frame may have text, categories and missing cells.
         y : array of shape (n_samples,)
-        groups : array of shape (n_samples,), optional
+        groups : array of shape (n_samples,) or str, optional
             Rows of one patient, device or site. The model is tuned to predict new groups.
+            Text names a column of X, which is then no feature.
         sample_weight : array of shape (n_samples,), optional
             A weight of 2 counts as the row twice.
-        times : array of shape (n_samples,), optional
-            Numbers or dates. The model is tuned to predict later rows from earlier ones.
+        times : array of shape (n_samples,) or str, optional
+            Numbers or dates, or their column. The model is tuned to predict later rows.
         columns : list of str, optional
             For each column of X, the name to report its relevance under. Names may repeat.
         """
@@ -181,8 +187,9 @@ class TunedEstimator(BaseEstimator, abc.ABC):  # type: ignore[misc]
     ) -> Self:
         """Fit the model on other rows, with the parameters and the scaling that `fit` found."""
         check_is_fitted(self)
-        numbers, labels = dense(self._inputs.numbers(self, X)), column_or_1d(y)
+        numbers, labels = dense(self._inputs.numbers(self, X)), column_or_1d(plain_targets(y))
         check_consistent_length(numbers, labels)
+        groups, times = column_or_values(X, "groups", groups), column_or_values(X, "times", times)
         given = Given(
             self._inputs, numbers, *self._check_targets(labels), groups, sample_weight, times
         )
@@ -209,8 +216,12 @@ class TunedEstimator(BaseEstimator, abc.ABC):  # type: ignore[misc]
             del self.best_estimator_
         self._validate_params()
         deadline = time.monotonic() + (math.inf if self.timeout is None else self.timeout)
-        inputs, numbers, labels = Inputs.read(self, X, y, columns)
+        aside = [name for name in (groups, times) if isinstance(name, str)]
+        groups, times = column_or_values(X, "groups", groups), column_or_values(X, "times", times)
+        inputs, numbers, labels = Inputs.read(self, X, y, columns, aside)
         given = Given(inputs, numbers, *self._check_targets(labels), groups, sample_weight, times)
+        if groups is None and times is None and columns is None:
+            warn_of_identifiers(X, given.targets)
         training = Training.of(self._believed(given), standardize=self.standardize, cv=self.cv)
         training.inputs.name_wild_cells(numbers)
         runner = StageRunner(

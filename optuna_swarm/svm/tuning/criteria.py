@@ -184,7 +184,7 @@ class Criteria:
             cv = max(2, min(2 * _FOLDS if many else _FOLDS, np.bincount(self._codes).max()))
         if isinstance(cv, Integral):
             return make_splits(cv, self.X, self.y, None, self.seed, self._dependence)
-        return self.training.splits(self.rows, cv, self.seed)
+        return self.training.splits(self.rows, cv, self.seed, self._codes)
 
     @cached_property
     def _screening_splits(self) -> list[Split]:

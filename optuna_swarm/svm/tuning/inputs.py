@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.sparse import issparse
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import check_array, check_consistent_length, gen_batches
@@ -14,15 +17,16 @@ from sklearn.utils.validation import validate_data
 
 from optuna_swarm.svm.arrays import Floats
 from optuna_swarm.svm.data import check_size, dense
-from optuna_swarm.svm.errors import WildCellWarning, warn
+from optuna_swarm.svm.dependence import is_missing
+from optuna_swarm.svm.errors import OptionError, WildCellWarning, warn
 from optuna_swarm.svm.models.ranges import Ranges
-from optuna_swarm.svm.objectives.base import feature_names
+from optuna_swarm.svm.objectives.base import MAX_WIDTHS, feature_names
 
 _BATCH_CELLS = 2**22
 
 
 def _is_frame(X: Any) -> bool:
-    return hasattr(X, "columns") and hasattr(X, "dtypes")
+    return hasattr(X, "shape") and hasattr(X, "columns") and hasattr(X, "dtypes")
 
 
 def _is_numeric(dtype: Any) -> bool:
@@ -34,10 +38,69 @@ def _is_numeric(dtype: Any) -> bool:
 
 def _needs_encoder(X: Any) -> bool:
     if not _is_frame(X):
+        if hasattr(X, "collect"):
+            raise ValueError("X is a lazy frame. Pass X.collect().")
         return False
     if not all(map(_is_numeric, X.dtypes)):
         return True
     return bool(np.isnan(check_array(X, dtype=float, ensure_all_finite=False)).any())
+
+
+def column_or_values(X: Any, option: str, given: Any) -> Any:
+    """Return ``groups`` or ``times`` as values, if they were given as the name of a column."""
+    if not isinstance(given, str):
+        return given
+    if not _is_frame(X) or list(X.columns).count(given) != 1:
+        raise OptionError(option, given, "must name one column of X, which must be a data frame.")
+    return X[given]
+
+
+def warn_of_identifiers(X: Any, targets: NDArray[Any]) -> None:
+    """Name a frame's columns that tell rows apart, and so give their targets away."""
+    if _is_frame(X) and 1 < len(X.columns) <= MAX_WIDTHS and find_spec("pandas"):
+        from optuna_swarm.tabular.training.clues import about_frame
+
+        for notice in about_frame(X, targets):
+            warn(notice)
+
+
+def plain_targets(y: Any) -> Any:
+    """Refuse missing targets, and keep nullable or boxed integers and truth values as such."""
+    values = np.asarray(y, dtype=object if isinstance(y, list | tuple) else None)
+    if values.ndim != 1:
+        return y
+    if (missing := is_missing(values)).any():
+        raise ValueError(
+            f"y has no value (NaN) in {missing.sum():,} of the rows, the first at position "
+            f"{missing.argmax()}. Leave them out."
+        )
+    is_boxed = values.dtype == object and not all(isinstance(value, str) for value in values)
+    return np.array(values.tolist()) if is_boxed or isinstance(y, list | tuple) else values
+
+
+def _encode(X: Any, encoder: Any = None, aside: Sequence[str] = ()) -> tuple[Any, Floats]:
+    """Return the encoder, a new one unless it is given, and its outputs for a frame."""
+    if not find_spec("pandas"):
+        raise ImportError("A frame with text or missing cells needs pandas: pip install pandas")
+    from optuna_swarm.tabular import TableEncoder, TableError, TableWarning
+    from optuna_swarm.tabular.frames import as_table
+
+    def reworded(message: Any) -> Any:  # Its options are the encoder's, and no estimator's.
+        return type(message)(message.worded("TableEncoder({}) in a pipeline".format))
+
+    try:
+        if encoder is None:
+            encoder = TableEncoder(drop=aside or None).set_output(transform="default")
+            with warnings.catch_warnings(action="ignore", category=TableWarning):
+                numbers, notices = encoder.fit_transform(X), encoder.notices_
+        else:
+            numbers, notices = encoder.encode(as_table(X))
+    except TableError as error:
+        raise reworded(error) from None
+    for notice in notices:
+        if isinstance(notice, TableWarning):
+            warn(reworded(notice))
+    return encoder, numbers
 
 
 @dataclass(frozen=True)
@@ -53,21 +116,25 @@ class Inputs:
 
     @classmethod
     def read(
-        cls, estimator: Any, X: Any, y: Any, columns: Sequence[str] | None
+        cls, estimator: Any, X: Any, y: Any, columns: Sequence[str] | None, aside: list[str]
     ) -> tuple[Inputs, Floats, Any]:
-        """Check training data as scikit-learn does, and return X as numbers, not yet scaled."""
-        encoder = None
-        if _needs_encoder(X):
-            from optuna_swarm.tabular import TableEncoder  # It needs pandas.
+        """Check training data as scikit-learn does, and return X as numbers, not yet scaled.
 
-            encoder = TableEncoder().set_output(transform="default")
+        The columns in ``aside`` are no features.
+        """
+        encoder, y = None, plain_targets(y)
+        if aside or _needs_encoder(X):
             y = validate_data(estimator, y=y)
             check_consistent_length(X, y)
             validate_data(estimator, X, skip_check_array=True)
-            numbers, sources = encoder.fit_transform(X), list(encoder.input_columns_)
-            features = list(encoder.schema_.columns)
+            encoder, numbers = _encode(X, aside=aside)
+            features = feature_names(X, len(X.columns))
+            as_given = dict(zip(encoder.schema_.columns, features, strict=True))
+            sources = [as_given[name] for name in encoder.input_columns_]
         else:
-            numbers, y = validate_data(estimator, X, y, accept_sparse="csr", dtype=float)
+            numbers, y = validate_data(
+                estimator, X, y, accept_sparse="csr", dtype=float, ensure_all_finite="allow-nan"
+            )
             check_size(numbers)
             sources = features = feature_names(X, numbers.shape[1])
         if columns is not None and len(columns) != len(features):
@@ -82,10 +149,7 @@ class Inputs:
         """Return these inputs with the ranges and the scales of the given numbers."""
         if self.encoder is not None:
             return self
-        if standardize and tame:
-            ranges = Ranges.learn(X)
-        else:
-            ranges = replace(Ranges.spanning(X), middle=np.median(X, axis=0))
+        ranges = Ranges.learn(X) if standardize and tame else Ranges.spanning(X)
         scaler = (
             StandardScaler().fit(ranges.tame(X), sample_weight=weights) if standardize else None
         )
@@ -114,7 +178,9 @@ class Inputs:
                 raise ValueError(
                     "X must be a data frame, as in fit, where it had text or missing cells."
                 )
-            return self.encoder.transform(X)
+            if not len(X):
+                raise ValueError("X has no rows.")
+            return _encode(X, self.encoder)[1]
         assert self.ranges
         finite = "allow-nan" if _is_frame(X) else True
         X = validate_data(

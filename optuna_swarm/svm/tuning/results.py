@@ -63,7 +63,8 @@ def publish(studies: Sequence[Study], outcome: Outcome, relevances: Mapping[str,
     if not is_shared and np.ptp(gamma[gamma > 0]) > 0:
         for column in sorted(relevances, key=lambda key: -relevances[key])[:_MOST_RELEVANCES]:
             is_long = len(column) > _LONGEST_NAME
-            label = f"{column[:45]}…{column[-45:]} ({len(ranking) + 1})" if is_long else column
+            label = f"{column[:45]}…{column[-45:]}" if is_long else column
+            label += f" ({len(ranking) + 1})" * (label in ranking)
             if relevances[column] > 0:
                 ranking[label] = relevances[column]
     for study in studies:

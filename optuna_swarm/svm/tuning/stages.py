@@ -31,6 +31,7 @@ _REFINEMENT = Patience(4, 3e-3, 20), Patience(12, 1e-3, 30)
 # n rows, by less than _CHANCE_PER_WIDTH * d / n, and because of the pull by less than _CHANCE.
 _CHANCE_PER_WIDTH = 2.5
 _CHANCE = 0.15
+_HELD_OUT_CHANCE = 0.5  # The held-out loss falls by less than d / n, and less than this.
 _NEAR_PLATEAU = 0.98
 _MOST_OPTIMA = 4
 _AS_GOOD = 0.01
@@ -117,6 +118,8 @@ def _widths_pay(criteria: Criteria, shared: Study, per_feature: Study) -> bool:
     """Tell whether the widths lowered the bound, pull included, by more than chance would."""
     gain = math.log(_least_bound(shared) / _least_bound(per_feature))
     per_row = np.count_nonzero(variances(criteria.X)) / criteria.n_independent
+    if criteria.objective == "held-out":
+        return bool(gain > min(per_row, _HELD_OUT_CHANCE))
     return bool(gain > min(_CHANCE_PER_WIDTH * per_row, _CHANCE))
 
 

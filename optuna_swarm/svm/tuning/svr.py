@@ -165,7 +165,7 @@ verbose, random_state
             return given
         y = given.y[:, None]
         ranges = Ranges.learn(y)
-        wild = ranges.wild(y) & (ranges.tame(y) == ranges.middle)  # Not the end of a long tail.
+        wild = ranges.mistaken(y)
         if not wild.any():
             return given
         warn(

@@ -13,11 +13,13 @@ from sklearn.model_selection import TimeSeriesSplit
 from optuna_swarm.svm.arrays import Floats, Indices, Split
 from optuna_swarm.svm.data import check_weights
 from optuna_swarm.svm.dependence import Dependence, first_rows, row_ids
-from optuna_swarm.svm.errors import LeakWarning, NearCopyWarning, OptionError, warn
-from optuna_swarm.svm.near_copies import near_copies
+from optuna_swarm.svm.errors import LeakWarning, NearCopyWarning, warn
+from optuna_swarm.svm.near_copies import group_means, near_copies
 from optuna_swarm.svm.objectives.folds import make_splits
 from optuna_swarm.svm.objectives.identity import fingerprint
 from optuna_swarm.svm.tuning.inputs import Inputs
+
+_DISSENT = 0.05  # the share of replicates whose target may differ from that of their group
 
 
 @dataclass(frozen=True)
@@ -33,16 +35,36 @@ class Given:
     times: ArrayLike | None = None
 
 
-def _with_near_copies(dependence: Dependence, X: Floats) -> Dependence:
-    if (groups := near_copies(X)) is None:
+def _merged(
+    given: Given, rows: Indices, weights: Floats, dependence: Dependence
+) -> tuple[Indices, Floats, Dependence]:
+    """Keep the first of the copies that agree in target, group and time, with their weight."""
+    keys = dependence.copies, given.targets[rows], dependence.groups, dependence.steps
+    ids = row_ids(np.column_stack([key for key in keys if key is not None]))
+    first = first_rows(ids)
+    return rows[first], np.bincount(ids, weights).astype(float), dependence.take(first)
+
+
+def _with_near_copies(dependence: Dependence, X: Floats, y: NDArray[Any]) -> Dependence:
+    if (groups := near_copies(X, y)) is None:
         return dependence
     warn(
         f"{np.count_nonzero(np.bincount(groups)[groups] > 1):,} of the {len(X):,} distinct rows "
-        "are near copies of others, so each set of them is validated as one group. If you know "
+        "are near copies of others, so each set of them counts as one group. If you know "
         "which rows belong together, pass groups; groups=range(len(X)) makes all independent.",
         NearCopyWarning,
     )
     return replace(dependence, groups=groups)
+
+
+def _as_replicates(
+    dependence: Dependence, X: Floats, y: NDArray[Any], weights: Floats
+) -> Floats | None:
+    """Return each row as its group's mean, if a group is one case that was measured again."""
+    if (groups := dependence.groups) is None or dependence.is_ordered:
+        return None
+    n_others, n_dissenting = len(y) - groups.max() - 1, np.sum(y != y[first_rows(groups)][groups])
+    return None if n_dissenting > _DISSENT * n_others else group_means(X, groups, weights)
 
 
 @dataclass(frozen=True)
@@ -56,6 +78,7 @@ class Training:
     raw_weights: Floats
     dependence: Dependence
     is_as_released: bool = False
+    replicates: Indices | None = None  # The groups, if each was replaced by its mean.
 
     @classmethod
     def of(
@@ -69,19 +92,22 @@ class Training:
         if times is None and isinstance(cv, TimeSeriesSplit):
             times = np.arange(len(given.X))
         weights = check_weights(given.sample_weight, len(given.X))
-        kept = np.flatnonzero(weights)
-        dependence = Dependence.of(given.X, given.groups, times).take(kept)
-        keys = dependence.copies, given.targets[kept], dependence.groups, dependence.steps
-        ids = row_ids(np.column_stack([key for key in keys if key is not None]))
-        first, weights = first_rows(ids), np.bincount(ids, weights[kept]).astype(float)
-        X = given.X if len(first) == len(given.X) else given.X[kept[first]]
+        rows = np.flatnonzero(weights)
+        dependence = Dependence.of(given.X, given.groups, times).take(rows)
+        rows, weights, dependence = _merged(given, rows, weights[rows], dependence)
+        X = given.X if len(rows) == len(given.X) else given.X[rows]
         if inputs is None:
             unequal = weights if np.ptp(weights) else None
             inputs = given.inputs.learn(X, unequal, standardize=standardize, tame=True)
-        X, dependence = inputs.scale(X), dependence.take(first)
+        X = inputs.scale(X)
         if given.groups is None and times is None:
-            dependence = _with_near_copies(dependence, X)
-        return cls(given, inputs, X, kept[first], weights, dependence)
+            dependence = _with_near_copies(dependence, X, given.targets[rows])
+        if (means := _as_replicates(dependence, X, given.targets[rows], weights)) is None:
+            return cls(given, inputs, X, rows, weights, dependence)
+        # Replicates become copies, which are tuned as quickly and as well as independent rows.
+        merged = _merged(given, rows, weights, Dependence.of(means, dependence.groups))
+        X = means[rows.searchsorted(merged[0])]
+        return cls(given, inputs, X, *merged, replicates=dependence.groups)
 
     @classmethod
     def as_released(cls, given: Given, *, standardize: bool) -> Training:
@@ -124,6 +150,8 @@ class Training:
             found += ["weights", self.rows, (self.raw_weights / self.mean_weight).round(9)]
         if self.inputs.ranges and (wild := self.inputs.ranges.wild(self.given.X)).any():
             found += ["tamed", np.flatnonzero(wild)]
+        if self.replicates is not None:
+            found += ["replicates", self.replicates]
         for name in ("groups", "steps"):
             if (ids := getattr(self.dependence, name)) is not None:
                 found += [name, ids]
@@ -145,15 +173,14 @@ class Training:
         copies = dependence.units if is_guessed else dependence.copies
         place = np.full(len(given.X), -1)
         place[self.rows[rows]] = np.arange(len(rows))
-        for parts in make_splits(cv, given.X, given.y, given.groups, seed):
+        asked = make_splits(cv, given.X, given.y, given.groups, seed)
+        for parts in asked:
             train, test = (place[part][place[part] >= 0] for part in parts)
             train = train[~np.isin(copies[train], copies[test])]
             if len(train) and len(test):
                 splits.append((train, test))
-        if not splits:
-            raise OptionError(
-                "cv", None, "has no split whose test rows differ from its training rows."
-            )
+        if not splits:  # As when a table is given twice, and the splitter cuts between the two.
+            return dependence.folds(max(2, len(asked)), strata, seed)
         if leak := next(filter(None, map(dependence.leak, splits)), None):
             warn(
                 f"cv has a split that {leak}, so the search may favour a model that memorises. "

@@ -43,7 +43,7 @@ def about_frame(X: Any, y: NDArray[Any]) -> list[Notice]:
     names = source.table.columns
     features = pd.DataFrame({name: _values(source, name) for name in names})
     found = [*about_groups(source, features, y, ""), *about_serials(features, y)]
-    words = {"group": "groups=X[{0!r}] and X without that column", "drop": "X without {0!r}"}
+    words = {"group": "groups={0!r}", "drop": "X without {0!r}"}
     return [
         type(notice)(notice.worded(lambda option: words[option.name].format(option.value)))
         for notice in found

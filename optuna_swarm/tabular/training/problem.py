@@ -57,7 +57,7 @@ class Problem:
     def of(cls, data: Dataset, test: Dataset | float, seed: int = 0) -> Problem:
         """Test on another file, or on a share of the rows that ``seed`` draws, which may be 0."""
         X = Encoding.learn(data.features, data.schema.kinds).apply(data.features)
-        near = near_copies(X) if data.groups is None and data.times is None else None
+        near = near_copies(X, data.y) if data.groups is None and data.times is None else None
         dependence = Dependence.of(X, data.groups if near is None else near, data.times)
         del X
         problem = _drawn(data, test, seed, dependence, tame=not data.roles.keep_wild)

@@ -21,7 +21,7 @@ def allowing_for_tuning(found: Found, sample: Sample) -> Found:
     By Akaike's final prediction error, p fitted parameters make the squared errors of n rows too
     small by (n - p) / (n + p). Screening fits far more, so it is repeated inside folds.
     """
-    n = len(np.unique(sample.training.dependence.copies))
+    n = sample.training.dependence.effective_rows(sample.Y)
     p = 1 + (len(sample.columns) if sample.kind_of_widths == "per_feature" else 1)
     factor = min(math.sqrt((n + p) / max(n - p, 1)), _MOST_FACTOR)
     if sample.screen is not None and len(sample.rows) == len(sample.Y):
