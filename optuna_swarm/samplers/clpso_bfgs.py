@@ -8,13 +8,14 @@ from typing import Any, Self
 from optuna.distributions import BaseDistribution
 
 from optuna_swarm.algorithms.base import Algorithm, Cube
+from optuna_swarm.algorithms.hybrid.crew import Crew
 from optuna_swarm.algorithms.hybrid.default import DefaultSchedule
 from optuna_swarm.algorithms.hybrid.driver import Hybrid
 from optuna_swarm.algorithms.hybrid.eager import EagerSchedule
 from optuna_swarm.algorithms.hybrid.front import FrontSchedule
 from optuna_swarm.algorithms.hybrid.paper import PaperSchedule
 from optuna_swarm.algorithms.hybrid.swarm import RepulsedSwarm
-from optuna_swarm.algorithms.local.bfgs import BFGS
+from optuna_swarm.algorithms.local.bfgs.method import BFGS
 from optuna_swarm.algorithms.local.gauss_newton.method import LevenbergMarquardt
 from optuna_swarm.algorithms.local.method import LocalMethod
 from optuna_swarm.algorithms.local.sqp.method import SQP
@@ -124,7 +125,7 @@ class CLPSOBFGSSampler(SwarmSampler):
         if not self._adaptive:
             return Hybrid(cube, swarm, PaperSchedule(*timing), [self._bfgs])
         schedule = EagerSchedule(DefaultSchedule(cube, *timing), self._n_startup_trials)
-        return Hybrid(cube, swarm, schedule, self._methods())
+        return Hybrid(cube, swarm, schedule, self._methods(), Crew())
 
     def _methods(self) -> list[LocalMethod]:
         """Return the local methods, those that make use of more of a trial first."""

@@ -4,47 +4,42 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import lsq_linear
 
-from optuna_swarm.algorithms.base import Observation
-from optuna_swarm.algorithms.local.bfgs import BFGS
+from optuna_swarm.algorithms.local.bfgs.line_search import Sample, next_step
+from optuna_swarm.algorithms.local.bfgs.method import BFGS
 from optuna_swarm.algorithms.local.hessian import Hessian
-from optuna_swarm.algorithms.local.line_search import Sample, next_step
-from optuna_swarm.algorithms.local.method import Surroundings
 from optuna_swarm.algorithms.notes import Outcome
+from tests.algorithms.descents import descend
 
 seeds = st.integers(0, 2**32)
+METHOD = BFGS(1e-12, 0.1)
 
 
-def descend(f, x, gradient=None, spread=None):
-    """Run a descent to its end. Return its outcome and last point."""
-    everything = np.ones(len(x), dtype=bool)
-
-    def observe(x):
-        assert ((x >= 0) & (x <= 1)).all()
-        return Observation(0, x, everything, f(x), 0.0, f(x), gradient and gradient(x))
-
-    steps = BFGS(1e-12, 0.1).run(observe(x), everything, Surroundings(spread))
-    try:
-        batch = next(steps)
-        for _ in range(1000):
-            batch = steps.send([observe(point) for point in batch.points])
-    except StopIteration as stop:
-        return stop.value
-    pytest.fail("the descent does not end")
-
-
-@given(seeds, st.integers(1, 6), st.booleans())
-def test_a_descent_solves_least_squares_in_the_box(seed, dimension, with_gradient):
+@given(seeds, st.integers(1, 6), st.booleans(), st.sampled_from([1, 1, 2, 4, 9]))
+def test_a_descent_solves_least_squares_in_the_box(seed, dimension, with_gradient, width):
     rng = np.random.default_rng(seed)
     a = rng.standard_normal((dimension + 2, dimension))
     b = a @ rng.uniform(-0.5, 1.5, dimension) + rng.standard_normal(dimension + 2)
-    gradient = (lambda x: a.T @ (a @ x - b)) if with_gradient else None
-    _, end = descend(lambda x: ((a @ x - b) ** 2).sum() / 2, rng.random(dimension), gradient)
+
+    def describe(x):
+        r = a @ x - b
+        return {"value": r @ r / 2, "gradient": a.T @ r if with_gradient else None}
+
+    _, end = descend(METHOD, describe, rng.random(dimension), width=width)
     assert end.value == pytest.approx(lsq_linear(a, b, (0, 1), method="bvls").cost, abs=1e-7)
 
 
 def test_a_step_function_is_found_rough():
-    outcome, _ = descend(lambda x: np.floor(7 * x).sum(), np.array([0.5, 0.5]), spread=1.0)
+    start = np.array([0.5, 0.5])
+    outcome, _ = descend(METHOD, lambda x: {"value": np.floor(7 * x).sum()}, start, spread=1.0)
     assert outcome is Outcome.ROUGH
+
+
+@given(seeds)
+def test_a_whole_hessian_is_adopted_exactly(seed):
+    rng, hessian = np.random.default_rng(seed), Hessian(np.arange(1.0, 5))
+    root, s = rng.standard_normal((4, 9)), rng.standard_normal((4, 4))
+    hessian.adopt(s, s @ root @ root.T)
+    assert hessian.matrix == pytest.approx(root @ root.T, abs=1e-6)
 
 
 @given(seeds)

@@ -5,8 +5,16 @@ import optuna
 import pytest
 from optuna.storages import JournalStorage
 from optuna.storages.journal import JournalFileBackend
+from scipy.optimize import rosen, rosen_der
 
-from optuna_swarm import APSSampler, CLPSOBFGSSampler, CLPSOSampler, PSOSampler, report_gradient
+from optuna_swarm import (
+    APSSampler,
+    CLPSOBFGSSampler,
+    CLPSOSampler,
+    PSOSampler,
+    report_gradient,
+    report_residuals,
+)
 
 SAMPLERS = [CLPSOBFGSSampler, CLPSOSampler, PSOSampler, APSSampler]
 CENTRE = np.array([1.3, -2.1, 0.7, 2.9, -0.4])
@@ -46,6 +54,52 @@ def mixed(trial):
     return float(value + 2)
 
 
+def constrain(trial, *values):
+    """Store constraints from inside the objective, which Optuna 4 has no public way to do."""
+    if hasattr(trial, "set_constraint"):
+        for i, value in enumerate(values):
+            trial.set_constraint(str(i), float(value))
+    else:
+        trial.storage.set_trial_system_attr(trial._trial_id, "constraints", [*map(float, values)])
+
+
+def design(trial):
+    """Is least at n = 3 and x = y = -1.5 ** 0.5, on a curved and badly scaled constraint."""
+    (x, y), n = suggest(trial, 2), trial.suggest_int("n", 0, 9)
+    constrain(trial, 1e4 * (x * x + y * y - n), -x - 4)
+    return float(x + y + (n - 2.5) ** 2 / 4 + 2)
+
+
+TIMES = np.linspace(0, 4, 12)
+DECAY = 3 * np.exp(-0.7 * TIMES) + 0.5 + 0.02 * np.cos(23 * TIMES)
+
+
+def decay(size, rate, level):
+    return size * np.exp(-rate * TIMES) + level - DECAY
+
+
+def suggest_decay(trial):
+    size, level = trial.suggest_float("size", 0, 10), trial.suggest_float("level", -2, 2)
+    return size, trial.suggest_float("rate", 0.01, 10, log=True), level
+
+
+def fit(trial):
+    return report_residuals(trial, decay(*suggest_decay(trial)))
+
+
+def inexact(trial):
+    """The bowl, from parameters in float32 and printed with six digits."""
+    x, y = map(float, suggest(trial, 2).astype(np.float32))
+    return float(f"{(1 - x) ** 2 + 10 * (y - x * x) ** 2:.6g}")
+
+
+def sloped(trial):
+    """Rosenbrock's function in 3-D, with its gradient."""
+    x = suggest(trial, 3, 2)
+    report(trial, rosen_der(x))
+    return float(rosen(x))
+
+
 def with_directions(*directions):
     def mark(objective):
         objective.directions = directions
@@ -76,6 +130,18 @@ def run(sampler, objective, n_trials, *, catch=(), **study_arguments):
     study = new_study(objective, sampler=sampler, **study_arguments)
     study.optimize(objective, n_trials=n_trials, catch=catch)
     return study
+
+
+def run_rounds(study, objective, workers, rounds):
+    """Let all workers ask and then tell, again and again. Return the best value of each round."""
+    bests = []
+    for _ in range(rounds):
+        trials = [study.ask() for _ in range(workers)]
+        values = [objective(trial) for trial in trials]
+        for trial, value in zip(trials, values, strict=True):
+            study.tell(trial, value)
+        bests.append(min(values))
+    return np.array(bests)
 
 
 def median_best(sampler_class, objective, n_trials, seeds=3, **kwargs):

@@ -8,8 +8,8 @@ import optuna
 import pytest
 
 from optuna_swarm import CLPSOBFGSSampler, local_optima
-from optuna_swarm.algorithms.local import differences
-from optuna_swarm.algorithms.local.bfgs import BFGS
+from optuna_swarm.algorithms.local.bfgs import differences
+from optuna_swarm.algorithms.local.bfgs.method import BFGS
 from optuna_swarm.samplers import records, search_trace
 from tests.samplers import trajectories
 from tests.samplers.support import bowl, mixed, open_storage, phases, points, run, sphere

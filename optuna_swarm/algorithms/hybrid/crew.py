@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from optuna_swarm.algorithms.base import Elite, Mask, Observation
+from optuna_swarm.algorithms.base import Elite, Mask, Observation, Running
 from optuna_swarm.algorithms.hybrid.regions import new_region
 from optuna_swarm.algorithms.hybrid.schedule import State
 from optuna_swarm.algorithms.local.replay import Replay
 from optuna_swarm.algorithms.notes import Outcome
 
-_SPARE_STEPS = 2  # beside a step and its probes; more of them hardly shorten a descent
+_SPARE_STEPS = 2  # beside a step and its probes. More hardly help, and plain BFGS gains by none.
 _EXPLORING = 1 / 8  # of the workers, which further searches leave to the swarm
 _MISFIT = 3  # a search begins again if it should be this many times wider or narrower
 _POOL = 128
@@ -28,7 +28,14 @@ class Crew:
         """Return the workers for a search. Their share is that of the parameters that it moves."""
         floats = int((start.active & state.cube.continuous).sum())
         workers = state.ledger.attendance.workers() * floats // max(int(start.active.sum()), 1)
-        return max(min(workers, 1 + floats + _SPARE_STEPS), 1)
+        is_plain = not (start.gradients or start.constraints or start.fit or start.values[1:])
+        return max(min(workers, 1 + floats + (0 if is_plain else _SPARE_STEPS)), 1)
+
+    def is_owed(self, replay: Replay, running: Running) -> bool:
+        """Tell whether a search is short of its workers. Half a round would be of no use to it."""
+        plan = replay.search.plan
+        working = sum(bool(note.claim and note.claim.plan == plan) for note in running.values())
+        return working < plan.width > 1
 
     def is_misfit(self, state: State, replay: Replay) -> bool:
         """Tell whether so many workers have come or gone that a search should begin again."""

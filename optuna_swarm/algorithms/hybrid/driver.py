@@ -78,7 +78,8 @@ class Hybrid:
 
     def _step(self, replay: Replay, context: Context) -> Proposal | None:
         state = self._state
-        if not self._schedule.is_due(state, replay, context):
+        is_owed = self._crew and self._crew.is_owed(replay, context.running)
+        if not (is_owed or self._schedule.is_due(state, replay, context)):
             return None
         if step := replay.propose(context, state.ledger.attendance):
             start = state.ledger.trials[replay.search.plan.start]

@@ -9,6 +9,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from optuna_swarm.algorithms.base import Context, Elite, Mask, Observation, Proposal
 from optuna_swarm.algorithms.hybrid.regions import new_region
 from optuna_swarm.algorithms.hybrid.schedule import Schedule, State
@@ -16,10 +18,11 @@ from optuna_swarm.algorithms.local.replay import Replay
 from optuna_swarm.algorithms.notes import Goal, Outcome
 
 _STARTUP = 3  # trials, of which the best is the first start
-_PAUSE = 3  # trials between two searches, and one more for each search so far
+_PAUSE = 3  # trials after a search, for each search so far: many searches point to many optima
+_LONGEST_PAUSE = 4  # trials for each parameter
 _MOST_FUTILE = 8  # searches, of which one must have converged
-_GROWTH = 1
-_AT_RANDOM = 0.5  # of the trials between searches; a model keeps to the regions that it knows
+_MODELLED = 0.3  # of the trials between searches; a model keeps to the regions that it knows
+_CROSSED = 0.5  # of the others, which keep half of the best trial's parameters
 _POOL = 64
 
 
@@ -41,8 +44,12 @@ class EagerSchedule:
         if cube.choices.any() or 2 * cube.continuous.sum() < cube.size:
             return False
         last = ledger.endings.get(ledger.last_ended)
-        is_futile = len(ledger.endings) >= _MOST_FUTILE or (last and last.outcome is Outcome.ROUGH)
-        return bool(ledger.optima) or not is_futile
+        if ledger.optima or last is None:
+            return True
+        end = ledger.trials.get(last.end, leader)
+        # As by a constraint that is only a flag: a feasible search has found no way along it.
+        is_blocked = last.outcome is Outcome.STALLED and end.constraints and not end.violation
+        return not (is_blocked or last.outcome is Outcome.ROUGH or last.index + 1 >= _MOST_FUTILE)
 
     def choose_start(self, state: State, number: int, movable: Mask) -> Observation | None:
         ledger, leader = state.ledger, state.ledger.leader
@@ -53,9 +60,8 @@ class EagerSchedule:
         if ledger.current is None:
             is_due = len(ledger.trials) >= (self._startup or (1 if is_given else _STARTUP))
         else:
-            is_due = (
-                is_given or number > ledger.current.latest + _PAUSE + _GROWTH * ledger.last_ended
-            )
+            pause = min(_PAUSE * len(ledger.endings), _LONGEST_PAUSE * state.cube.size)
+            is_due = is_given or number > ledger.current.latest + pause
         if not is_due:
             return None
         return leader if is_new else new_region(state, self._good.members, movable)
@@ -80,6 +86,14 @@ class EagerSchedule:
         return self._applies(state) or self._inner.is_due(state, replay, context)
 
     def explore(self, state: State, context: Context) -> Proposal:
-        if state.ledger.current and self._applies(state) and context.rng.random() < _AT_RANDOM:
-            return state.swarm.repulse(context)
-        return self._inner.explore(state, context)
+        rng, leader = context.rng, state.ledger.leader
+        if not (leader and state.ledger.current and self._applies(state)):
+            return self._inner.explore(state, context)
+        if rng.random() < _MODELLED:
+            return self._inner.explore(state, context)
+        proposal = state.swarm.repulse(context)
+        if rng.random() < _CROSSED:
+            # Often one part of a model or a design has come out right, and another has not.
+            kept = rng.permutation(state.cube.size) < state.cube.size // 2
+            proposal.x = np.where(kept, leader.x, proposal.x)
+        return proposal

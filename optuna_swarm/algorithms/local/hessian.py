@@ -12,24 +12,28 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import LinAlgError, eigh, lapack
 
 from optuna_swarm.algorithms.base import Array, Mask
 
 _DAMPING = 0.1  # Powell's: a step may lower the curvature along it to this share, at the least
+_FLATTEST = 1e-4  # the same, for a curvature that has been measured at one point
 
 
 class Hessian:
     def __init__(self, diagonal: Array) -> None:
         self.matrix = np.diag(diagonal)
 
-    def update(self, s: Array, y: Array) -> None:
-        """Take in a step ``s`` and the change ``y`` of the gradient over it."""
+    def update(self, s: Array, y: Array, *, gives_way: bool = True) -> None:
+        """Take in a step ``s`` and the change ``y`` of the gradient over it.
+
+        Without an exact line search, a matrix that always ``gives_way`` leads to a zigzag.
+        """
         bs = self.matrix @ s
         sbs, sy = s @ bs, s @ y
         if not sbs > 0:
             return
-        if 0 < sy < sbs:
+        if gives_way and 0 < sy < sbs:
             # BFGS is slow to lower a curvature that is too high, so the whole matrix gives way.
             scale = math.sqrt(max(float(sy / sbs), 0.1))
             self.matrix *= scale
@@ -56,9 +60,27 @@ class Hessian:
             return p
         return np.asarray((x - g / self.matrix.diagonal()).clip(0.0, 1.0) - x)
 
-    def conjugate_directions(self, among: Mask) -> Array:
-        """Return mutually conjugate rows of unit curvature that span the given coordinates."""
-        return np.asarray(lapack.dtrtri(self._factor(among))[0].T)
+    def adopt(self, s: Array, y: Array) -> None:
+        """Take in several rows ``s`` and ``y`` from around one point, all in full.
+
+        A negative curvature is taken as positive, so that a step goes down from a saddle.
+        """
+        bs = s @ self.matrix
+        try:
+            ratios, mixes = eigh((s @ y.T + y @ s.T) / 2, s @ bs.T)
+        except (LinAlgError, ValueError):  # the rows are dependent, or not finite
+            return
+        bs, y, sizes = mixes.T @ bs, mixes.T @ y, np.maximum(np.abs(ratios), _FLATTEST)[:, None]
+        is_usable = (ratios[:, None] > _FLATTEST) & (len(s) < len(self.matrix))
+        y = np.where(is_usable, y, sizes * bs)
+        self.matrix += y.T @ (y / sizes) - bs.T @ bs  # (6.19), for rows that are conjugate
+
+    def directions(self, inner: Mask) -> Array:
+        """Return rows of unit curvature: mutually conjugate for ``inner``, and else the axes."""
+        rows = np.diag(np.abs(self.matrix.diagonal()) ** -0.5)
+        if inner.any():
+            rows[np.ix_(inner, inner)] = lapack.dtrtri(self._factor(inner))[0].T
+        return rows
 
     def _factor(self, among: Mask) -> Array:
         block = self.matrix[among][:, among]

@@ -112,11 +112,11 @@ class Differences:
         if values is None or probed is None:
             return False
         s, sizes = (probe.x - here.x)[self.free], self.outputs.sizes
-        expected = jacobian @ s
-        if (there := self._reported(probe)) is not None:  # the mean of both ends is nearly exact
-            expected = (expected + np.where(np.isnan(there), jacobian, there) @ s) / 2
-        error = sizes((probed - values - expected)[:, None]) - 1e-14 * sizes(values[:, None])
-        scale = sizes(np.abs(jacobian * s).sum(axis=1, keepdims=True))
+        there = self._reported(probe)  # the mean of both ends is nearly exact
+        there = jacobian if there is None else np.where(np.isnan(there), jacobian, there)
+        error = sizes((probed - values - (jacobian + there) @ s / 2)[:, None])
+        error -= 1e-14 * sizes(values[:, None])
+        scale = sizes(((np.abs(jacobian) + np.abs(there)) @ np.abs(s) / 2)[:, None])
         if (error <= _AGREEMENT * scale).all() and scale.any():
             return False
         if len(self.missing(here)) < len(s):

@@ -37,6 +37,23 @@ class Sounding(NamedTuple):
     """The spacing of the numbers that the values are rounded to, or 0."""
 
 
+class Noise(NamedTuple):
+    """The error of a value."""
+
+    deviation: float
+    level: float
+    """The size of the value at which it was found."""
+    scale: float
+    """By how much values differ across the cube."""
+    is_grid: bool = False
+    """Whether it is only known from the values' digits."""
+
+    def at(self, value: float) -> float:
+        """Rounded inputs err as the slope does, which falls as the root of a value near 0."""
+        assumed = self.deviation * math.sqrt(min(abs(value) / (self.level or 1e-300), 1.0))
+        return min(assumed, resolution(value) or assumed) if self.is_grid else assumed
+
+
 def resolution(value: float) -> float:
     """Return the spacing of the float32 or the printed numbers, if the value is one; else 0."""
     _, digits, exponent = Decimal(repr(float(value))).normalize().as_tuple()

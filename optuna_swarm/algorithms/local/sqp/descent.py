@@ -27,11 +27,15 @@ _PENALTY = 1.2  # times its multiplier; above 1, the merit's minimum is the prog
 _JOINED = 0.02  # a descent this near to a known optimum has joined it
 _RUNNER_UP_TOLERANCE = 1e-4  # of the distance in value to the best known optimum
 _HOPELESS = 1e-3  # a step that can remove only this share of the violation
+_STEPS_LEFT = 3  # all further steps are taken to gain this many times what the next one will
 _SOFTENING = 0.2  # of the Hessian, after a step that met no curvature
 
 
 class Descent:
-    """The state of the iterations. ``here`` may be infeasible after ``best`` has been feasible."""
+    """The state of the iterations. ``here`` may be infeasible after ``best`` has been feasible.
+
+    It gives up, as at a known optimum, once it is unlikely to end below ``ceiling``.
+    """
 
     def __init__(
         self,
@@ -41,6 +45,7 @@ class Descent:
         known: Sequence[Observation],
         tolerance: float,
         first_step: float,
+        ceiling: float = math.inf,
     ) -> None:
         self.here = self.best = start
         self.model: Model | None = None
@@ -51,6 +56,7 @@ class Descent:
         self._hessian: Hessian | None = None
         self._is_fresh = True  # the Hessian has not been updated yet
         self._first_step, self._radius, self._moved = first_step, 1.0, 1.0
+        self._ceiling = ceiling
         self._slow = 0  # steps in a row that hardly gained
 
     def run(self, sounding: Sounding) -> Steps[Outcome]:
@@ -61,7 +67,8 @@ class Descent:
             result = yield from self._iterate(jacobian)
             if isinstance(result, Outcome):
                 if result is Outcome.KNOWN or not (yield from self._has_excuse(jacobian, result)):
-                    return Outcome.STALLED if self.best.violation else result
+                    is_false = result is Outcome.CONVERGED and self.best.violation
+                    return Outcome.STALLED if is_false else result
                 self._hessian, self._slow, self._radius = None, 0, max(self._radius, 0.1)
                 self._moved = max(self._moved, 1e-3)
                 jacobian = yield from probes.jacobian(self.here)
@@ -79,18 +86,25 @@ class Descent:
         """Take a step and return it, or say why none is left. A failed one may be tried anew."""
         program, here, negligible = self._program, self.here, self._negligible(jacobian)
         self.model = model = self._model(jacobian)
+        is_level = ~jacobian.any(axis=1) & (model.values > 0)
+        if is_level[program.objectives :].any():  # it is broken, and shows no way to mend it
+            return Outcome.ROUGH
         if (step := model.solve()) is None:
             return Outcome.STALLED
         length = float(np.abs(step.p).max())
         if length < 1e-4 * self._moved and self._moved > _LEAST_MARGIN / _MARGIN:
             self._moved = length  # the margins were those of a far longer step
             return step
-        wanted = _PENALTY * step.multipliers[program.objectives :]
+        value = program.value(model.values)
+        fall = max(value - program.value(model.predict(step.p)), 0.0)
+        if value - _STEPS_LEFT * fall > self._ceiling:
+            return Outcome.KNOWN
+        wanted = _PENALTY * program.prices(step.multipliers, jacobian)
         self._penalties = np.maximum(wanted, (wanted + self._penalties) / 2)  # Powell's rule
         search = StepSearch(model, step, self._penalties, here, self._probes)
         if not step.is_consistent:
             self._penalties = np.zeros_like(wanted)  # those multipliers are the slacks' price
-            owed = search.merit(here) - program.value(model.values)
+            owed = search.merit(here) - value
             if search.predicted < _HOPELESS * owed:
                 return Outcome.STALLED
         is_settled = search.predicted <= negligible and not (here.violation or self._is_fresh)
@@ -113,14 +127,16 @@ class Descent:
 
     def _has_excuse(self, jacobian: Array, outcome: Outcome) -> Steps[bool]:
         """Tell whether J was at fault for the stop, and a better one can be had."""
-        if self._program.overlooks and outcome is Outcome.STALLED:
-            self._program.overlooks = False
-            if self._probes.cost(self.here) and self._program.reported(self.here) is not None:
-                return True
-        is_behind = any(self._program.rank(o) < self._program.rank(self.best) for o in self._known)
-        if outcome is Outcome.CONVERGED and is_behind:
+        overlooked = self._program.overlooked
+        if overlooked.any() and outcome is Outcome.STALLED:
+            overlooked[:] = False
+            return True
+        is_reported = len(self._probes.missing(self.here)) < jacobian.shape[1]
+        if outcome is Outcome.CONVERGED and not is_reported:
             return False
-        return (yield from self._probes.check(self.here, jacobian))
+        is_faulty = yield from self._probes.check(self.here, jacobian)
+        overlooked &= not is_faulty
+        return is_faulty
 
     def _model(self, jacobian: Array) -> Model:
         program, x = self._program, self.here.x[self._probes.free]

@@ -99,7 +99,7 @@ class Neighbourhood:
 
     def _score(self, point: Array) -> Score:
         values, first = self._predict(point), self._program.objectives
-        distances = values[first:] / np.maximum(self._program.sizes(self._jacobian[first:]), 1e-300)
+        distances = (values / np.maximum(np.linalg.norm(self._jacobian, axis=1), 1e-300))[first:]
         violation = math.fsum(distances[distances > 1e-6])
         return violation, self._program.value(values)
 

@@ -56,7 +56,7 @@ class _Search:
     """What the descents of one search share."""
 
     def __init__(self, method: SQP, start: Observation, free: Mask, around: Surroundings) -> None:
-        self.program = Program(start, around.goal)
+        self.program = Program(start, free, around.goal)
         self._probes = Differences(self.program, free, around.width)
         self._free, self._around = free, around
         self._first_step = min(_BOLDNESS * method.initial_step, 10.0)
@@ -72,9 +72,11 @@ class _Search:
         is_restorable = seen and seen.values == start.values and seen.violation != start.violation
         return sounding._replace(is_smooth=True) if is_restorable else sounding
 
-    def descent(self, start: Observation, tolerance: float) -> Descent:
+    def descent(self, start: Observation, tolerance: float, ceiling: float = math.inf) -> Descent:
         known, tolerance = self._around.known, max(tolerance, _FINEST)
-        return Descent(self.program, self._probes, start, known, tolerance, self._first_step)
+        return Descent(
+            self.program, self._probes, start, known, tolerance, self._first_step, ceiling
+        )
 
     def move_integers(self, last: Descent, lattice: Lattice) -> Steps[Descent | None]:
         """Return a descent with other integers that ends better, if one is found."""
@@ -90,7 +92,7 @@ class _Search:
             self._tried.add(key)
             (seen,) = yield batch("line", here, around.moving, [point[around.moving]])
             if seen and program.read(seen) is not None and (seen.active == here.active).all():
-                descent = self.descent(seen, _COMPARING)
+                descent = self.descent(seen, _COMPARING, math.inf if here.violation else here.merit)
                 yield from descent.run(noise.Sounding(True))
                 if program.rank(descent.best) < program.rank(here):
                     return descent

@@ -9,19 +9,23 @@ from typing import cast
 
 import numpy as np
 
-from optuna_swarm.algorithms.base import Array, Observation
+from optuna_swarm.algorithms.base import Array, Mask, Observation
 from optuna_swarm.algorithms.notes import Goal
 
 _OPPOSED = 1e-4  # two unit normals whose sum is shorter than this bound one quantity
+_LEAST_PRICE = 0.5  # of the objective's slope, so that no constraint is broken for free
 
 
 class Program:
-    def __init__(self, start: Observation, goal: Goal | None) -> None:
+    def __init__(self, start: Observation, free: Mask, goal: Goal | None) -> None:
         self._goal, self._names = goal, sorted(start.constraints)
         self.objectives = len(goal.weights) if goal else 1
-        self.overlooks = not start.violation
-        """Whether to spare the probes for constraints that no trial has broken yet, if the
-        objectives need none."""
+        self.overlooked: Mask = np.zeros(self.objectives + len(self._names), dtype=bool)
+        """Constraints that are taken as level, to spare probes, for as long as no trial breaks one.
+        That is only where the objectives need no probes either."""
+        if not start.violation and (reported := self.reported(start)) is not None:
+            unknown = np.isnan(reported[:, free].sum(axis=1))
+            self.overlooked = unknown & ~unknown[: self.objectives].any()
 
     def read(self, seen: Observation) -> Array | None:
         if sorted(seen.constraints) != self._names:
@@ -43,14 +47,14 @@ class Program:
             tops = [unknown if seen.gradient is None else seen.gradient]
         if np.isnan(tops).all():
             return None
-        absent = np.zeros(len(seen.x)) if self.overlooks else unknown
-        return np.array([*tops, *(seen.constraint_gradients.get(n, absent) for n in self._names)])
+        rows = np.array([*tops, *(seen.constraint_gradients.get(n, unknown) for n in self._names)])
+        return np.where(self.overlooked[:, None], 0.0, rows)
 
     def rank(self, seen: Observation) -> tuple[float, float]:
         return seen.violation, self.value(self.at(seen))
 
     def sizes(self, rows: Array) -> Array:
-        return np.asarray(np.linalg.norm(rows, axis=1))
+        return np.where(self.overlooked, 0.0, np.linalg.norm(rows, axis=1))
 
     def value(self, values: Array) -> float:
         return float(values[: self.objectives].max())
@@ -64,10 +68,32 @@ class Program:
 
         Two that face each other, as an equality's do, get only a part of the room between them.
         """
-        first = self.objectives
-        norms = np.maximum(self.sizes(jacobian[first:]), 1e-300)
-        normals, distances = jacobian[first:] / norms[:, None], values[first:] / norms
-        opposed = normals @ normals.T < _OPPOSED**2 / 2 - 1
+        norms, opposed = self._opposed(jacobian)
+        distances = values / norms
         room = np.where(opposed, -(distances[:, None] + distances), np.inf)
-        most = 0.5 * room.min(axis=1, initial=np.inf) * norms
-        return np.append(values[:first], values[first:] + np.minimum(margins[first:], most))
+        margins = np.minimum(margins, 0.5 * room.min(axis=1) * norms)
+        margins[: self.objectives] = 0.0
+        return np.asarray(values + margins)
+
+    def netted(self, multipliers: Array, jacobian: Array) -> Array:
+        """Return multipliers without the part by which two constraints only push at each other."""
+        norms, opposed = self._opposed(jacobian)
+        forces = multipliers * norms
+        return np.asarray(np.maximum(forces - (opposed * forces).max(axis=1), 0.0) / norms)
+
+    def prices(self, multipliers: Array, jacobian: Array) -> Array:
+        """Return what it costs the objective to mend each constraint, or the one that faces it."""
+        norms, opposed = self._opposed(jacobian)
+        forces = multipliers * norms
+        forces = np.maximum(forces, (opposed * forces).max(axis=1))
+        forces = np.maximum(
+            forces, _LEAST_PRICE * norms[: self.objectives].max() * (norms > 1e-300)
+        )
+        return np.asarray(forces / norms)[self.objectives :]
+
+    def _opposed(self, jacobian: Array) -> tuple[Array, Mask]:
+        """Return the lengths of the rows, and which pairs of constraints face each other."""
+        norms = np.maximum(self.sizes(jacobian), 1e-300)
+        normals = jacobian / norms[:, None]
+        normals[: self.objectives] = normals[self.overlooked] = 0.0
+        return norms, normals @ normals.T < _OPPOSED**2 / 2 - 1

@@ -52,7 +52,10 @@ class Model:
         values = self.program.tightened(self.values, self.jacobian, self.margins)
         low, high = np.maximum(-self.x, -self.radius), np.minimum(1 - self.x, self.radius)
         objectives = self.program.objectives
-        return subproblem.solve(values, self.jacobian, objectives, self.hessian, low, high)
+        step = subproblem.solve(values, self.jacobian, objectives, self.hessian, low, high)
+        if step is None:
+            return None
+        return step._replace(multipliers=self.program.netted(step.multipliers, self.jacobian))
 
     def predict(self, p: Array) -> Array:
         return self.values + self.jacobian @ p
@@ -94,7 +97,7 @@ class StepSearch:
         for _ in range(_MOST_TRIALS):
             lengths = [t, *(t * share for share in _SPARE_LENGTHS)]
             seen, *shorter = yield from self._visit([u * p + u * u * self._arc for u in lengths])
-            if self.is_blocked and self._program.overlooks:
+            if self.is_blocked and self._program.overlooked.any():
                 return None
             has_spare = any(self.merit(other) < self._merit for other in shorter)
             if seen and t == 1 and self._step.is_consistent and not has_spare:
@@ -140,7 +143,9 @@ class StepSearch:
     def _stretched(self, model: Model, seen: Observation) -> tuple[Model, Array] | None:
         """Return a model of lower curvature and its step, if the trial calls for one."""
         s, values = self._offset(seen), self._program.at(seen)
-        curvature = 2 * self._step.multipliers @ (values - model.predict(s))
+        expected = model.predict(s)
+        setback = self.merit(seen) - self._program.merit(expected, self._penalties)
+        curvature = 2 * max(float(self._step.multipliers @ (values - expected)), setback)
         share = float(curvature / (s @ model.hessian @ s))
         if not (share < _TIMID and self.merit(seen) < self._merit):
             return None

@@ -1,4 +1,4 @@
-"""What a local search learns from trials very near to its point: slopes, scales and smoothness.
+"""What a local search learns from trials very near to its point: slopes and scales.
 
 x   the point, and g the gradient there
 s   the offsets of the probes from x, one to a row
@@ -8,15 +8,19 @@ B   the current Hessian: a probe rises by s g + s B s / 2
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
-from optuna_swarm.algorithms.base import Array, Mask, Observation, positions
+from optuna_swarm.algorithms.base import Array, Observation, positions
+from optuna_swarm.algorithms.local.bfgs.target import Target
 from optuna_swarm.algorithms.local.hessian import Hessian
 from optuna_swarm.algorithms.local.method import Steps, oblique
-from optuna_swarm.algorithms.local.target import Target
+from optuna_swarm.algorithms.local.noise import LONGEST_PROBE, resolution
 
 _SHORTEST_PROBE, _FIRST_PROBE, _LONGEST_PROBE = 1e-11, 1e-6, 1e-4
+_SHORTEST_INEXACT = 5e-6  # some hundred times the spacing of float32 inputs
+_AGREEMENT = 1e-3  # the curvature spoils a first difference by much less than this
 _UNEVEN = 20  # the ratio of the slopes' quartiles; it is about 4 if no parameter is special
 
 
@@ -27,25 +31,29 @@ def gradient(
 
     ``gain`` is that of the last iteration: while it is large, probes may be longer.
     """
-    g, x = target.reported(here).copy(), here.x[target.free]
-    missing = np.isnan(g)
-    if not missing.any():
-        return g
-    size = max(math.sqrt(10 * target.rounding(here)), 1e-6 * math.sqrt(gain))
-    offsets = np.zeros((missing.sum(), len(x)))
-    offsets[:, missing] = _stencil(x, missing, hessian, size)
+    offsets = stencil(target, here, here.x[target.free], hessian, gain)
     found: dict[int, Observation] = {}
     for attempt in (1.0, -1.0, 0.7, -0.7, 0.4):
-        wanted = [i for i in range(len(offsets)) if i not in found]
+        if not (wanted := [i for i in range(len(offsets)) if i not in found]):
+            break
         points = [target.inward(here, attempt * offsets[i], 0.9) for i in wanted]
         answers = yield target.batch("probe", here, points)
         found |= {i: seen for i, seen in zip(wanted, answers, strict=True) if seen}
-        if len(found) == len(offsets):
-            break
-    else:
+    return completed(target, here, list(found.values()), hessian)
+
+
+def completed(
+    target: Target, here: Observation, probes: Sequence[Observation], hessian: Hessian | None
+) -> Array | None:
+    """Return the gradient, given one probe for each derivative that was not reported."""
+    g = target.reported(here).copy()
+    missing = np.isnan(g)
+    if len(probes) != missing.sum():
         return None
-    s = np.array([seen.x[target.free] for seen in found.values()]) - x
-    rise = np.array([target.value(seen) for seen in found.values()]) - target.value(here)
+    if not probes:
+        return g
+    s = (positions(probes) - here.x)[:, target.free]
+    rise = np.array([target.value(seen) for seen in probes]) - target.value(here)
     if hessian is not None:
         rise -= 0.5 * ((s @ hessian.matrix) * s).sum(axis=1) * (rise != 0)
     try:
@@ -55,21 +63,28 @@ def gradient(
     return g if np.isfinite(g).all() else None
 
 
-def _stencil(x: Array, missing: Mask, hessian: Hessian | None, size: float) -> Array:
-    """Return one offset per missing coordinate.
+def stencil(
+    target: Target, here: Observation, x: Array, hessian: Hessian | None, gain: float
+) -> Array:
+    """Return one offset from ``x`` for each derivative that ``here`` has not reported.
 
     They lie along conjugate directions and are scaled by the curvature. Differences along the
     axes lose most of their digits on an ill-conditioned objective; these do not.
     """
-    if hessian is None:
-        return _FIRST_PROBE * np.eye(missing.sum())
+    missing, error, noise = np.isnan(target.reported(here)), target.rounding(here), target.noise
+    shortest, longest = (
+        (_SHORTEST_INEXACT, LONGEST_PROBE) if noise else (_SHORTEST_PROBE, _LONGEST_PROBE)
+    )
+    if hessian is None or not missing.any():
+        length = (
+            min(max(math.sqrt(error / noise.scale), shortest), longest) if noise else _FIRST_PROBE
+        )
+        return length * np.eye(len(x))[missing]
     inner = missing & (np.abs(x - 0.5) < 0.5 - _LONGEST_PROBE)
-    directions = np.diag(np.abs(hessian.matrix.diagonal()) ** -0.5)
-    if inner.any():
-        directions[np.ix_(inner, inner)] = hessian.conjugate_directions(inner)
-    directions = directions[missing][:, missing]
+    directions = hessian.directions(inner)[missing]
     reach = np.abs(directions).max(axis=1, keepdims=True)
-    return np.asarray(directions / reach * (size * reach).clip(_SHORTEST_PROBE, _LONGEST_PROBE))
+    size = max(math.sqrt(10 * error), 1e-6 * math.sqrt(gain))
+    return np.asarray(directions / reach * (size * reach).clip(shortest, longest))
 
 
 def relative_curvatures(target: Target, here: Observation, g: Array) -> Steps[Array]:
@@ -92,15 +107,11 @@ def relative_curvatures(target: Target, here: Observation, g: Array) -> Steps[Ar
     return scales if np.isfinite(scales).all() else equal
 
 
-def is_smooth(target: Target, here: Observation, spread: float | None) -> Steps[bool]:
-    """Test, with one trial, whether a tiny step changes the value by a tiny amount."""
-    missing = np.isnan(target.reported(here))
-    if spread is None or not missing.any():
-        return True
-    (seen,) = yield target.batch("probe", here, [target.inward(here, 5e-7 * oblique(len(missing)))])
-    if seen is None or target.restoring:
-        return True
-    return 0 < abs(seen.merit - here.merit) < 3e-4 * max(spread, 1e-2 * abs(seen.merit))
+def contradicts(target: Target, here: Observation, g: Array, probe: Observation) -> bool:
+    """Tell whether a trial very near to ``here`` departs from what the gradient says."""
+    terms = g * (probe.x - here.x)[target.free]
+    error = abs(target.value(probe) - target.value(here) - terms.sum())
+    return bool(error > _AGREEMENT * np.abs(terms).sum() + 100 * target.rounding(here))
 
 
 def is_misled(target: Target, here: Observation, tolerance: float) -> Steps[bool]:
@@ -115,5 +126,7 @@ def is_misled(target: Target, here: Observation, tolerance: float) -> Steps[bool
     s = (seen.x - here.x)[target.free]
     terms = np.nan_to_num([target.reported(here) * s, target.reported(seen) * s]) / 2
     error = abs(seen.merit - here.merit - terms.sum())
-    floor = max(tolerance, 1e-10) * abs(here.merit)
+    floor = max(tolerance, 1e-10) * abs(here.merit) + 4 * min(
+        map(resolution, (here.merit, seen.merit))
+    )
     return bool(error > 0.1 * np.abs(terms).sum() + floor)

@@ -8,6 +8,7 @@ import numpy as np
 
 from optuna_swarm.algorithms.base import Array, Mask, Observation
 from optuna_swarm.algorithms.local.method import Batch, batch, inward
+from optuna_swarm.algorithms.local.noise import Noise
 
 _EPSILON = float(np.finfo(float).eps)
 
@@ -21,13 +22,16 @@ class Target:
     """Whether it is the violation, which is descended until a point is feasible."""
     trusted: bool = True
     """Whether reported gradients are used."""
+    noise: Noise | None = None
+    """None while the values seem exact."""
 
     def value(self, seen: Observation) -> float:
         return seen.violation if self.restoring else seen.merit
 
     def rounding(self, seen: Observation) -> float:
         """Return the error of the value."""
-        return 4 * _EPSILON * abs(self.value(seen))
+        value = self.value(seen)
+        return max(4 * _EPSILON * abs(value), self.noise.at(value) if self.noise else 0.0)
 
     def reported(self, seen: Observation) -> Array:
         """Return the gradient, with NaN where it is not known."""

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from optuna_swarm.algorithms.base import Array, Observation
+from optuna_swarm.algorithms.local.bfgs.target import Target
 from optuna_swarm.algorithms.local.method import Steps
-from optuna_swarm.algorithms.local.target import Target
 
 _SUFFICIENT_DECREASE = 1e-4  # Armijo's constant
 _CURVATURE = 0.7  # Wolfe's constant

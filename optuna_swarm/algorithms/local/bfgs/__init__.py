@@ -1,0 +1,1 @@
+"""BFGS, for objectives that report a value and perhaps its gradient."""

@@ -1,0 +1,149 @@
+"""The iterations of a descent that has several workers: one round of trials each.
+
+z   the lead: the end of the quasi-Newton step p. It is probed before it is known to be good.
+s   the step to z, and y the change of the gradient g over it
+
+Without a gradient, the probes around z give that. With one, they give the curvature at z, up to
+the whole Hessian (Byrd, Schnabel and Shultz, Math. Programming 42, 1988), and the remaining
+workers try other lengths of p. With the whole Hessian, a lead that is no better may still be
+stepped from, as the next step often returns to a curved valley further down (the watchdog of
+Nocedal and Wright, Section 15.6).
+"""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from optuna_swarm.algorithms.base import Array, Observation, positions
+from optuna_swarm.algorithms.local.bfgs import differences
+from optuna_swarm.algorithms.local.bfgs.target import Target
+from optuna_swarm.algorithms.local.hessian import Hessian
+from optuna_swarm.algorithms.local.method import Steps, inward, probing_ahead
+
+_LONGEST_ROUND = 3  # trials to a worker; beyond it, probing a bad lead wastes more than it saves
+_SPARE_LENGTHS = (0.4, 2.0)
+_CURVATURE_PROBE = 1e-4  # long enough for a gradient in float32
+_DETOUR = 3  # rounds that may step from leads that are no better
+_ENOUGH = 0.5  # of a spare step's gain, with which the lead is preferred for its probes
+_MEMORY = 6  # steps for each parameter
+
+
+class Station(NamedTuple):
+    seen: Observation
+    g: Array
+
+
+def is_worthwhile(target: Target, here: Observation, width: int) -> bool:
+    probes = int(np.isnan(target.reported(here)).sum())
+    return width > 1 and probes < _LONGEST_ROUND * width and not target.restoring
+
+
+class Rounds:
+    """``best`` is the best trial that has a gradient. The next step is from ``base``."""
+
+    def __init__(
+        self, target: Target, start: Station, scales: Array, length: float, width: int
+    ) -> None:
+        self.best = self._base = start
+        self.failures = 0
+        """Rounds in a row without a gain."""
+        self._target, self._scales, self._radius = target, scales, length
+        self._hessian = Hessian(scales * math.hypot(*start.g / scales) / length)
+        self._updates = self._detour = 0
+        n, spare = len(scales), width - 1
+        self._pairs: deque[tuple[Array, Array]] = deque(maxlen=_MEMORY * n)
+        self._missing = int(np.isnan(target.reported(start.seen)).sum())
+        self._curvatures = 0 if self._missing else n if n <= spare else max(spare - 1, 1)
+        self._lengths = () if self._missing else _SPARE_LENGTHS[: spare - self._curvatures]
+
+    def expected_gain(self) -> float:
+        if not self._updates or self._base is not self.best:
+            return math.inf
+        return -float(self.best.g @ self._hessian.step(self._x(self.best.seen), self.best.g))
+
+    def take(self, gain: float) -> Steps[bool]:
+        """Spend one round. Tell whether the probes could be evaluated."""
+        target, x = self._target, self._x(self._base.seen)
+        p = self._hessian.step(x, self._base.g)
+        if not (reach := float(np.abs(p).max())) > 0:
+            return False
+        p *= min(1.0, self._radius / reach)
+        z = (x + p).clip(0, 1)
+        others = ((x + length * p).clip(0, 1) for length in self._lengths)
+        steps = [z, *(other for other in others if (other != z).any())]
+        probes = list(inward(z, self._offsets(z, gain), 0.9))
+        answers, around = yield from probing_ahead(self.best.seen, target.free, steps, [probes])
+        first, *rest = (seen if seen and not seen.violation else None for seen in answers)
+        lead = None
+        if first and first in around:
+            found = list(filter(None, around[first]))
+            g = differences.completed(target, first, found[: self._missing], self._learnt())
+            if g is None or len(found) < len(probes):
+                return False
+            self._learn(lead := Station(first, g), found[self._missing :])
+        spares = (Station(seen, target.reported(seen)) for seen in rest if seen)
+        usable = (station for station in spares if np.isfinite(station.g).all())
+        self._choose(lead, min(usable, key=self._value, default=None), min(reach, self._radius))
+        return True
+
+    def _offsets(self, z: Array, gain: float) -> Array:
+        if self._missing:
+            return differences.stencil(self._target, self._base.seen, z, self._learnt(), gain)
+        rows = self._hessian.directions(np.abs(z - 0.5) < 0.5 - _CURVATURE_PROBE)
+        rows = rows[(self._updates * self._curvatures + np.arange(self._curvatures)) % len(z)]
+        return np.asarray(_CURVATURE_PROBE * rows / np.abs(rows).max(axis=1, keepdims=True))
+
+    def _learn(self, lead: Station, probes: Sequence[Observation]) -> None:
+        base, scales = self._base, self._scales
+        s, y = self._x(lead.seen) - self._x(base.seen), lead.g - base.g
+        fall = self._value(base) - self._value(lead)
+        if s @ y > 0 and fall > 1e4 * self._target.rounding(lead.seen):
+            # The cubic through both values and slopes has this curvature at z, not halfway there.
+            y = y * (1 + np.clip(3 * (2 * fall + (lead.g + base.g) @ s) / (s @ y), -0.7, 2.0))
+        if s @ y > 0 and (self._missing or not self._updates):
+            # With no line search, steps must have the right length. So, as in L-BFGS, the matrix
+            # is built anew on the scale of the newest step.
+            self._pairs.append((s, y))
+            self._hessian = Hessian(scales * math.sqrt((y @ (y / scales)) / (s @ (s * scales))))
+            for pair in self._pairs:
+                self._hessian.update(*pair, gives_way=False)
+        else:
+            self._hessian.update(s, y, gives_way=self._updates < len(s))
+        self._updates += 1
+        if probes:
+            changes = np.array([self._target.reported(seen) for seen in probes]) - lead.g
+            self._hessian.adopt((positions(probes) - lead.seen.x)[:, self._target.free], changes)
+
+    def _choose(self, lead: Station | None, spare: Station | None, length: float) -> None:
+        """Move ``best`` and ``base``, and adapt the radius."""
+        before = self.best
+        gain, rival = (self._value(before) - self._value(station) for station in (lead, spare))
+        if lead and gain > max(0.0, _ENOUGH * rival):
+            self.best = lead
+        elif spare and rival > 0:
+            self.best = spare
+        is_better = self.best is not before
+        self.failures = 0 if is_better else self.failures + 1
+        may_stray = self._curvatures == len(self._scales) and self._detour < _DETOUR
+        if lead and gain <= 0 and may_stray:
+            self._base, self._detour = lead, self._detour + 1
+            return
+        if gain > 0:
+            self._radius = min(max(self._radius, 3 * length), 0.5)
+        else:
+            self._radius = length if is_better else 0.3 * length
+        self._base, self._detour = self.best, 0 if is_better else self._detour
+
+    def _learnt(self) -> Hessian | None:
+        return self._hessian if self._updates else None
+
+    def _value(self, station: Station | None) -> float:
+        return self._target.value(station.seen) if station else math.inf
+
+    def _x(self, seen: Observation) -> Array:
+        return seen.x[self._target.free]

@@ -1,0 +1,175 @@
+"""Residuals: Levenberg-Marquardt, and the standard errors of its optima."""
+
+import json
+import math
+
+import numpy as np
+import optuna
+import pytest
+from scipy.integrate import solve_ivp
+from scipy.optimize import curve_fit
+
+from benchmarks import fits
+from optuna_swarm import CLPSOBFGSSampler, local_optima, report_residuals
+from optuna_swarm.samplers.reports import arrays
+from tests.samplers.support import (
+    DECAY,
+    TIMES,
+    decay,
+    fit,
+    phases,
+    points,
+    run,
+    run_rounds,
+    suggest_decay,
+)
+
+NAMES = ["size", "rate", "level"]
+BEST, COVARIANCE = curve_fit(lambda _, *b: decay(*b), TIMES, 0 * TIMES, [3, 1, 0], xtol=1e-14)
+ERRORS = COVARIANCE.diagonal() ** 0.5
+LEAST = (decay(*BEST) ** 2).sum()
+
+
+def with_jacobian(trial, sign=1):
+    size, rate, level = suggest_decay(trial)
+    fall = np.exp(-rate * TIMES)
+    columns = {"size": fall, "rate": -sign * size * TIMES * fall, "level": 1.0}
+    return report_residuals(trial, decay(size, rate, level), jacobian=columns)
+
+
+@pytest.mark.parametrize(
+    ("objective", "n_trials"),
+    [(fit, 60), (with_jacobian, 25), (lambda t: with_jacobian(t, -1), 100)],
+    ids=["differences", "jacobian", "wrong jacobian"],
+)
+def test_the_fit_and_its_errors_agree_with_scipys(objective, n_trials):
+    optimum = local_optima(run(CLPSOBFGSSampler(seed=0), objective, n_trials))[0]
+    assert optimum.value == pytest.approx(LEAST, rel=1e-8)
+    assert [optimum.standard_errors[name] for name in NAMES] == pytest.approx(ERRORS, rel=1e-3)
+    correlations = [[optimum.correlations[a][b] for b in NAMES] for a in NAMES]
+    assert correlations == pytest.approx(COVARIANCE / np.outer(ERRORS, ERRORS), abs=1e-3)
+    assert optimum.undetermined == ()
+
+
+@pytest.mark.parametrize("name", ["Misra1a", "Thurber", "Lanczos3", "Bennett5"])
+def test_nists_certified_values(name, data_dir):
+    trials, miss = fits.run("ours", name, 0)
+    assert trials < 400
+    assert miss < 0.01
+
+
+def test_parameters_that_the_data_do_not_determine_are_flagged():
+    def objective(trial):
+        size, rate, level = suggest_decay(trial)
+        factor, faint = trial.suggest_float("factor", 0.5, 2), trial.suggest_float("faint", 0, 1)
+        trial.suggest_float("unused", 0, 1)
+        return report_residuals(trial, decay(factor * size, rate, level) + 1e-4 * faint * TIMES**2)
+
+    optimum = local_optima(run(CLPSOBFGSSampler(seed=0), objective, 130))[0]
+    assert optimum.undetermined == ("factor", "faint", "size", "unused")
+    assert optimum.standard_errors["factor"] == math.inf
+    assert optimum.standard_errors["rate"] < 0.1
+
+
+def test_a_point_that_is_no_fit_has_no_errors():
+    study = run(optuna.samplers.RandomSampler(0), with_jacobian, 10)
+    assert local_optima(study)[0].standard_errors is None
+
+
+@pytest.mark.parametrize(
+    ("transform", "direction"),
+    [(lambda s: (s / 12) ** 0.5, "minimize"), (lambda s: -6 * math.log(s), "maximize")],
+    ids=["root mean square", "log-likelihood"],
+)
+def test_the_value_may_be_any_rising_function_of_the_sum(transform, direction):
+    study = run(CLPSOBFGSSampler(seed=0), lambda t: transform(fit(t)), 60, direction=direction)
+    assert study.best_value == pytest.approx(transform(LEAST), rel=1e-8)
+
+
+def test_a_value_with_a_penalty_is_what_counts():
+    def penalised(trial):
+        return fit(trial) + (trial.params["level"] - 1) ** 2
+
+    def exact(trial):
+        b = suggest_decay(trial)
+        return report_residuals(trial, np.r_[decay(*b), b[2] - 1])
+
+    least = run(CLPSOBFGSSampler(seed=0), exact, 60).best_value
+    assert run(CLPSOBFGSSampler(seed=0), penalised, 130).best_value == pytest.approx(least)
+
+
+def _by_ode_solver(size, rate, level):
+    return solve_ivp(lambda _, y: -rate * y, (0, 4), [size], t_eval=TIMES, rtol=1e-5).y[0] + level
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        lambda *b: decay(*np.float32(b)) + DECAY,
+        lambda *b: np.float32(decay(*b) + DECAY),
+        lambda *b: np.round(decay(*b) + DECAY, 5),
+        _by_ode_solver,
+    ],
+    ids=["float32 inputs", "float32 values", "printed", "ODE solver"],
+)
+def test_an_inexact_model_is_fitted(model):
+    def objective(trial):
+        return report_residuals(trial, model(*suggest_decay(trial)) - DECAY)
+
+    optimum = local_optima(run(CLPSOBFGSSampler(seed=0), objective, 100))[0]
+    assert optimum.value == pytest.approx(LEAST, rel=2e-3)
+    assert [optimum.standard_errors[name] for name in NAMES] == pytest.approx(ERRORS, rel=0.05)
+
+
+def test_a_model_that_fails_in_places_is_fitted():
+    def objective(trial):
+        b = suggest_decay(trial)
+        return report_residuals(trial, decay(*b) * (np.nan if b[1] > 1 else 1))
+
+    assert run(CLPSOBFGSSampler(seed=0), objective, 90).best_value == pytest.approx(LEAST)
+
+
+def test_workers_shorten_a_fit():
+    study = optuna.create_study(sampler=CLPSOBFGSSampler(seed=0))
+    assert run_rounds(study, fit, 6, 12).min() == pytest.approx(LEAST)
+
+
+def test_ten_thousand_residuals_fit_in_mysqls_attributes_and_come_back_exactly(tmp_path):
+    residuals = np.random.default_rng(0).standard_normal(10_000)
+    storage = f"sqlite:///{tmp_path}/study.db"
+    run(CLPSOBFGSSampler(), lambda t: report_residuals(t, residuals), 1, storage=storage)
+    (trial,) = optuna.load_study(study_name=None, storage=storage).trials
+    assert max(len(json.dumps(value)) for value in trial.system_attrs.values()) < 65_535
+    assert (arrays.read_residuals(trial).values == residuals).all()
+
+
+@pytest.mark.parametrize(
+    ("residuals", "jacobian", "error", "message"),
+    [
+        ([], None, ValueError, "1 to 100,000 residuals"),
+        (np.broadcast_to(0.0, 10**11), None, ValueError, "1 to 100,000 residuals"),
+        (["wide"], None, TypeError, "residuals must be"),
+        ([1j], None, TypeError, "residuals must be"),
+        ([1, 2], {"z": [1, 2]}, ValueError, "has not suggested"),
+        ([1, 2], {"x": [1, 2, 3]}, ValueError, r"has shape \(3,\)"),
+        ([1, 2], np.ones((2, 2)), ValueError, "for each float"),
+    ],
+)
+def test_bad_residuals_are_refused_whole(residuals, jacobian, error, message):
+    study = optuna.create_study(sampler=CLPSOBFGSSampler())
+    trial = study.ask()
+    trial.suggest_float("x", 0, 1)
+    before = study.trials
+    with pytest.raises(error, match=message):
+        report_residuals(trial, residuals, jacobian=jacobian)
+    assert study.trials == before
+
+
+def test_residuals_are_harmless_elsewhere():
+    study = run(optuna.samplers.TPESampler(seed=0), fit, 12)
+    plain = run(
+        optuna.samplers.TPESampler(seed=0), lambda t: sum(decay(*suggest_decay(t)) ** 2), 12
+    )
+    assert points(study) == points(plain)
+    assert set(phases(study)) == {None}
+    assert fit(optuna.trial.FixedTrial(study.best_params)) == study.best_value

@@ -1,0 +1,103 @@
+"""Workers shorten a descent, and the guarantees of sharing hold for every local method."""
+
+from collections import Counter
+
+import numpy as np
+import optuna
+import pytest
+from scipy.optimize import rosen, rosen_der
+
+from optuna_swarm import CLPSOBFGSSampler, local_optima
+from optuna_swarm.samplers import records, search_trace
+from tests.samplers.support import (
+    bowl,
+    design,
+    fit,
+    inexact,
+    points,
+    report,
+    run,
+    run_rounds,
+    sloped,
+    suggest,
+)
+
+
+def new_study(seed=0):
+    return optuna.create_study(sampler=CLPSOBFGSSampler(seed=seed))
+
+
+def plans(study):
+    notes = (records.read_note(trial) for trial in study.get_trials(deepcopy=False))
+    return [note.claim.plan for note in notes if note.claim]
+
+
+@pytest.mark.parametrize(("with_gradient", "speed_up"), [(True, 2), (False, 4)])
+def test_eight_workers_need_several_times_fewer_rounds(with_gradient, speed_up):
+    def objective(trial):
+        x = suggest(trial, 5, 2)
+        if with_gradient:
+            report(trial, rosen_der(x))
+        return rosen(x)
+
+    def start():
+        study = new_study()
+        study.enqueue_trial({f"x{i}": 0.1 * i for i in range(5)})
+        return study
+
+    alone = run_rounds(start(), objective, 1, 70 if with_gradient else 330) < 1e-8
+    assert alone.any()
+    assert run_rounds(start(), objective, 8, (alone.argmax() + 1) // speed_up).min() < 1e-8
+
+
+def test_many_workers_find_several_optima_at_once():
+    def objective(trial):
+        x, y = suggest(trial, 2)
+        return (x * x + y - 11) ** 2 + (x + y * y - 7) ** 2
+
+    study = new_study()
+    run_rounds(study, objective, 16, 24)
+    assert sum(optimum.value < 1e-3 for optimum in local_optima(study)) >= 3
+    assert max(plan.beside for plan in plans(study)) >= 3
+
+
+def test_a_search_follows_the_number_of_workers():
+    study = new_study()
+    run_rounds(study, sloped, 6, 5)
+    study.optimize(sloped, n_trials=25)
+    assert [plans(study)[0].width, plans(study)[-1].width] == [6, 1]
+    assert "superseded" in {step.ended for step in search_trace(study)}
+
+
+def test_dead_workers_do_not_lengthen_the_wait_for_a_claim():
+    study = run(CLPSOBFGSSampler(seed=0, n_startup_trials=5), bowl, 12)
+    for _ in range(64):
+        bowl(study.ask())
+    study.optimize(bowl, n_trials=8)
+    assert any(step.search is not None for step in search_trace(study)[-8:])
+
+
+@pytest.mark.parametrize("objective", [bowl, sloped, design, fit, inexact])
+@pytest.mark.parametrize("workers", [1, 5, 14])
+def test_the_next_trial_depends_only_on_the_stored_study(objective, workers):
+    """However trials overlap, fail or hang, a warm sampler and a new one agree."""
+
+    def simulate(keep_sampler):
+        rng, running, study = np.random.default_rng(workers), [], new_study()
+        for number in range(70 + 4 * workers):
+            if not keep_sampler and number % 5 == 0:
+                study.sampler = CLPSOBFGSSampler(seed=0)
+            trial = study.ask()
+            value = objective(trial)
+            if rng.random() > 0.01:
+                running.append((trial, value if rng.random() > 0.02 else float("nan")))
+            while len(running) >= workers:
+                study.tell(*running.pop(rng.integers(min(len(running), 3))))
+        return study
+
+    warm = simulate(keep_sampler=True)
+    assert points(warm) == points(simulate(keep_sampler=False))
+    assert len(set(points(warm))) == len(warm.trials)
+    notes = [records.read_note(trial) for trial in warm.trials]
+    claims = Counter((c.plan.index, c.slot) for n in notes if (c := n.claim) and not c.replaces)
+    assert set(claims.values()) == {1}
