@@ -150,7 +150,7 @@ def describe(problem: Problem) -> list[str]:
         "the error estimate."
     )
     if unused := len(problem.data.y) - seen - held:
-        lines.append(f"  Too close to those, and so used for neither: {count(unused, 'row')}.")
+        lines.append(f"  Too close to those in time or group, so not used: {count(unused, 'row')}.")
     return lines
 
 

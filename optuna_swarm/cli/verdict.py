@@ -13,6 +13,7 @@ from optuna_swarm.tabular.training.scores import COVERAGE
 Result: TypeAlias = dict[str, Any]
 
 _FEW_UNITS = 200  # A hold-out of fewer moves by several points with the seed.
+_FEW_GROUPS = 5  # Fewer do not show how much groups differ.
 _MOST_CLASSES = 12  # in a confusion matrix that fits a terminal
 _LONGEST_LABEL = 20
 _MISSED = 0.75  # of a rare class's rows, from which weighting the classes is worth a try
@@ -82,7 +83,10 @@ def _measured(result: Result) -> str:
 
 def _advice(result: Result) -> list[str]:
     lines = _about_missed_classes(result) if result["classes"] else []
-    if result["estimate"] == "hold-out" and result["test_units"] < _FEW_UNITS:
+    units = result["test_rows" if result["time"] and not result["group"] else "test_units"]
+    if result["group"] and units < _FEW_GROUPS:
+        lines.append(f"They are of {count(units, 'group')}: others may lie outside that interval.")
+    if result["estimate"] == "hold-out" and units < _FEW_UNITS:
         lines.append("So few leave much to luck: --cross-validate gives a steadier estimate.")
     return lines
 
@@ -90,8 +94,8 @@ def _advice(result: Result) -> list[str]:
 def _about_missed_classes(result: Result) -> list[str]:
     matrix, classes = np.array(result["confusion_matrix"]), result["classes"]
     sizes, answered = matrix.sum(axis=1), np.flatnonzero(matrix.sum(axis=0))
-    is_rare = (sizes >= 3) & (2 * sizes < sizes.max())
-    missed = np.flatnonzero(is_rare & (matrix.diagonal() <= (1 - _MISSED) * sizes))
+    is_rare = (sizes > 0) & (1.5 * sizes < sizes.max())
+    missed = np.flatnonzero(is_rare & (sizes >= 3) & (matrix.diagonal() <= (1 - _MISSED) * sizes))
     if len(answered) == 1 and np.count_nonzero(sizes) > 1:
         found = f"The model always answers {classes[answered[0]]!r}."
     elif len(missed):
@@ -102,7 +106,7 @@ def _about_missed_classes(result: Result) -> list[str]:
         found += " Nor does it rank the rows much better than chance."
     else:
         found += f" It does rank them (AUC {result['auc']:.2f}): see predict --probabilities."
-    if result["verdict_by"] == "balanced accuracy":
+    if result["verdict_by"] == "balanced accuracy" or not is_rare.any():
         return [found]
     return [found, "--class-weight balanced makes rare classes count as much as common ones."]
 
@@ -117,7 +121,7 @@ def _scores(result: Result) -> dict[str, str]:
     else:
         found = {"MAE": f"{_number(result['mae'])} (guessing: {_number(result['baseline_mae'])})"}
         if result["r2"] is not None:
-            found["R²"] = f"{result['r2']:.4g} (guessing: 0; perfect: 1)"
+            found["R²"] = f"{result['r2']:.4f} (guessing: {result['baseline_r2']:.2f}; perfect: 1)"
         found[f"{COVERAGE:.0%} intervals"] = f"hold {result['interval_coverage']:.1%} of the values"
     if scoring := result["scoring"]:
         score = result["score"]

@@ -73,7 +73,10 @@ def _cells(column: pd.Series[Any]) -> Text | Floats:
         values = column.to_numpy(float, na_value=np.nan)
         if column.dtype.kind == "f" or not (np.abs(values) > 2**53).any():
             return values
-    return Text.of(column)
+    try:
+        return Text.of(column)
+    except TypeError:  # Lists and dicts cannot be hashed.
+        return Text.of(column.map(str, na_action="ignore"))
 
 
 def _values(source: Columns, name: str, kind: str) -> Any:

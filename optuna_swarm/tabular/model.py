@@ -31,7 +31,7 @@ from optuna_swarm.tabular.schema import Schema
 from optuna_swarm.tabular.table import Floats, column_names
 
 FORMAT = 2
-MAX_UNPACKED_BYTES = 2_000_000_000
+MAX_UNPACKED_BYTES = 4_000_000_000  # The largest table's two members take less.
 
 _DESCRIPTION = "optuna_swarm_model"
 _SVM = "svm."

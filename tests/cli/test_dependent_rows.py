@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from optuna_swarm.cli.errors import UserError
+from optuna_swarm.tabular.training.clues import about_frame
 from tests.cli.support import load, told
 
 
@@ -67,9 +68,24 @@ def test_groups_that_a_test_file_shares_are_named():
     assert "training rows have too: 29" in told(load(train, "--group", "id", "--test", test))
 
 
-def test_one_group_cannot_be_held_out():
-    with pytest.raises(UserError, match="--group leaves no rows to validate on"):
-        load(saved(independent(), site=["Bern"] * 120), "--group", "site")
+@pytest.mark.parametrize(("sites", "message"), [(1, "no rows to validate on"), (2, "one group")])
+def test_too_few_groups_are_refused(sites, message):
+    with pytest.raises(UserError, match=f"--group leaves {message}"):
+        load(saved(independent(), site=np.arange(120) % sites), "--group", "site")
+
+
+def test_a_sorted_design_is_not_taken_for_groups():
+    hull, speed = np.divmod(np.arange(280), 14)
+    frame = pd.DataFrame({"length": 2 + hull / 7, "speed": speed, "drag": speed**3 + hull / 9})
+    assert "Warning" not in told(load(saved(frame)))
+
+
+def test_the_same_signs_are_found_in_a_frame():
+    frame, patient = visits()
+    y = frame.pop("y").to_numpy()
+    assert about_frame(frame, y) == []
+    (warning,) = about_frame(frame.assign(patient=patient), y)
+    assert "pass groups='patient'" in str(warning)
 
 
 @pytest.mark.parametrize("copies", [2, 5])

@@ -37,6 +37,7 @@ def test_the_figures_are_those_of_the_saved_model(tune, command):
         "r2": metrics.r2_score(actual, predicted),
         "score": -metrics.median_absolute_error(actual, predicted),
         "baseline_rmse": metrics.root_mean_squared_error(actual, mean),
+        "baseline_r2": metrics.r2_score(actual, mean),
         "baseline_mae": metrics.mean_absolute_error(actual, mean),
     }.items():
         assert result[key] == pytest.approx(expected, rel=1e-4)

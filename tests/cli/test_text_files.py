@@ -103,6 +103,12 @@ def test_a_numeric_column_never_becomes_categorical(cell, line, tmp_path):
     assert "length (1) are filled" in told(problem)
 
 
+@pytest.mark.parametrize("cell", ["(3.5)", "3.5-"])
+def test_an_accountants_negative_number_is_not_guessed(cell, tmp_path):
+    with pytest.raises(UserError, match=r"if it is negative, write -3\.5;"):
+        load(write(tmp_path / "data.csv", changed(7, 0, cell)))
+
+
 def test_a_column_of_numbers_with_units_is_refused(tmp_path):
     with pytest.raises(UserError, match=r"column 'mass': '[\d.]+ kg' is not a number"):
         load(write(tmp_path / "data.csv", with_masses(lambda mass: f"{mass} kg")))

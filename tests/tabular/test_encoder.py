@@ -88,3 +88,15 @@ def test_a_category_is_found_as_pandas_reads_it():
     expected = encoder.fit_transform(written)
     with pytest.warns(TableWarning, match="which pandas reads as one"):
         np.testing.assert_array_equal(encoder.transform(read), expected)
+
+
+def test_true_and_false_are_numbers_where_numbers_are_asked_for():
+    encoder = TableEncoder(numeric="ill")
+    expected = encoder.fit_transform(FRAME.astype({"ill": float}))
+    for ill in (COLUMNS["ill"], ["TRUE", "FALSE", "true", "", "False", "False"]):
+        np.testing.assert_array_equal(encoder.transform(FRAME.assign(ill=ill)), expected)
+
+
+def test_cells_that_hold_lists_are_text():
+    encoder = TableEncoder().fit(FRAME.assign(tags=[[1], [1, 2]] * 3))
+    assert encoder.get_feature_names_out()[-2:].tolist() == ["tags=[1, 2]", "tags=[1]"]

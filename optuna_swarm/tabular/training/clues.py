@@ -163,7 +163,8 @@ def _decides_label(codes: Indices, y: NDArray[Any]) -> bool:
     """Whether equal values have equal labels, while, unlike with a cause, near ones differ."""
     if codes.max() < _FEWEST_GROUPS - 1:
         return False
-    order = np.argsort(codes, kind="stable")
+    # Shuffled, since in a sorted file each row is like the next for that reason.
+    order = np.lexsort([np.random.default_rng(0).random(len(codes)), codes])
     differences, is_within = _differences(y[order]), np.diff(codes[order]) == 0
     within, between = differences[is_within].mean(), differences[~is_within].mean()
     has_evidence = between * is_within.sum() >= _FEWEST_DIFFERENCES * differences.max() > 0

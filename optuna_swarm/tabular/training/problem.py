@@ -122,6 +122,12 @@ def _split(
             f"{data.target.name!r}, once groups and times are kept apart: add rows, or pass ",
             Option("test"),
         )
+    if dependence.groups is not None and not np.ptp(dependence.groups[train]):
+        raise ColumnError(
+            Option("group"),
+            f" leaves one group of {data.source} to tune on, and the search needs two or more, "
+            "besides those for the estimate",
+        )
     encoding = Encoding.learn(data.features.iloc[train], data.schema.kinds, tame=tame)
     whole = Sample(encoding.apply(data.features), data.y, dependence.groups, dependence.steps)
     notices = encoding.remarks(data.features, data.unit, are_new=False)

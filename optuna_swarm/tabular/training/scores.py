@@ -21,7 +21,7 @@ COVERAGE = 0.9  # of the prediction intervals that are tested
 NAMES = (
     *("verdict", "error_estimate", "error_interval", "baseline_error"),
     *("class_errors", "confusion_matrix", "balanced_accuracy", "auc"),
-    *("rmse", "mae", "r2", "baseline_rmse", "baseline_mae", "interval_coverage"),
+    *("rmse", "mae", "r2", "baseline_rmse", "baseline_mae", "baseline_r2", "interval_coverage"),
 )
 _Z = 1.959964  # for 95% intervals
 _SIGNIFICANCE = 0.05
@@ -40,8 +40,8 @@ class Answers:
     @classmethod
     def of(cls, model: Any, problem: Problem) -> Answers:
         """Ask a fitted `KernelSVC` or `KernelSVR` about the problem's test rows."""
-        (X, y, groups, _), trained = problem.test, problem.train.y
-        units = Dependence.of(X, groups).units
+        (X, y, groups, times), trained = problem.test, problem.train.y
+        units = Dependence.of(X, groups, times).units
         if problem.data.target.task == REGRESS:
             intervals, mean = model.predict_interval(X, COVERAGE), np.full(len(y), trained.mean())
             return cls(y, model.predict(X), mean, intervals, units)
@@ -100,11 +100,13 @@ def of_values(answers: Answers) -> dict[str, Any]:
     y, (low, high) = answers.actual, answers.details.T
     errors, guess_errors = answers.predicted - y, answers.guessed - y
     rmse, baseline = (math.sqrt(np.mean(values**2)) for values in (errors, guess_errors))
+    gains = (guess_errors**2 - errors**2) / (baseline or 1.0) ** 2
     shares = (errors / (rmse or 1.0)) ** 2
     rows = Dependence(answers.units).effective_rows(shares)
-    factor = math.exp(_Z * shares.std() / math.sqrt(rows) / 2)
+    spread = max(shares.std(), math.sqrt(2))  # That of normal errors; a few rows show too little.
+    factor = math.exp(_Z * spread / math.sqrt(rows) / 2)
     return {
-        "verdict": answers.verdict((guess_errors**2 - errors**2) / (baseline or 1.0) ** 2),
+        "verdict": answers.verdict(gains.round(6)),
         "error_estimate": rmse,
         "error_interval": [rmse / factor, rmse * factor],
         "baseline_error": baseline,
@@ -113,6 +115,7 @@ def of_values(answers: Answers) -> dict[str, Any]:
         "r2": float(r2_score(y, answers.predicted)) if np.ptp(y) else None,
         "baseline_rmse": baseline,
         "baseline_mae": float(np.abs(guess_errors).mean()),
+        "baseline_r2": float(r2_score(y, answers.guessed)) if np.ptp(y) else None,
         "interval_coverage": float(np.mean((low <= y) & (y <= high))),
     }
 

@@ -122,8 +122,7 @@ def _with_target(table: Table, name: str, known: Any, words: list[str]) -> NDArr
 def _wild(table: Table, name: str, y: Floats) -> NDArray[np.bool_]:
     """Mark and name the values that are typos or codes. Far ones that may be real stay."""
     ranges = Ranges.learn(y[:, None])
-    wild: NDArray[np.bool_] = ranges.wild(y[:, None])[:, 0]
-    wild &= ranges.tame(y[:, None])[:, 0] == ranges.middle[0]
+    wild: NDArray[np.bool_] = ranges.mistaken(y[:, None])[:, 0]
     if wild.any():
         first = np.flatnonzero(wild)[:3]
         found = [f"{y[i]:.12g} on {table.unit} {table.index[i]}" for i in first]
