@@ -7,7 +7,7 @@ import sklearn
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
-from sklearn.utils.estimator_checks import parametrize_with_checks
+from sklearn.utils.estimator_checks import check_estimator
 
 from optuna_swarm.tabular import CellError, ColumnError, Option, TableEncoder, TableWarning
 
@@ -20,10 +20,10 @@ COLUMNS = {
 FRAME = pd.DataFrame(COLUMNS)
 
 
-@parametrize_with_checks([TableEncoder()])
 @pytest.mark.filterwarnings("ignore::optuna_swarm.tabular.TableWarning")
-def test_scikit_learns_checks(estimator, check):
-    check(estimator)
+def test_scikit_learns_checks():
+    results = check_estimator(TableEncoder(), on_skip=None)  # It raises if one fails.
+    assert sum(result["status"] == "passed" for result in results) > 30
 
 
 def test_numbers_are_filled_and_scaled_and_categories_get_an_output_each():

@@ -218,7 +218,7 @@ def _factories(
 
 
 def _open(
-    storage: BaseStorage, name: str, directions: Sequence[str], factory: Factory, seed: int
+    storage: BaseStorage, name: str, directions: Sequence[Any], factory: Factory, seed: int
 ) -> Study:
     wanted = optuna.create_study(directions=directions).directions
     study = optuna.create_study(
@@ -257,7 +257,7 @@ def _marking_interruptions(
 def _examples(
     runs: list[_Spent],
     objective: Objective,
-    directions: Sequence[str],
+    directions: Sequence[Any],
     catch: tuple[type[Exception], ...],
 ) -> list[FrozenTrial]:
     """Return trials that show the objective's parameters, which Optuna only learns by running."""
