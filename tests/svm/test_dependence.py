@@ -138,6 +138,13 @@ def test_labels_that_are_random_for_each_group_score_near_chance(cv):
     assert SwarmSVC(cv=cv, random_state=0).fit(visits, groups % 2, groups).best_score_ < 0.7
 
 
+def test_leaving_one_out_does_not_make_noise_look_worse_than_chance():
+    for seed in range(4):
+        noise = np.random.default_rng(seed).normal(size=(40, 5))
+        model = SwarmSVC(kernel="rbf", random_state=0).fit(noise, np.arange(40) % 2)
+        assert 0.5 <= model.best_score_ <= 0.75
+
+
 def test_values_that_are_random_for_each_group_score_near_zero():
     groups, values = np.repeat(np.arange(50), 3), np.random.default_rng(1).normal(size=50)
     model = SwarmSVR(random_state=0).fit(noisy(X[groups], 0.2), values[groups], groups)

@@ -169,13 +169,19 @@ class Criteria:
 
         The kept features fit these rows, so on pure noise the former can be perfect.
         """
+        score = point.score
+        if self.splits is None:
+            # Without a signal, leaving a row out tips the model toward the other classes, and the
+            # estimate can fall to zero. No guess is worse than always naming the rarest class.
+            sizes = np.bincount(self._codes, self._weights) * self._class_factors
+            score = max(score, float(sizes.min() / sizes.sum()))
         if self._screen is None:
-            return point.score
+            return score
         X, scores = self.training.X[self.rows], []
         for split, columns in zip(self._screening_splits, self._screen.by_split, strict=True):
             folds = self._cross_validation("shared", X[:, columns], [split])
             scores.append(folds.evaluate(C=point.C, gamma=np.mean(point.gamma)).value)
-        return float(np.nanmin([point.score, np.mean(scores)]))
+        return float(np.nanmin([score, np.mean(scores)]))
 
     def _splits(self) -> list[Split]:
         cv = self.cv
@@ -194,10 +200,13 @@ class Criteria:
         return [split for split in splits if np.ptp(self._codes[split[0]])]
 
     @cached_property
+    def _class_factors(self) -> Floats:
+        return class_weights(self.class_weight, self._classes, self._codes, self._weights)
+
+    @cached_property
     def _leave_one_out(self) -> LeaveOneOut:
-        factors = class_weights(self.class_weight, self._classes, self._codes, self._weights)
         rows = Rows.arrange(self.X, self._codes, self._weights, merge=False)
-        return LeaveOneOut(rows, factors, self._dependence.copies)
+        return LeaveOneOut(rows, self._class_factors, self._dependence.copies)
 
     @cached_property
     def _folds(self) -> CVAccuracy:
