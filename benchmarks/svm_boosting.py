@@ -1,6 +1,8 @@
 """``SwarmSVR()`` and ``SwarmSVC()`` beside boosting, a grid and xRFM: test error and CPU time.
 
 python -m benchmarks.svm_boosting {small,whole,classes} [METHOD ...]
+
+xRFM is not among the extras: pip install xrfm.
 """
 
 from __future__ import annotations
@@ -19,7 +21,7 @@ from benchmarks.common import Results, print_table
 from benchmarks.svm_peers import METHODS, error
 
 SUITES = {"small": tasks.small, "whole": tasks.whole, "classes": tasks.classes}
-MOST_ROWS = {"grid": 9000, "xrfm": 5000}  # Beyond these, their exact solves take minutes.
+MOST_ROWS = {"grid": 15_000, "xrfm": 4100}  # Beyond these, their exact solves take minutes.
 
 
 def n_splits(suite: str, name: str) -> int:

@@ -1,6 +1,6 @@
 """The estimators beside boosting on up to a million rows: time, peak memory and test error.
 
-python -m benchmarks.svm_size [--threads N] [TASK ...]
+python -m benchmarks.svm_size [TASK ...] [--threads N] [--methods METHOD ...]
 
 A task is a number of rows of a smooth synthetic target, "flights" or "skin".
 """
@@ -70,10 +70,11 @@ def rates(rows: int) -> list[float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="*", default=["100000", "1000000", "flights", "skin"])
+    parser.add_argument("--methods", nargs="+", default=COMPARED)
     parser.add_argument("--threads", type=int, default=os.cpu_count())
     args, table = parser.parse_args(), []
     for task in args.tasks:
-        for method in COMPARED:
+        for method in args.methods:
             found, clock, cpu, peak = Results(f"svm_size_{method}").get(
                 run, method, task, args.threads
             )

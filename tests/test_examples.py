@@ -13,6 +13,7 @@ EXPECTED = {
     "dask_cluster": r"^60 distinct points",
     "gradients": r"e-[123]\d$",
     "quick_start": r"'layers': 3, 'activation': 'relu'",
+    "regression": r"90% intervals cover (8[6-9]|9[0-4])%",
     "several_optima": r"\A(trial .*\n){4}\Z",
     "shared_rdb": r"^30 ",
 }

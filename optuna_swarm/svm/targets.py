@@ -10,11 +10,17 @@ import numpy as np
 from optuna_swarm.svm.arrays import Floats, Indices
 from optuna_swarm.svm.dependence import Dependence, first_rows
 
+_MOST_OUTPUTS = 50_000_000  # 0.4 GB, of which a fit holds several copies
 _RUN_ROWS = 25  # So many rows of a unit stay together in a shuffle.
 
 
 def one_hot(codes: Indices, n_classes: int) -> Floats:
     """Return a column of 0 and 1 for each class."""
+    if len(codes) * n_classes > _MOST_OUTPUTS:
+        raise ValueError(
+            f"There are {len(codes):,} rows and {n_classes} classes, and their product may be at "
+            f"most {_MOST_OUTPUTS:,}. Use fewer rows or classes, or gradient boosting."
+        )
     return np.eye(n_classes)[codes]
 
 

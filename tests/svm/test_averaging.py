@@ -74,6 +74,13 @@ def test_a_large_table_gets_a_model_without_time(large):
     assert SwarmSVC(timeout=0).fit(*large).score(X_NEW, Y_NEW) > 0.8
 
 
+def test_too_many_rows_times_classes_are_refused():
+    with pytest.raises(ValueError, match="their product"):
+        KernelSVC(members=[Member("rbf", "values", 1.0, 1.0)]).fit(
+            np.arange(3e5)[:, None], np.arange(300_000) % 200
+        )
+
+
 def test_class_weights_reach_the_members(large):
     rng, labels = np.random.default_rng(0), (np.arange(1300) % 12 == 0).astype(int)
     inputs = rng.normal(size=(1300, 2)) + labels[:, None]

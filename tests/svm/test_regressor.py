@@ -16,6 +16,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from optuna_swarm.svm import KernelSVR, Member, SwarmSVR
 from optuna_swarm.svm.errors import ScreeningWarning, SubsampleWarning, WildCellWarning
 from optuna_swarm.svm.models import average
+from optuna_swarm.svm.tuning.averaging import search
 
 X, y = make_friedman1(120, 6, noise=1.0, random_state=0)
 X_NEW, Y_NEW = make_friedman1(1000, 6, noise=1.0, random_state=1)
@@ -193,6 +194,20 @@ def test_a_subsample_s_parameters_are_corrected_for_all_rows():
     assert ":resized-" in model.result_study_.study_name
     assert model.result_study_.best_value < model.result_study_.trials[0].value
     assert model.score(X, y) > 0.9
+
+
+@pytest.mark.filterwarnings("ignore:Tuning on")
+def test_a_large_table_regains_a_feature_that_its_subsample_dismissed(monkeypatch):
+    errors = np.zeros(2)
+    for rng in map(np.random.default_rng, range(3)):
+        inputs = rng.uniform(-1, 1, (900, 4))
+        truth = np.sin(3 * inputs[:, 0]) + 0.3 * np.sin(3 * inputs[:, 1]) * inputs[:, 2]
+        target = truth + rng.normal(0, 0.2, 900)
+        for k, rows in enumerate([10**6, 500]):
+            monkeypatch.setattr(search, "_RESHAPED_ROWS", rows)
+            model = fit(inputs[:600], target[:600], max_samples=30, kernel="rbf")
+            errors[k] += 1 - model.score(inputs[600:], truth[600:])
+    assert errors[1] < 0.95 * errors[0]
 
 
 @pytest.mark.filterwarnings("ignore:Tuning on")

@@ -143,14 +143,15 @@ class Average:
                 splits = among.folds(_FORWARD_FOLDS)
             watched = np.concatenate([test for _, test in splits] or [watched])
 
-        machines, residuals = [], []
+        threads, machines, residuals = _threads(n_jobs, n), [], []
         total = len(members) * (n + sum(len(train) for train, _ in splits))
         hidden = not show_progress_bar or n <= low_rank.EXACT_ROWS
         with tqdm(total=total, desc="Fitting", unit="rows", unit_scale=True, disable=hidden) as bar:
-            options: dict[str, Any] = {"n_jobs": _threads(n_jobs, n), "progress": bar.update}
             for member in members:
                 kernel, (seen, ranks) = member.make_kernel(), as_seen_by(member, targets)
-                solve = partial(low_rank.solve, kernel, member.C, **options)
+                solve = partial(
+                    low_rank.solve, kernel, member.C, n_jobs=threads, progress=bar.update
+                )
                 expansion, left_out = solve(seen, watched if is_plain else _NO_ROWS)
                 if splits:
                     left_out = _split_residuals(solve, kernel, seen, splits)

@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-import re
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from numbers import Integral
 from typing import Any, ClassVar, Literal
 
 import numpy as np
-import optuna
 from numpy.typing import NDArray
 from optuna.samplers import BaseSampler
 from optuna.storages import BaseStorage
@@ -23,7 +19,6 @@ from sklearn.utils.validation import check_is_fitted
 from optuna_swarm.svm.arrays import Floats, Indices
 from optuna_swarm.svm.data import (
     LOSSES,
-    MAX_SVM_ROWS,
     ClassWeight,
     Loss,
     check_svm_rows,
@@ -33,7 +28,7 @@ from optuna_swarm.svm.data import (
 from optuna_swarm.svm.errors import OptionError
 from optuna_swarm.svm.models.calibration import check_calibratable
 from optuna_swarm.svm.models.classifier import KernelSVC
-from optuna_swarm.svm.objectives.base import variances, warn_of_earlier_objective
+from optuna_swarm.svm.objectives.base import variances
 from optuna_swarm.svm.objectives.identity import fingerprint
 from optuna_swarm.svm.objectives.scorers import Scoring
 from optuna_swarm.svm.targets import one_hot
@@ -44,10 +39,11 @@ from optuna_swarm.svm.tuning.averaging.sample import Sample
 from optuna_swarm.svm.tuning.averaging.search import MEMBER_SUFFIXES, MemberSearch
 from optuna_swarm.svm.tuning.base import TunedEstimator
 from optuna_swarm.svm.tuning.criteria import Criteria, subsample, tuned_rows
+from optuna_swarm.svm.tuning.released import find_released, mark_as_new
 from optuna_swarm.svm.tuning.results import Outcome
 from optuna_swarm.svm.tuning.runner import Callback, StageRunner
 from optuna_swarm.svm.tuning.stages import SUFFIXES, run_stages
-from optuna_swarm.svm.tuning.training import Given, Training
+from optuna_swarm.svm.tuning.training import Training
 
 _SVM_ROWS = 2000  # On more, the SVM costs much and adds nothing to the members.
 _REFERENCE_ROWS = 400  # There it is still tuned, on so many rows, for the attributes that it gives.
@@ -254,7 +250,7 @@ class SwarmSVC(ClassifierMixin, TunedEstimator):  # type: ignore[misc]
             runner.name = self.study_name or search.sample.name(self._sampler_name, runner.seed)
             runner.suffixes = MEMBER_SUFFIXES
             return training, search.run(is_first=True).outcome(runner.studies)
-        if released := self._released(training, runner):
+        if released := find_released(self, training, runner, partial(self._criteria, runner.seed)):
             criteria, runner.name = released
             runner.suffixes = SUFFIXES
             return criteria.training, self._tune_svm(criteria, runner)
@@ -263,9 +259,9 @@ class SwarmSVC(ClassifierMixin, TunedEstimator):  # type: ignore[misc]
         if is_large and not is_svm_only:
             codes = encode(training.y[rows])[1]
             own = rows[subsample(codes, max(_REFERENCE_ROWS, 5 * codes.max()), runner.seed or 0)]
-        criteria, runner.name = self._criteria(training, own, runner.seed)
+        criteria, runner.name = self._criteria(runner.seed, training, own)
         runner.suffixes = SUFFIXES if is_svm_only else f"{SUFFIXES}|{MEMBER_SUFFIXES}"
-        self._mark(criteria, runner)
+        mark_as_new(criteria, runner)
         total = runner.n_trials
         if is_svm_only or (total and total < _FEWEST_TRIALS and not is_large):
             return training, self._tune_svm(criteria, runner)
@@ -337,41 +333,12 @@ class SwarmSVC(ClassifierMixin, TunedEstimator):  # type: ignore[misc]
             return replace(outcome, details={"members": described(model.members_)})
         return found.completed(outcome, model, runner.studies, keeps_params=self.kernel == "auto")
 
-    def _sample(self, training: Training, runner: StageRunner) -> Indices:
-        return subsample(encode(training.y)[1], self.max_samples, runner.seed or 0)
-
-    def _mark(self, criteria: Criteria, runner: StageRunner) -> None:
-        """Give a new first study the attribute "kernel", which those of the first release lack."""
-        if runner.name not in optuna.get_all_study_names(runner.storage):
-            optuna.create_study(
-                storage=runner.storage,
-                study_name=runner.name,
-                direction=criteria.shared.direction,
-                load_if_exists=True,
-            ).set_user_attr("kernel", "rbf")
-
-    def _released(self, training: Training, runner: StageRunner) -> tuple[Criteria, str] | None:
-        """Return the criteria of a stored study of the first release, which stays one plain SVM."""
-        names = optuna.get_all_study_names(runner.storage)
-        first = re.compile(re.escape(self.study_name) if self.study_name else r"SwarmSVC-\w+")
-        load = partial(optuna.load_study, storage=runner.storage)
-        studies = (load(study_name=name) for name in names if first.fullmatch(name))
-        unmarked = {study.study_name for study in studies if "kernel" not in study.user_attrs}
-        if not unmarked or len(training.given.X) > MAX_SVM_ROWS:
-            return None
-        with warnings.catch_warnings(action="ignore"):  # These criteria may not be used.
-            criteria, name = self._criteria(training, self._sample(training, runner), runner.seed)
-            if runner.has_study(name, criteria.shared.identity):
-                return (criteria, name) if name in unmarked else None
-            earlier = self._as_released(training.given, runner)
-        if earlier:
-            warn_of_earlier_objective(earlier[1])
-        return earlier
-
     def _criteria(
-        self, training: Training, rows: Indices, seed: int | None
+        self, seed: int | None, training: Training, rows: Indices | None = None
     ) -> tuple[Criteria, str]:
         """Return what to tune on, and the first study's name."""
+        if rows is None:
+            rows = subsample(encode(training.y)[1], self.max_samples, seed or 0)
         criteria = Criteria(
             training,
             rows,
@@ -386,13 +353,3 @@ class SwarmSVC(ClassifierMixin, TunedEstimator):  # type: ignore[misc]
         marks = {"data": criteria.identity.data, "settings": criteria.identity.settings}
         digest = fingerprint(marks, self.widths, self._sampler_name, seed)
         return criteria, self.study_name or f"SwarmSVC-{digest[:16]}"
-
-    def _as_released(self, given: Given, runner: StageRunner) -> tuple[Criteria, str] | None:
-        """Return the first release's criteria, if they differ and the storage has their study."""
-        lacks_splitter = self.cv is None or isinstance(self.cv, Integral)
-        is_new_call = given.sample_weight is not None or given.times is not None
-        if is_new_call or (given.groups is not None and lacks_splitter):
-            return None
-        training = Training.as_released(given, standardize=self.standardize)
-        criteria, name = self._criteria(training, self._sample(training, runner), runner.seed)
-        return (criteria, name) if runner.has_study(name, criteria.shared.identity) else None

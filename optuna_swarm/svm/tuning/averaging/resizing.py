@@ -16,15 +16,17 @@ from numpy.typing import ArrayLike
 from optuna.trial import BaseTrial
 
 from optuna_swarm import report_gradient
+from optuna_swarm.svm.arrays import Gamma
 from optuna_swarm.svm.data import check_gamma
 from optuna_swarm.svm.kernels.named import KERNELS
 from optuna_swarm.svm.models.member import Member
 from optuna_swarm.svm.objectives.base import Criterion
 from optuna_swarm.svm.objectives.closed_forms import ErrorResult, leave_one_out
-from optuna_swarm.svm.objectives.identity import Identity
+from optuna_swarm.svm.objectives.identity import Identity, gamma_of, width_names
 from optuna_swarm.svm.targets import Targets
 
 _PULL = 0.25  # toward the subsample's point, where the error is flat
+_LEAST_WIDTH = 0.1  # of their mean, at the start
 _LARGEST_C = 2.0**28
 
 
@@ -50,12 +52,13 @@ class Resizing(Criterion):
         self.start = {"C": member.C, "gamma_factor": 1.0}
 
     def __call__(self, trial: BaseTrial) -> float:
-        C, factor = self.suggest(trial).values()
-        result = self.evaluate(C=C, gamma=factor * self._member.gamma)
-        offsets, weight = np.log([C / self._member.C, factor]), _PULL / sum(map(len, self.blocks))
-        by_factor = np.sum(result.gradient["gamma"] * self._member.gamma)
-        slopes = np.array([result.gradient["C"], by_factor]) / result.value
-        slopes += 2 * weight * offsets / [C, factor]
+        params = self.suggest(trial)
+        member, point = self.member(params), np.array(list(params.values()))
+        result = self.evaluate(C=member.C, gamma=member.gamma)
+        offsets = np.log(point / list(self.start.values()))
+        weight = _PULL / sum(map(len, self.blocks))
+        slopes = np.append(result.gradient["C"], self._slopes(result.gradient["gamma"]))
+        slopes = slopes / result.value + 2 * weight * offsets / point
         value = result.value * math.exp(weight * offsets @ offsets)
         gradient = dict(zip(self.ranges, slopes, strict=True))
         report_gradient(trial, gradient, value=math.log(value / self._spread))
@@ -69,3 +72,30 @@ class Resizing(Criterion):
         """Return the member that a trial's parameters describe."""
         gamma = params["gamma_factor"] * self._member.gamma
         return replace(self._member, C=params["C"], gamma=gamma)
+
+    def _slopes(self, by_gamma: Gamma) -> Gamma:
+        """Return the derivatives by the parameters other than C."""
+        return float(np.sum(by_gamma * self._member.gamma))
+
+
+class Reshaping(Resizing):
+    """Suggests ``"C"`` and a width for each feature, as ``"gamma_0"``, ``"gamma_1"``, ...
+
+    A subsample dismisses weak features that many rows can use. Inside a neighbourhood the strong
+    features vary little, and the weak ones show.
+    """
+
+    def __init__(self, member: Member, blocks: Sequence[Targets], identity: Identity) -> None:
+        # On a log scale, a width near zero has no slope to follow.
+        gamma = np.maximum(member.gamma, _LEAST_WIDTH * np.mean(member.gamma))
+        super().__init__(replace(member, gamma=gamma), blocks, identity)
+        widths = dict(zip(width_names(len(gamma)), gamma.tolist(), strict=True))
+        self.ranges = {"C": self.ranges["C"]} | {k: (g / 256, g * 256) for k, g in widths.items()}
+        self.start = {"C": member.C} | widths
+
+    def member(self, params: Mapping[str, float]) -> Member:
+        gamma = gamma_of(params, self.blocks[0].X.shape[1])
+        return replace(self._member, C=params["C"], gamma=gamma)
+
+    def _slopes(self, by_gamma: Gamma) -> Gamma:
+        return by_gamma

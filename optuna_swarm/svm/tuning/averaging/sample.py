@@ -28,9 +28,11 @@ from optuna_swarm.svm.tuning.screening import Screen, screen
 from optuna_swarm.svm.tuning.training import Training
 
 _FOLDS = 5
-_BLOCK_ROWS = 500  # Larger blocks find hardly better widths, at the square of the cost.
-_NEIGHBOURS = 500  # rows in a neighbourhood, at most
-_ALL_NEIGHBOURS = 2000, 10_000  # in all of them: a twentieth of the table, within these limits
+# Larger blocks find better widths, at the square of the cost, which only a large fit outweighs.
+_BLOCK_ROWS = 500, 2000
+_ROWS_A_BLOCK_ROW = 40
+_NEIGHBOURS = 700  # rows in a neighbourhood, at most
+_ALL_NEIGHBOURS = 2000, 6000  # in all of them: a fifth of the table, within these limits
 # The evidence reads a weight as a precision. That misleads it once the rows are worth less than
 # this share of as many equal ones, by Kish's formula.
 _EVEN_ENOUGH = 0.7
@@ -75,7 +77,7 @@ class Sample:
     @property
     def is_smaller(self) -> bool:
         """Whether the objectives solve fewer rows at a time than the model will."""
-        return len(self.rows) < len(self.Y) or len(self.rows) >= 2 * _BLOCK_ROWS
+        return len(self.rows) < len(self.Y) or len(self.rows) >= 2 * _BLOCK_ROWS[0]
 
     @cached_property
     def splits(self) -> list[Split]:
@@ -108,7 +110,7 @@ class Sample:
             groups=dependence.units if dependence.has_groups or dependence.is_ordered else None,
             sample_weight=self._weights[rows],
             pull=self.plan.pull,
-            block_size=_BLOCK_ROWS,
+            block_size=int(np.clip(len(self.Y) // _ROWS_A_BLOCK_ROW, *_BLOCK_ROWS)),
         )
         own = objective.identity.extended(self._preparation)
         names = own.features and [self.training.names[k] for k in self.columns]
@@ -118,7 +120,7 @@ class Sample:
         """Return a few blocks that have the density of the whole table."""
         seen = as_seen_by(member, self._targets)[0]
         leaves = neighbourhoods(member.make_kernel(), seen.X, _NEIGHBOURS)[1]
-        wanted = np.clip(len(seen) / 20, *_ALL_NEIGHBOURS)
+        wanted = np.clip(len(seen) / 5, *_ALL_NEIGHBOURS)
         count = min(math.ceil(wanted / len(leaves[0])), len(leaves))
         chosen = (seen[leaves[(2 * k + 1) * len(leaves) // (2 * count)]] for k in range(count))
         return [block for block in chosen if block.n_units > 1]

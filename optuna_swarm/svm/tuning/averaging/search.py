@@ -19,7 +19,7 @@ from optuna_swarm.svm.solvers.least_squares import held_out_residuals
 from optuna_swarm.svm.tuning.averaging.outcomes import Found, Tuned
 from optuna_swarm.svm.tuning.averaging.plans import Kind
 from optuna_swarm.svm.tuning.averaging.rescoring import Rescoring, scaled
-from optuna_swarm.svm.tuning.averaging.resizing import Resizing
+from optuna_swarm.svm.tuning.averaging.resizing import Reshaping, Resizing
 from optuna_swarm.svm.tuning.averaging.sample import Sample
 from optuna_swarm.svm.tuning.runner import Patience, Stage, StageRunner, complete_trials
 from optuna_swarm.svm.tuning.starts import Start
@@ -29,6 +29,8 @@ MEMBER_SUFFIXES = r"(:(rbf|matern|laplace)(-ranks)?)?(:(resized|rescored)-\w+)?"
 # With a gradient, and without one.
 _WIDTHS = Patience(3, 2.5e-3, 40), Patience(30, 2.5e-3, 100)
 _TWO_FACTORS = Patience(2, 2e-3, 12), Patience(10, 2e-3, 25)
+_RESHAPING = Patience(3, 1.5e-3, 20), Patience(20, 1.5e-3, 60)
+_RESHAPED_ROWS = 10_000  # With fewer, the subsample has seen about all that the model can.
 _RESCORING = Patience(8, 1e-3, 20)
 _START = 10.0, 0.2  # C, and gamma as a share of the typical one: near most tables' optima.
 _STEP = 1.5  # of a descent at its start, in the logarithms of the parameters
@@ -123,9 +125,11 @@ class MemberSearch:
         name = f"{self.runner.name}{kind.suffix}:resized-{identity.settings[:6]}"
         if not (blocks := self.sample.neighbourhoods(member)):
             return tuned
-        criterion = Resizing(member, blocks, identity)
-        title = f"{kind}: C, and one factor on all widths, corrected for the size of the table."
-        params = self._best(name, criterion, [criterion.start], _TWO_FACTORS, leaves, title)
+        reshapes = np.ndim(member.gamma) and len(self.sample.Y) >= _RESHAPED_ROWS
+        criterion = (Reshaping if reshapes else Resizing)(member, blocks, identity)
+        title = f"{kind}: C and the widths, corrected for the size of the table."
+        patience = _RESHAPING if reshapes else _TWO_FACTORS
+        params = self._best(name, criterion, [criterion.start], patience, leaves, title)
         return tuned._replace(member=criterion.member(params), source=name) if params else tuned
 
     def _rescore(
