@@ -1,7 +1,7 @@
 """Problems of several objectives, all minimised. Defaults are chosen on other ones than reported.
 
-A problem's name is its family, then what varies: ``bbob/FIRST-SECOND-INSTANCE``, ``zdt1/SHIFT``,
-``dtlz2/OBJECTIVES-SHIFT``, ``design/NAME`` or ``tuning/SCENARIO/INSTANCE``.
+A problem's name is its family, then what varies: ``bbob/FIRST-SECOND-SIZE-INSTANCE``,
+``zdt1/SHIFT``, ``dtlz2/OBJECTIVES-SHIFT``, ``design/NAME`` or ``tuning/SCENARIO/INSTANCE``.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ from benchmarks import hpo_tasks
 Objective = Callable[[optuna.Trial], tuple[Sequence[float], Sequence[float]]]
 """Returns the objectives and the constraints."""
 
-PAIRS = ("1-2", "1-8", "6-14", "8-13", "2-21", "15-17")  # among those of the bbob-biobj suite
+PAIRS = ("1-2-10", "1-8-5", "6-14-10", "8-13-5", "2-21-5", "15-17-5")  # as bbob-biobj pairs them
 MOVED = ("zdt1/", "zdt2/", "zdt3/", "dtlz2/3-", "dtlz7/3-", "dtlz2/5-")
 DESIGNS = ("truss2d", "welded_beam", "carside", "osy")
 TUNING_DESIGNS = ("bnh", "tnk", "srn", "ctp1")
@@ -42,11 +42,11 @@ def names(*, tuning: bool) -> dict[str, list[str]]:
 
 
 class Pair(Problem):
-    """Two BBOB functions of five parameters."""
+    """Two BBOB functions, each with an optimum of its own."""
 
-    def __init__(self, first: int, second: int, instance: int) -> None:
-        super().__init__(n_var=5, n_obj=2, xl=-5.0, xu=5.0)
-        self.parts = ioh.get_problem(first, instance, 5), ioh.get_problem(second, instance + 1, 5)
+    def __init__(self, first: int, second: int, size: int, instance: int) -> None:
+        super().__init__(n_var=size, n_obj=2, xl=-5.0, xu=5.0)
+        self.parts = [ioh.get_problem(f, instance + i, size) for i, f in enumerate([first, second])]
 
     def _evaluate(self, x, out):
         out["F"] = np.column_stack([part(x.tolist()) for part in self.parts])

@@ -12,7 +12,7 @@ from optuna_swarm.algorithms.hybrid.crew import Crew
 from optuna_swarm.algorithms.hybrid.default import DefaultSchedule
 from optuna_swarm.algorithms.hybrid.driver import Hybrid
 from optuna_swarm.algorithms.hybrid.eager import EagerSchedule
-from optuna_swarm.algorithms.hybrid.front import FrontSchedule
+from optuna_swarm.algorithms.hybrid.front import TOLERANCE, FrontSchedule
 from optuna_swarm.algorithms.hybrid.paper import PaperSchedule
 from optuna_swarm.algorithms.hybrid.swarm import RepulsedSwarm
 from optuna_swarm.algorithms.local.bfgs.method import BFGS
@@ -120,8 +120,9 @@ class CLPSOBFGSSampler(SwarmSampler):
         clpso, timing = CLPSO(self._swarm, cube), (self._swarm.budget, self._n_startup_trials)
         swarm = RepulsedSwarm(clpso, cube, self._threshold, forgetful=self._adaptive)
         if cube.objectives > 1:
-            front = FrontSchedule(cube, self._n_startup_trials)
-            return Hybrid(cube, swarm, front, [self._bfgs])
+            front = FrontSchedule(cube, self._n_startup_trials, guided=self._adaptive)
+            sqp = SQP(max(self._bfgs.tolerance, TOLERANCE), self._bfgs.initial_step)
+            return Hybrid(cube, swarm, front, [sqp, self._bfgs])
         if not self._adaptive:
             return Hybrid(cube, swarm, PaperSchedule(*timing), [self._bfgs])
         schedule = EagerSchedule(DefaultSchedule(cube, *timing), self._n_startup_trials)

@@ -18,19 +18,17 @@ from optuna_swarm.algorithms.base import (
     Mask,
     Observation,
     Proposal,
-    positions,
     rank_of,
 )
 from optuna_swarm.algorithms.hybrid.explorer import Explorer
 from optuna_swarm.algorithms.hybrid.pace import Records, search_pace
+from optuna_swarm.algorithms.hybrid.regions import REMEMBERED, new_region
 from optuna_swarm.algorithms.hybrid.schedule import State
 from optuna_swarm.algorithms.local.replay import Replay
 from optuna_swarm.algorithms.notes import Outcome
 
 _PAUSE = 0.35  # trials between two searches, for each trial of the first
 _SHORT_DESCENT = 0.1  # a search that ends this near to its start suggests a rugged objective
-_TERRITORY = 0.2  # a start in a new region is this far from earlier starts and ends
-_REMEMBERED = 32  # searches whose territories are avoided; a bound keeps the cost per trial flat
 _OUTSIDER_SHARE = 0.25  # of its trials, for a search whose choices differ from the best trial's
 _FUTILE = (Outcome.ROUGH, Outcome.STALLED)
 _SLIGHT = 0.02  # of the distance from the median value to the best: a gain that counts as none
@@ -69,7 +67,7 @@ class DefaultSchedule:
         is_due = is_due and (is_informed or self._has_model_stalled(state, leader))
         if not is_due:
             return None
-        return leader if is_new else self._new_region(state, movable)
+        return leader if is_new else new_region(state, self._good_trials(state), movable)
 
     def _patience(self, state: State, trial: Observation) -> int:
         """Return the number of trials over which the model's gains are measured.
@@ -107,23 +105,6 @@ class DefaultSchedule:
             return min(latest + pause, self._budget - length)
         return latest + pause
 
-    def _new_region(self, state: State, movable: Mask) -> Observation | None:
-        """Return a good trial that is far from where searches have begun and ended."""
-        pool = sorted(self._good_trials(state), key=rank_of)
-        pool = [start for start in pool if state.can_start(start, movable)]
-        ledger = state.ledger
-        indices = range(ledger.last_ended, ledger.last_ended - _REMEMBERED, -1)
-        recent = [ledger.endings[index] for index in indices if index in ledger.endings]
-        visited = [ledger.trials[n] for ending in recent for n in (ending.start, ending.end)]
-        if not pool or not visited:
-            return pool[0] if pool else None
-        offsets = np.abs(positions(pool)[:, None] - positions(visited))
-        offsets = np.where(state.cube.continuous, offsets, offsets > 0)
-        offsets *= np.array([start.active for start in pool])[:, None]
-        distances = np.sqrt((offsets**2).sum(axis=2)).min(axis=1)
-        far = min(_TERRITORY * math.sqrt(self._dimension), 0.8 * distances.max())
-        return pool[int(np.argmax(distances >= far))]
-
     def _good_trials(self, state: State) -> set[Observation]:
         bests = (best for particle in state.swarm.particles if (best := particle.best))
         return {seen for seen in (*bests, *self._explorer.good) if seen.usable}
@@ -142,7 +123,7 @@ class DefaultSchedule:
     def known(self, state: State, before: float) -> list[Observation]:
         ledger = state.ledger
         ends = [ledger.trials.get(end) for index, end in ledger.optima.items() if index < before]
-        return sorted((end for end in ends if end and not end.violation), key=rank_of)[:_REMEMBERED]
+        return sorted((end for end in ends if end and not end.violation), key=rank_of)[:REMEMBERED]
 
     # A search holds the discrete parameters, so it must not take all trials from them.
 
