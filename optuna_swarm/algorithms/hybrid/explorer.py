@@ -16,11 +16,11 @@ from optuna_swarm.algorithms.surrogates.guide import STARTUP, Guide
 from optuna_swarm.algorithms.surrogates.trend import Trend
 
 _GUIDED, _FADING = 200, 2.5  # past so many trials the process's share falls by this power
+_LAST_GUIDED = 800  # after which a step would be so rare that each needed a fit of its own
 _BEST = 80  # trials that the process always knows, beside the latest
 _OPTIMA = 8
 _PARENTS = 5
 _PARTICLE_SHARE = 0.3  # of the other trials; the rest follow the trend
-_AFTER = 1.0
 
 
 class Explorer:
@@ -51,9 +51,7 @@ class Explorer:
         self, state: State, context: Context, optima: Callable[[], Sequence[Observation]]
     ) -> Proposal:
         epoch = max([self._trend.epoch, *(note.epoch for note in context.running.values())])
-        share = (_GUIDED / (context.number + 1)) ** _FADING
-        if state.ledger.optima and self._cube.continuous.all():
-            share = min(share, _AFTER)
+        share = (_GUIDED / (context.number + 1)) ** _FADING * (context.number < _LAST_GUIDED)
         proposal: Proposal | None
         if self._guide.informative < STARTUP or not self._cube.size:
             proposal = self._move(state, context)

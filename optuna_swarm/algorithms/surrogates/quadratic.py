@@ -59,35 +59,45 @@ def region(x: Array) -> Region:
     return Region(centre, (top - centre) / math.sqrt(len(top)))
 
 
-def quadratic_step(
-    x: Array, y: Array, within: Region, barred: Array, rng: np.random.Generator
-) -> Array:
-    """Return the best, by the quadratic, of some random points of the region.
+class Quadratic:
+    """``x`` holds the points, best first, and ``y`` their targets."""
 
-    ``x`` holds the points, best first, and ``y`` their targets. ``barred`` holds failed and
-    infeasible points; a candidate that is nearer to one of them than to any of ``x`` comes last.
-    """
-    n, dimension = x.shape
-    centre, deviations = within
-    variance = (deviations**2).sum(axis=0)
-    scale = np.sqrt(0.7 * variance + 0.3 * variance.mean()) + 1e-12
+    def __init__(self, x: Array, y: Array) -> None:
+        self._x, self.region = x, region(x)
+        variance = (self.region.deviations**2).sum(axis=0)
+        self.radius = math.sqrt(variance.sum())
+        self._scale = np.sqrt(0.7 * variance + 0.3 * variance.mean()) + 1e-12
 
-    shrinkage = dimension / (dimension + len(deviations))
-    steps = (
-        math.sqrt(1 - shrinkage) * rng.standard_normal((_CANDIDATES, len(deviations))) @ deviations
-    )
-    steps += math.sqrt(shrinkage) * scale * rng.standard_normal((_CANDIDATES, dimension))
-    candidates = reflect(centre + _WIDENING * steps)
+        # Ridge regression in kernel form, whose cost does not grow with the number of coefficients.
+        # The spherical and separable terms are penalised least, so few points already give a bowl.
+        z, features = self._features(x)
+        kernel = (z @ z.T) ** 2 + features @ features.T
+        kernel.flat[:: len(x) + 1] += _RIDGE * (1 + 0.5 * features[:, -1] ** 2)  # far counts less
+        _, weights, failed = lapack.dposv(kernel, y)
+        self._z, self._weights = z, np.zeros(len(x)) if failed else weights
+        self._slopes = self._weights @ features
 
-    # Ridge regression in kernel form, whose cost does not grow with the number of coefficients.
-    # The spherical and separable terms are penalised least, so few points already give a bowl.
-    z = (np.vstack([x, candidates]) - centre) / (scale * math.sqrt(dimension))
-    radii = (z * z).sum(axis=1, keepdims=True)
-    features = np.hstack([np.full_like(radii, 3.0), z, z * z, radii])
-    kernel = (z @ z[:n].T) ** 2 + features @ features[:n].T
-    noise = _RIDGE * (1 + 0.5 * radii[:n, 0] ** 2)  # far points count less
-    _, weights, failed = lapack.dposv(kernel[:n] + np.diag(noise), y)
-    predicted = np.zeros(_CANDIDATES) if failed else kernel[n:] @ weights
-    to_barred = cdist(candidates, barred).min(axis=1, initial=math.inf)
-    is_barred = to_barred < cdist(candidates, x).min(axis=1)
-    return np.asarray(candidates[np.lexsort((predicted, is_barred))[0]])
+    def _features(self, x: Array) -> tuple[Array, Array]:
+        z = (x - self.region.centre) / (self._scale * math.sqrt(x.shape[1]))
+        squares = z * z
+        radii = squares.sum(axis=1, keepdims=True)
+        return z, np.concatenate([np.full(radii.shape, 3.0), z, squares, radii], axis=1)
+
+    def step(self, barred: Sequence[Array], rng: np.random.Generator) -> Array:
+        """Return the best, by the quadratic, of some random points of the region.
+
+        ``barred`` holds failed and infeasible points. A candidate that is nearer to one of them
+        than to any of ``x`` comes last.
+        """
+        centre, deviations = self.region
+        n, dimension = deviations.shape
+        shrinkage = dimension / (dimension + n)
+        steps = math.sqrt(1 - shrinkage) * rng.standard_normal((_CANDIDATES, n)) @ deviations
+        steps += math.sqrt(shrinkage) * self._scale * rng.standard_normal((_CANDIDATES, dimension))
+        candidates = reflect(centre + _WIDENING * steps)
+        z, features = self._features(candidates)
+        predicted = (z @ self._z.T) ** 2 @ self._weights + features @ self._slopes
+        if not barred:
+            return np.asarray(candidates[predicted.argmin()])
+        is_barred = cdist(candidates, barred).min(axis=1) < cdist(candidates, self._x).min(axis=1)
+        return np.asarray(candidates[np.lexsort((predicted, is_barred))[0]])

@@ -33,6 +33,7 @@ class Trend:
         self._cube = cube
         self._dimension = int(cube.ordered.sum())
         self._latest: list[Observation] = []
+        self._fit: tuple[list[Observation], quadratic.Quadratic] | None = None  # only a cache
         self._start_epoch(0)
 
     def _start_epoch(self, number: int) -> None:
@@ -66,14 +67,16 @@ class Trend:
         self, known: Callable[[], Sequence[Observation]], rng: np.random.Generator
     ) -> Proposal | None:
         """Return None if the epoch is exhausted. ``known`` returns the optima found so far."""
-        x = self._ordered(self.sample)
-        region = quadratic.region(x)
-        if self._has_stagnated() or self._has_shrunk(region, known):
+        sample, ordered = self.sample, self._cube.ordered
+        if self._fit is None or self._fit[0] != sample:
+            x = positions(sample)[:, ordered]
+            self._fit = sample.copy(), quadratic.Quadratic(x, quadratic.targets(sample))
+        fit = self._fit[1]
+        if self._has_stagnated() or self._has_shrunk(fit, known):
             return None
-        y = quadratic.targets(self.sample)
-        limit = self.sample[len(self.sample) // 2].violation
-        barred = self._ordered([s for s in self._latest if s.violation > limit and not s.pruned])
-        return self._propose(quadratic.quadratic_step(x, y, region, barred, rng), rng)
+        limit = sample[len(sample) // 2].violation
+        barred = [s.x[ordered] for s in self._latest if s.violation > limit and not s.pruned]
+        return self._propose(fit.step(barred, rng), rng)
 
     def _has_stagnated(self) -> bool:
         newest = max(seen.number for seen in self.sample[: quadratic.region_size(self._dimension)])
@@ -81,19 +84,16 @@ class Trend:
         return since >= 20 + 8 * self._dimension
 
     def _has_shrunk(
-        self, region: quadratic.Region, known: Callable[[], Sequence[Observation]]
+        self, fit: quadratic.Quadratic, known: Callable[[], Sequence[Observation]]
     ) -> bool:
-        radius = math.sqrt((region.deviations**2).sum())
+        radius = fit.radius
         if radius < _COLLAPSED:
             return True
         if radius > _CLOSING_IN * math.sqrt(self._dimension) or not self._cube.continuous.all():
             return False
         as_good = (optimum for optimum in known() if optimum.merit <= self.sample[0].merit)
-        centre = region.centre.tolist()
+        centre = fit.region.centre.tolist()
         return any(math.dist(optimum.x.tolist(), centre) < radius for optimum in as_good)
-
-    def _ordered(self, trials: Sequence[Observation]) -> Array:
-        return positions(trials).reshape(len(trials), self._cube.size)[:, self._cube.ordered]
 
     def _propose(self, ordered: Array, rng: np.random.Generator) -> Proposal:
         x = rng.random(self._cube.size)
