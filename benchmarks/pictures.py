@@ -91,9 +91,20 @@ def comparison():
     return report.plot_comparison(report.compare(black_box, samplers, n_trials=100, seeds=10))
 
 
+def front():
+    def objective(trial):
+        x, y = trial.suggest_float("x", -3, 3), trial.suggest_float("y", -3, 3)
+        return (x - 1) ** 2 + y**2, (x + 1) ** 2 + 2 * (y - 1) ** 2 + np.sin(5 * x)
+
+    study = optuna.create_study(directions=["minimize"] * 2, sampler=CLPSOBFGSSampler(seed=0))
+    study.optimize(objective, n_trials=70)
+    return report.plot_front(study)
+
+
 def main():
     pictures = {
-        f.__name__: f for f in (search, iterations, diversity, relevances, predictions, comparison)
+        f.__name__: f
+        for f in (search, iterations, diversity, relevances, predictions, comparison, front)
     }
     IMAGES.mkdir(parents=True, exist_ok=True)
     with sync_playwright() as playwright:

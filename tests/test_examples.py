@@ -26,7 +26,9 @@ def test_example(path, tmp_path):
     assert re.search(EXPECTED.get(path.stem, r"\S"), done.stdout, re.MULTILINE), done.stdout
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/gradients.md", "docs/architecture.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/gradients.md", "docs/architecture.md", "docs/importance.md"]
+)
 def test_the_python_in_a_page_finds_its_optimum(page):
     namespace = {"__name__": "page"}
     for block in re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL):

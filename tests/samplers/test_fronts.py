@@ -14,6 +14,7 @@ from tests.samplers.support import (
     new_study,
     phases,
     points,
+    report,
     run,
     suggest,
     two_bowls,
@@ -129,6 +130,38 @@ def test_batches_never_repeat_a_point(make, objective):
         for trial, values in reversed([(trial, objective(trial)) for trial in batch]):
             study.tell(trial, values)
     assert len(set(points(study))) == 64
+
+
+@with_directions("minimize", "maximize")
+def with_gradients(trial):
+    """Two ellipsoids in twelve dimensions. On the front, sqrt(first) + sqrt(-second) = 1."""
+    x, scales = suggest(trial, 12), np.logspace(0, 2, 12)
+    scales /= 4 * scales.sum()
+    report(trial, 2 * scales * (x - 1), objective=0)
+    report(trial, -2 * scales * (x - 3), objective=1)
+    return float(scales @ (x - 1) ** 2), float(-scales @ (x - 3) ** 2)
+
+
+def test_gradients_take_local_searches_to_the_front_and_its_ends():
+    study = run(CLPSOBFGSSampler(seed=0), with_gradients, 100)
+    descended = [step.trial for step in search_trace(study) if step.phase == "line"]
+    roots = np.sqrt(np.abs([trial.values for trial in descended]))
+    assert roots.sum(axis=1).min() < 1.02
+    assert (roots.min(axis=0) < 0.1).all()
+    assert phases(study).count("probe") < 10
+
+
+def test_one_set_of_probes_serves_every_objective():
+    study = run(CLPSOBFGSSampler(seed=0, n_startup_trials=6), two_bowls, 20)
+    assert phases(study)[6:11] == ["probe"] * 4 + ["line"]  # One is the test for smoothness.
+
+
+def test_the_papers_constants_use_no_model():
+    assert set(phases(run(CLPSOBFGSSampler.paper(0), two_bowls, 100))) == {
+        "particle",
+        "probe",
+        "line",
+    }
 
 
 def test_the_trace_tells_each_trials_part():

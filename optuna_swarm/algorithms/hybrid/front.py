@@ -25,10 +25,10 @@ TOLERANCE = 1e-3
 _MEMBERS = 70  # of the front, that the models know beside the latest trials
 _LEAST_PARENTS = 5
 _GUIDED = 500  # past so many trials, particles take a growing share of them
-_FIRST = 10  # iterations' worth of trials go to the models before the first search
-_ITERATIONS = 8  # after which a search ends: the models spread its gain along the front
+_FIRST = 20  # iterations' worth of trials go to the models first, as they gain more for each
+_ITERATIONS = 6  # after which a search ends: the models spread its gain along the front
 _FAIR_LEAD = 0.05  # of the front's length: after such a search the pause is as long as it was
-_PAUSES = (0.5, 10.0)  # the least and the most, for each trial of the search
+_PAUSES = (1.0, 10.0)  # the least and the most, for each trial of the search
 
 
 class FrontSchedule:
