@@ -7,9 +7,11 @@ import numpy as np
 import optuna
 import pytest
 from optuna.storages.journal import JournalFileBackend, JournalStorage
+from sklearn.preprocessing import scale
 
 from optuna_swarm import CLPSOBFGSSampler
 from optuna_swarm.svm import KernelSVC, RadiusMarginBound
+from optuna_swarm.svm.errors import EarlierObjectiveWarning
 from optuna_swarm.svm.models import classifier
 from optuna_swarm.svm.objectives import identity
 from tests.svm.released import FITS, FIXTURES, REPEATED, X, fit, y
@@ -30,14 +32,23 @@ def test_the_same_call_finds_its_stopped_studies_and_they_converge(storage, case
     studies = fit(case, storage).studies_
     for study, (name, trials) in zip(studies, before.items(), strict=False):
         assert (study.study_name, study.trials[: len(trials)]) == (name, trials)
-    reached = [study.best_value for study in studies]
-    if studies[0].direction.name == "MAXIMIZE":  # a score has steps, and a higher one may be found
-        reached[0] = min(reached[0], facts["best"][0])
+    # The first release stopped short of some optima, so today's search may end beyond its values.
+    worse = {"MINIMIZE": max, "MAXIMIZE": min}
+    pairs = zip(studies, facts["best"], strict=True)
+    reached = [worse[study.direction.name](study.best_value, best) for study, best in pairs]
     assert reached == pytest.approx(facts["best"], rel=0.005)
     resumed = len(before) - 1
     assert abs(reached[resumed] - facts["best"][resumed]) < 0.2 * abs(
         facts["stopped"] - facts["best"][resumed]
     )
+
+
+def test_a_resumed_study_keeps_the_objective_that_it_began_with(storage):
+    with pytest.warns(EarlierObjectiveWarning):
+        trial = fit("repeated rows", storage).studies_[1].best_trial
+    C, *gamma = trial.params.values()
+    as_released = RadiusMarginBound(scale(X[REPEATED]), y[REPEATED], equal_rows="apart")
+    assert trial.user_attrs["bound"] == pytest.approx(as_released.evaluate(C=C, gamma=gamma).value)
 
 
 def test_a_study_of_the_bound_converges_after_the_format_is_raised(storage, monkeypatch):
