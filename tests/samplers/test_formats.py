@@ -4,15 +4,29 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import optuna
 import pytest
+from scipy.optimize import least_squares
 
 from optuna_swarm import CLPSOBFGSSampler, local_optima
 from optuna_swarm.algorithms.local.bfgs import differences
 from optuna_swarm.algorithms.local.bfgs.method import BFGS
 from optuna_swarm.samplers import records, search_trace
 from tests.samplers import trajectories
-from tests.samplers.support import bowl, mixed, open_storage, phases, points, run, sphere
+from tests.samplers.support import (
+    bowl,
+    decay,
+    design,
+    fit,
+    mixed,
+    open_storage,
+    phases,
+    points,
+    run,
+    sphere,
+    two_bowls,
+)
 
 FIXTURES = Path(__file__).parent / "fixtures"
 """Journals written by the release that introduced their format. Never regenerate them."""
@@ -51,7 +65,7 @@ def test_format_1_keeps_its_optima(tmp_path):
     assert sorted(round(o.params["x"], 3) for o in optima if o.converged) == [-1, 1]
 
 
-UNFINISHED = ["format-1-unfinished.log"]
+UNFINISHED = ["format-1-unfinished.log", "format-2-unfinished.log"]
 
 
 @pytest.mark.parametrize("journal", UNFINISHED)
@@ -71,6 +85,22 @@ def test_a_stored_search_of_the_paper_converges_when_continued(journal, tmp_path
     study.optimize(bowl, n_trials=90)
     assert study.best_value < 1e-8
     assert "stalled" not in endings(study)
+
+
+def test_format_2_goes_on_with_constraints_residuals_and_several_objectives(tmp_path):
+    def continued(objective):
+        sampler = CLPSOBFGSSampler(seed=0)
+        study = load("format-2-unfinished.log", objective.__name__, sampler, tmp_path)
+        stored = study.trials
+        study.optimize(objective, n_trials=80)
+        assert study.trials[: len(stored)] == stored
+        return study
+
+    assert continued(design).best_value == pytest.approx(2.0625 - 6**0.5, abs=1e-4)
+    least = 2 * least_squares(lambda p: decay(*p), [1, 1, 1]).cost
+    assert continued(fit).best_value == pytest.approx(least, rel=1e-6)
+    front = np.abs([trial.values for trial in continued(two_bowls).best_trials]) / [9, 9e6]
+    assert np.median(np.sqrt(front).sum(axis=1)) < 1.02
 
 
 @pytest.mark.parametrize("change", ["stamp", "constant", "setting"])
