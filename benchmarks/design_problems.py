@@ -88,7 +88,7 @@ MIXED = {
     "speed reducer, whole teeth": Problem(*_REDUCER, 2994.4711, (1,)),
 }
 CEC = [f"g{i:02}" for i in (1, *range(3, 12), *range(13, 17), 18, 19, 21, 23, 24)]
-"""Left out: g02, g17 and g22, which neither method solves, and g20, with no feasible point."""
+"""Left out: g12, whose optimum is the centre of its box, and the hardest: g02, g17, g20 and g22."""
 
 
 @cache

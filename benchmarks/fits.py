@@ -14,24 +14,28 @@ from benchmarks.common import Results, Tally, counts_cell, geometric_mean, print
 from benchmarks.fit_problems import NIST, OWN, problem
 from optuna_swarm import CLPSOBFGSSampler, local_optima, report_residuals
 
-BUDGET = 2000
+BUDGET = 5000
 SEEDS = range(11)
 _TIGHT = {"ftol": 1e-12, "xtol": 1e-12, "gtol": 1e-12}
 
 
-def scipy_fit(name: str, seed: int) -> float:
-    """SciPy works on the same unit cube, which suits it better than the raw parameters."""
+def scipy_fit(name: str, seed: int, *, on_cube: bool) -> float:
+    """SciPy works on our unit cube, or on the parameters themselves with its own scaling."""
     task, tally, rng = problem(name), Tally(BUDGET), np.random.default_rng(seed)
+    options = {"bounds": (0, 1)} if on_cube else {"bounds": (task.low, task.high), "x_scale": "jac"}
 
     def residuals(u: np.ndarray) -> np.ndarray:
-        r = task.residuals(task.decode(u))
+        r = task.residuals(task.decode(u) if on_cube else u)
         tally.count(r @ r <= task.target)
         return r
 
     with contextlib.suppress(Tally.Over):
         while True:
+            start = rng.random(len(task.best))
             with contextlib.suppress(ValueError):  # residuals that are not finite
-                least_squares(residuals, rng.random(len(task.best)), bounds=(0, 1), **_TIGHT)
+                least_squares(
+                    residuals, start if on_cube else task.decode(start), **options | _TIGHT
+                )
     return tally.result
 
 
@@ -61,8 +65,8 @@ def ours(name: str, seed: int) -> tuple[float, optuna.Study]:
 def run(method: str, name: str, seed: int) -> tuple[float, float | None]:
     """Return the trials needed, and the largest relative miss of NIST's standard errors."""
     with warnings.catch_warnings(action="ignore"):
-        if method == "least_squares":
-            return scipy_fit(name, seed), None
+        if method != "ours":
+            return scipy_fit(name, seed, on_cube=method == "on the cube"), None
         trials, study = ours(name, seed)
     certified = problem(name).errors
     if certified is None or trials == np.inf:
@@ -78,7 +82,10 @@ def main() -> None:
     results, rows, ratios = Results("fits"), [], {}
     for name in parser.parse_args().problems:
         mine, misses = zip(*(results.get(run, "ours", name, s) for s in SEEDS), strict=True)
-        theirs = [results.get(run, "least_squares", name, s)[0] for s in SEEDS]
+        ways = (
+            [results.get(run, way, name, s)[0] for s in SEEDS] for way in ("raw", "on the cube")
+        )
+        theirs = min(ways, key=lambda counts: (np.median(counts), np.isinf(counts).sum()))
         ratios[name] = min(np.median(mine), BUDGET) / min(np.median(theirs), BUDGET)
         known = [miss for miss in misses if miss is not None]
         miss = f"{max(known):.0e}" if known else ""

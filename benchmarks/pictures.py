@@ -16,7 +16,14 @@ from playwright.sync_api import sync_playwright
 from sklearn.datasets import load_diabetes, load_wine
 
 from benchmarks.common import IMAGES
-from optuna_swarm import APSSampler, CLPSOBFGSSampler, report, report_gradient, svm
+from optuna_swarm import (
+    APSSampler,
+    CLPSOBFGSSampler,
+    report,
+    report_gradient,
+    report_residuals,
+    svm,
+)
 
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
 
@@ -86,6 +93,20 @@ def predictions():
     return report.plot_predictions(y[300:], *answers, name="progression")
 
 
+def residuals():
+    times = np.linspace(0, 10, 120)
+    data = np.random.default_rng(0).normal(3 * np.exp(-0.7 * times) + 0.5, 0.05)
+
+    def objective(trial):
+        size, rate, level, gain = (trial.suggest_float(name, 0.1, 5) for name in names)
+        return report_residuals(trial, gain * size * np.exp(-rate * times) + level - data)
+
+    names = "size", "rate", "level", "gain"
+    study = optuna.create_study(sampler=CLPSOBFGSSampler(seed=0))
+    study.optimize(objective, n_trials=80)
+    return report.plot_residuals(study)
+
+
 def comparison():
     samplers = ["clpso-bfgs", "pso", "tpe", "cmaes", "random", "grid"]
     return report.plot_comparison(report.compare(black_box, samplers, n_trials=100, seeds=10))
@@ -102,10 +123,8 @@ def front():
 
 
 def main():
-    pictures = {
-        f.__name__: f
-        for f in (search, iterations, diversity, relevances, predictions, comparison, front)
-    }
+    plots = search, iterations, diversity, relevances, predictions, residuals, comparison, front
+    pictures = {plot.__name__: plot for plot in plots}
     IMAGES.mkdir(parents=True, exist_ok=True)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE)

@@ -78,7 +78,10 @@ def _work(storage: Any, name: str, with_gradient: bool, seed: int, wait: Callabl
 def on_postgresql(workers: int, with_gradient: bool, seed: int) -> float:
     url, name = os.environ["OPTUNA_SWARM_POSTGRESQL"], uuid.uuid4().hex
     optuna.create_study(storage=url, study_name=name)
-    context = multiprocessing.get_context("spawn")
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(
+        ["optuna_swarm", "scipy.optimize", "optuna.storages._rdb.models"]
+    )
     with context.Manager() as manager, context.Pool(workers) as pool:
         job = url, name, with_gradient, seed, manager.Barrier(workers).wait
         return pool.starmap(_work, [job] * workers, chunksize=1)[0]

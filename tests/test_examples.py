@@ -10,6 +10,8 @@ EXPECTED = {
     "ask_and_tell": r"e-\d\d \{'x': ",
     "boosting_with_pruner": r"^log loss 0\.[01]\d+ .*\n[1-9]\d* of 40 trials were pruned",
     "error_against_size": r"(\d+ support vectors.*\n){3}",
+    "calibrate_ode": r"^uptake = 1\.[34]\d+ \+- 0\.0\d+\nvolume is not determined",
+    "constrained_design": r"'wall': 3\.0.*\nlargest constraint: -",
     "dask_cluster": r"^60 distinct points",
     "gradients": r"e-[123]\d$",
     "quick_start": r"'layers': 3, 'activation': 'relu'",
@@ -27,7 +29,15 @@ def test_example(path, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/gradients.md", "docs/architecture.md", "docs/importance.md"]
+    "page",
+    [
+        "README.md",
+        "docs/gradients.md",
+        "docs/constraints.md",
+        "docs/calibration.md",
+        "docs/architecture.md",
+        "docs/importance.md",
+    ],
 )
 def test_the_python_in_a_page_finds_its_optimum(page):
     namespace = {"__name__": "page"}

@@ -112,11 +112,12 @@ class SwarmSampler(BaseSampler, abc.ABC):
             movable = None
             if not internals.is_partly_fixed(trial):
                 movable = np.array([name in search_space for name in fold.history.space.axes], bool)
-            proposal = fold.ask(trial.number, rng, movable)
-            records.write_note(study, trial, proposal.note)
-            if (claim := proposal.note.claim) and self._is_contested(study, trial, claim, fold):
-                proposal = fold.ask(trial.number, rng, None)
+            for attempt in (movable, movable, None):  # the last claims nothing
+                proposal = fold.ask(trial.number, rng, attempt)
                 records.write_note(study, trial, proposal.note)
+                claim = proposal.note.claim
+                if not (claim and self._is_contested(study, trial, claim, fold)):
+                    break
             params = fold.proposed[trial.number] = fold.space.decode(proposal.x)
         records.write_label(study, trial, proposal.note)
         return {name: value for name, value in params.items() if name in search_space}

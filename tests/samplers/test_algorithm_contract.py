@@ -9,10 +9,20 @@ from optuna_swarm.algorithms.base import Context, Elite, Proposal, keep_inside
 from optuna_swarm.algorithms.swarms.mixed import Mixed
 from optuna_swarm.samplers.base import SwarmSampler
 from optuna_swarm.samplers.history import History
-from tests.samplers.support import bowl, mixed, mixed_front, phases, run, sphere, two_bowls
+from tests.samplers.support import (
+    bowl,
+    design,
+    fit,
+    mixed,
+    mixed_front,
+    phases,
+    run,
+    sphere,
+    two_bowls,
+)
 
 
-@pytest.mark.parametrize("objective", [bowl, mixed, two_bowls, mixed_front])
+@pytest.mark.parametrize("objective", [bowl, mixed, design, fit, two_bowls, mixed_front])
 @pytest.mark.parametrize("n_trials", [17, 40, 90])
 def test_the_order_of_tell_is_irrelevant(make, objective, n_trials):
     sampler = make(seed=0, budget=30)

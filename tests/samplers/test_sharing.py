@@ -17,12 +17,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from optuna.trial import TrialState
 
-from optuna_swarm import CLPSOBFGSSampler, PSOSampler, report_gradient
+from optuna_swarm import CLPSOBFGSSampler, PSOSampler, report_gradient, report_residuals
 from optuna_swarm.samplers import records
 from optuna_swarm.samplers.history import History
 from tests.samplers.support import (
     SAMPLERS,
     bowl,
+    design,
+    fit,
     mixed,
     open_storage,
     phases,
@@ -139,13 +141,14 @@ def test_the_others_go_on_after_a_kill(address, workers, sampler, phase):
 
 
 @pytest.mark.parametrize("address", SERVER_PARAMS, indirect=True)
-def test_servers_resume_exactly(address):
+@pytest.mark.parametrize("objective", [mixed, design, fit])
+def test_servers_resume_exactly(address, objective):
     study = new_study(address)
     for n_trials in (14, 16):
         sampler, storage = CLPSOBFGSSampler(seed=3), open_storage(address)
         study = optuna.load_study(study_name=study.study_name, storage=storage, sampler=sampler)
-        study.optimize(mixed, n_trials=n_trials)
-    assert points(study) == points(run(CLPSOBFGSSampler(seed=3), mixed, 30))
+        study.optimize(objective, n_trials=n_trials)
+    assert points(study) == points(run(CLPSOBFGSSampler(seed=3), objective, 30))
 
 
 @pytest.mark.parametrize("address", SERVER_PARAMS, indirect=True)
@@ -159,6 +162,18 @@ def test_servers_hold_the_records_of_500_parameters(address):
     study.optimize(objective, n_trials=4)
     assert phases(study)[-1] == "line"
     assert len(records.read_gradient(study.trials[-1])[0]) == 500
+
+
+@pytest.mark.parametrize("address", SERVER_PARAMS, indirect=True)
+def test_servers_hold_ten_thousand_residuals_and_their_jacobian(address):
+    times = np.linspace(0, 1, 10_000)
+
+    def objective(trial):
+        return report_residuals(trial, (suggest(trial, 1) - 2) * times, jacobian={"x0": times})
+
+    study = new_study(address, sampler=CLPSOBFGSSampler(seed=0))
+    study.optimize(objective, n_trials=7)
+    assert study.best_value < 1e-20
 
 
 def test_threads(sampler_class):

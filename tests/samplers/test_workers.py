@@ -61,6 +61,20 @@ def test_many_workers_find_several_optima_at_once():
     assert max(plan.beside for plan in plans(study)) >= 3
 
 
+def test_workers_that_ask_at_the_same_moment_take_different_slots():
+    """The last to be numbered decides first, so none of them sees an earlier one's claim."""
+    study, twin = new_study(), new_study()
+    for _ in range(8):
+        trials = [study.ask() for _ in range(6)]
+        for trial, value in [(trial, sloped(trial)) for trial in reversed(trials)]:
+            study.tell(trial, value)
+    run_rounds(twin, sloped, 6, 8)
+    for trials in (study.trials[-6:], twin.trials[-6:]):
+        slots = [claim.slot for trial in trials if (claim := records.read_note(trial).claim)]
+        assert len(slots) >= 5
+        assert slots == sorted(set(slots))
+
+
 def test_a_search_follows_the_number_of_workers():
     study = new_study()
     run_rounds(study, sloped, 6, 5)

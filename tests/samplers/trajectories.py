@@ -10,7 +10,19 @@ from pathlib import Path
 import optuna
 from scipy.optimize import rosen, rosen_der
 
-from tests.samplers.support import SAMPLERS, bowl, mixed, report, run, suggest
+from optuna_swarm import CLPSOBFGSSampler
+from tests.samplers.support import (
+    SAMPLERS,
+    bowl,
+    design,
+    fit,
+    inexact,
+    mixed,
+    report,
+    run,
+    run_rounds,
+    suggest,
+)
 
 RECORDED = Path(__file__).parent / "fixtures" / "trajectories.json"
 
@@ -25,7 +37,11 @@ def trajectory(name):
     """Return every fifth trial's parameters. The runs end before rounding errors can grow."""
     sampler_class, constructor, objective = RUNS[name]
     sampler = sampler_class.paper(1, budget=30) if constructor == "paper" else sampler_class(seed=1)
-    return [trial.params for trial in run(sampler, objective, 45).trials[4::5]]
+    if constructor == "workers":
+        run_rounds(study := optuna.create_study(sampler=sampler), objective, 5, 9)
+    else:
+        study = run(sampler, objective, 45)
+    return [trial.params for trial in study.trials[4::5]]
 
 
 RUNS = {
@@ -33,6 +49,17 @@ RUNS = {
     for cls in SAMPLERS
     for constructor in ("plain", "paper")
     for objective in (bowl, mixed, with_gradient)
+} | {
+    f"CLPSOBFGSSampler-{constructor}-{objective.__name__}": (
+        CLPSOBFGSSampler,
+        constructor,
+        objective,
+    )
+    for constructor, objectives in {
+        "plain": (design, fit, inexact),
+        "workers": (bowl, with_gradient, design, fit),
+    }.items()
+    for objective in objectives
 }
 
 if __name__ == "__main__":

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 
 from optuna_swarm.algorithms.base import Context, Cube, Mask, Observation, Proposal, rank_of
 from optuna_swarm.algorithms.hybrid.crew import Crew
@@ -55,11 +56,19 @@ class Hybrid:
         """Give the trial to the oldest search that has a use for it, or to a new one."""
         replays = self._under_way(context, movable)
         endings = {replay: self._ending(replay) for replay in replays}
-        steps = (self._step(replay, context) for replay in replays if not endings[replay])
-        proposal = next(filter(None, steps), None)
-        if proposal is None and (new := self._begin(context, movable, replays)):
-            endings[new] = self._ending(new)
-            proposal = None if endings[new] else self._step(new, context)
+
+        def vacancies() -> Iterator[tuple[Replay, int]]:
+            for replay in replays:
+                yield from () if endings[replay] else self._vacancies(replay, context)
+            if new := self._begin(context, movable, replays):
+                endings[new] = self._ending(new)
+                yield from () if endings[new] else self._vacancies(new, context)
+
+        # Workers that ask at the same moment take the slots in the order of their trials' numbers.
+        earlier = range(self._state.ledger.newest + 1, context.number)
+        undecided = sum(number not in context.running for number in earlier)
+        vacancy = next(itertools.islice(vacancies(), undecided, None), None)
+        proposal = self._step(*vacancy, context) if vacancy else None
         proposal = proposal or self._schedule.explore(self._state, context)
 
         # A search counts as under way until a trial that records its end has finished.
@@ -76,14 +85,17 @@ class Hybrid:
             result = Result(Outcome.SUPERSEDED, replay.best)
         return Ending(plan.index, plan.start, result.outcome, result.end.number) if result else None
 
-    def _step(self, replay: Replay, context: Context) -> Proposal | None:
-        state = self._state
+    def _vacancies(self, replay: Replay, context: Context) -> list[tuple[Replay, int]]:
         is_owed = self._crew and self._crew.is_owed(replay, context.running)
-        if not (is_owed or self._schedule.is_due(state, replay, context)):
-            return None
-        if step := replay.propose(context, state.ledger.attendance):
-            start = state.ledger.trials[replay.search.plan.start]
-            step.note.particle = state.swarm.clpso.swarm.index_of(start)
+        if not (is_owed or self._schedule.is_due(self._state, replay, context)):
+            return []
+        slots = replay.vacancies(context.running, self._state.ledger.attendance)
+        return [(replay, slot) for slot in slots]
+
+    def _step(self, replay: Replay, slot: int, context: Context) -> Proposal:
+        step, state = replay.propose(slot, context), self._state
+        start = state.ledger.trials[replay.search.plan.start]
+        step.note.particle = state.swarm.clpso.swarm.index_of(start)
         return step
 
     def _under_way(self, context: Context, movable: Mask) -> list[Replay]:

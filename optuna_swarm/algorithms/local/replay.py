@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from optuna_swarm.algorithms.attendance import Attendance
-from optuna_swarm.algorithms.base import Array, Context, Observation, Proposal, rank_of
+from optuna_swarm.algorithms.base import Array, Context, Observation, Proposal, Running, rank_of
 from optuna_swarm.algorithms.local.ledger import Search
 from optuna_swarm.algorithms.local.method import ROUNDING, Batch, Result, Steps, oblique
 from optuna_swarm.algorithms.notes import Claim, Note, Outcome
@@ -55,21 +55,25 @@ class Replay:
         # The trials are those of another method, other settings or other ranges.
         return Result(Outcome.SUPERSEDED, self.best)
 
-    def propose(self, context: Context, attendance: Attendance) -> Proposal | None:
-        """Return a step that no live trial has claimed."""
-        plan, running = self.search.plan, context.running
-        claims = {n: c.slot for n, note in running.items() if (c := note.claim) and c.plan == plan}
-        lapsed = sorted(number for number in claims if attendance.has_lapsed(number))
-        live = {slot for number, slot in claims.items() if number not in lapsed}
-        for slot, point in enumerate(self._batch.points, self._first_slot):
-            if slot not in self.search.slots and slot not in live:
-                replaces = [number for number in lapsed if claims[number] == slot]
-                claim = Claim(plan, slot, self._aim(point), replaces)
-                # A lapsed claim may yet finish, so its point is not repeated exactly.
-                shift = context.rng.uniform(0.001, 0.01) if replaces else 0.0
-                role, origin = self._part(slot - self._first_slot)
-                return Proposal(point + shift * (origin - point), Note(role, claim=claim), origin)
-        return None
+    def vacancies(self, running: Running, attendance: Attendance) -> list[int]:
+        """Return the slots that are wanted now, and that no live trial has claimed."""
+        live = {slot for n, slot in self._claims(running).items() if not attendance.has_lapsed(n)}
+        wanted = range(self._first_slot, self._first_slot + len(self._batch.points))
+        return [slot for slot in wanted if slot not in self.search.slots and slot not in live]
+
+    def propose(self, slot: int, context: Context) -> Proposal:
+        """Return the step of a vacant slot."""
+        point = self._batch.points[slot - self._first_slot]
+        replaces = sorted(n for n, held in self._claims(context.running).items() if held == slot)
+        claim = Claim(self.search.plan, slot, self._aim(point), replaces)
+        # A lapsed claim may yet finish, so its point is not repeated exactly.
+        shift = context.rng.uniform(0.001, 0.01) if replaces else 0.0
+        role, origin = self._part(slot - self._first_slot)
+        return Proposal(point + shift * (origin - point), Note(role, claim=claim), origin)
+
+    def _claims(self, running: Running) -> dict[int, int]:
+        plan = self.search.plan
+        return {n: c.slot for n, note in running.items() if (c := note.claim) and c.plan == plan}
 
     def _part(self, place: int) -> tuple[str, Array]:
         """Return the role of one of the batch's points, and the point that it steps from."""
