@@ -100,6 +100,7 @@ class CLPSOBFGSSampler(SwarmSampler):
         self._bfgs = BFGS(
             tolerance=check_real("tolerance", tolerance, "[0, 1)"),
             initial_step=check_real("initial_step", initial_step, "(0, 1]"),
+            renews=bool(adaptive),
         )
         self._threshold = check_real("diversity_threshold", diversity_threshold, "[0, 1]")
         self._n_startup_trials = check_count("n_startup_trials", n_startup_trials)

@@ -1,7 +1,7 @@
 """The iterations of BFGS in a box (Nocedal and Wright, Numerical Optimization, Algorithm 6.1).
 
 x   the free coordinates of the current point, and g the gradient there
-p   the direction, from ``hessian``; its length comes from ``line_search``
+p   the direction, from ``curvature``; its length comes from ``line_search``
 s   the step that was taken, and y the change of g over it
 """
 
@@ -16,9 +16,9 @@ import numpy as np
 from optuna_swarm.algorithms.base import Array, Observation
 from optuna_swarm.algorithms.local import noise
 from optuna_swarm.algorithms.local.bfgs import differences, wide
+from optuna_swarm.algorithms.local.bfgs.curvature import Curvature
 from optuna_swarm.algorithms.local.bfgs.line_search import search_line
 from optuna_swarm.algorithms.local.bfgs.target import Target
-from optuna_swarm.algorithms.local.hessian import Hessian
 from optuna_swarm.algorithms.local.method import Steps
 from optuna_swarm.algorithms.notes import Outcome
 
@@ -42,6 +42,7 @@ class Descent:
     known: Sequence[Observation]
     joined: float = JOINED
     width: int = 1
+    renews: bool = False
     radius: float = 1.0
     """Caps the first step of a line search."""
     gain: float = 0.0
@@ -149,12 +150,13 @@ class Descent:
         return True
 
     def _iterate(self, g: Array, scales: Array) -> Steps[Outcome]:
-        target, hessian = self.target, None
-        moved, fresh, slow = self.moved, True, 0  # a fresh Hessian has not been updated yet
+        target, learned, moved, slow = self.target, None, self.moved, 0
         while (slope := _unblocked(x := self.here.x[target.free], g)).any():
-            if hessian is None:
-                length = min(self.initial_step, 10 * moved)
-                hessian = Hessian(scales * math.hypot(*slope / scales) / length)
+            if learned is None:
+                guess = math.hypot(*slope / scales) / min(self.initial_step, 10 * moved)
+                is_dear = bool(np.isnan(target.reported(self.here)).any())
+                learned = Curvature(scales, guess, is_dear=is_dear, renews=self.renews)
+            hessian, fresh = learned.hessian, learned.is_fresh
             before, p, negligible = self.here, hessian.step(x, g), self.negligible()
             self.promise = self.promise if fresh else -float(g @ p)
             if not fresh and max(self.promise, self.gain * 0.01) <= negligible:
@@ -166,7 +168,7 @@ class Descent:
                 if fresh or blocked or moved < 1e-8:
                     near = moved < (_BLURRED if target.noise else 1e-4) or -(g @ p) <= negligible
                     return Outcome.CONVERGED if near and not blocked else Outcome.STALLED
-                hessian, fresh = None, True
+                learned = None
                 continue
             s = self.here.x[target.free] - x
             moved, self.gain = np.abs(s).max(), target.value(before) - target.value(self.here)
@@ -178,20 +180,11 @@ class Descent:
             following = yield from differences.gradient(target, self.here, hessian, self.gain)
             if following is None:
                 return Outcome.STALLED
-            y, g = following - g, following
-            if fresh and s @ y > 0:
-                hessian = self._first_hessian(scales, s, y)
-            hessian.update(s, y)
-            fresh = False
+            learned.update(s, following - g)
+            g = following
         else:
             self.promise = 0.0 if g.any() else math.inf  # at the walls, or no probe changed a value
         return Outcome.CONVERGED
-
-    def _first_hessian(self, scales: Array, s: Array, y: Array) -> Hessian:
-        # The first step meets the highest curvature. Taking the others as lower saves
-        # iterations and costs line steps, which pays if gradients are dear.
-        share = 0.1 if np.isnan(self.target.reported(self.here)).any() else 1.0
-        return Hessian(scales * share * (s @ y) / (scales * s @ s))
 
     def _outcome(self, slow: int, blocked: bool) -> Outcome | None:
         """Return why to stop after a step, if at all. ``slow`` counts steps that hardly gained."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from typing import ClassVar
 
 from optuna_swarm.algorithms.base import Mask, Observation
 from optuna_swarm.algorithms.local.bfgs import differences
@@ -16,9 +15,14 @@ from optuna_swarm.algorithms.notes import Outcome
 
 @dataclass(frozen=True)
 class BFGS:
-    name: ClassVar[str] = "bfgs/2"
     tolerance: float
     initial_step: float
+    renews: bool = False
+    """Whether the guess at the curvature is renewed, which the published method does not do."""
+
+    @property
+    def name(self) -> str:
+        return "renewed-bfgs/1" if self.renews else "bfgs/2"
 
     def suits(self, start: Observation) -> bool:
         return True
@@ -26,7 +30,9 @@ class BFGS:
     def run(self, start: Observation, free: Mask, surroundings: Surroundings) -> Steps[Result]:
         spread, known = surroundings.spread, surroundings.known
         target, width = Target(free, restoring=start.violation > 0), surroundings.width
-        descent = Descent(self.tolerance, self.initial_step, target, start, known, width=width)
+        descent = Descent(
+            self.tolerance, self.initial_step, target, start, known, JOINED, width, self.renews
+        )
         if descent.target.restoring:
             outcome = yield from descent.run(spread)
             if descent.here.violation > 0:
