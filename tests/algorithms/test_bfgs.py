@@ -14,8 +14,8 @@ seeds = st.integers(0, 2**32)
 METHOD = BFGS(1e-12, 0.1)
 
 
-@given(seeds, st.integers(1, 6), st.booleans(), st.sampled_from([1, 1, 2, 4, 9]))
-def test_a_descent_solves_least_squares_in_the_box(seed, dimension, with_gradient, width):
+@given(seeds, st.integers(1, 6), st.booleans(), st.sampled_from([1, 1, 2, 4, 9]), st.booleans())
+def test_a_descent_solves_least_squares_in_the_box(seed, dimension, with_gradient, width, renews):
     rng = np.random.default_rng(seed)
     a = rng.standard_normal((dimension + 2, dimension))
     b = a @ rng.uniform(-0.5, 1.5, dimension) + rng.standard_normal(dimension + 2)
@@ -24,8 +24,24 @@ def test_a_descent_solves_least_squares_in_the_box(seed, dimension, with_gradien
         r = a @ x - b
         return {"value": r @ r / 2, "gradient": a.T @ r if with_gradient else None}
 
-    _, end = descend(METHOD, describe, rng.random(dimension), width=width)
+    _, end = descend(BFGS(1e-12, 0.1, renews), describe, rng.random(dimension), width=width)
     assert end.value == pytest.approx(lsq_linear(a, b, (0, 1), method="bvls").cost, abs=1e-7)
+
+
+def test_renewing_the_guess_saves_trials_on_an_ill_conditioned_bowl():
+    def trials(method, seed):
+        rng, values = np.random.default_rng(seed), []
+        axes = np.logspace(0, 3, 10)[:, None] * np.linalg.qr(rng.standard_normal((10, 10)))[0]
+
+        def describe(x):
+            values.append(np.sum((axes @ (x - 0.4)) ** 2))
+            return {"value": values[-1]}
+
+        descend(method, describe, rng.random(10))
+        return np.flatnonzero(np.array(values) < 1e-8)[0]
+
+    plain, renewed = ([trials(BFGS(0, 0.1, r), seed) for seed in range(3)] for r in (False, True))
+    assert sum(renewed) < 0.8 * sum(plain)
 
 
 def test_a_step_function_is_found_rough():

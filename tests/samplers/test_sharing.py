@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import optuna
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from optuna.trial import TrialState
 
@@ -26,12 +26,14 @@ from tests.samplers.support import (
     design,
     fit,
     mixed,
+    mixed_front,
     open_storage,
     phases,
     points,
     run,
     sphere,
     suggest,
+    two_bowls,
 )
 
 SERVERS = {"postgresql": "OPTUNA_SWARM_POSTGRESQL", "mariadb": "OPTUNA_SWARM_MARIADB"}
@@ -237,23 +239,28 @@ def test_a_rival_claim_between_reading_and_writing_is_yielded_to(monkeypatch):
     assert not duplicate_claims(ours)
 
 
+@pytest.mark.parametrize("objective", [bowl, mixed, design, fit, two_bowls, mixed_front])
+@settings(max_examples=8)
 @given(st.sampled_from(SAMPLERS), st.integers(0, 2**32), st.integers(2, 12), st.booleans())
-def test_the_next_trial_depends_only_on_the_stored_study(sampler_class, seed, in_flight, paper):
+def test_the_next_trial_depends_only_on_the_stored_study(
+    objective, sampler_class, seed, in_flight, paper
+):
     """However trials overlap, fail or hang, a warm sampler and a new one agree."""
     make = sampler_class.paper if paper else sampler_class
 
     def simulate(keep_sampler):
         rng, running = np.random.default_rng(seed), []
-        study = optuna.create_study(sampler=make(seed=0, budget=30))
+        study = run(make(seed=0, budget=30), objective, 0)
         for number in range(90):
             if not keep_sampler and number % 3 == 0:
                 study.sampler = make(seed=0, budget=30)
             trial = study.ask()
-            value = (bowl if seed % 2 else mixed)(trial)
+            value = objective(trial)
             if rng.random() > 0.03:
-                running.append((trial, value if rng.random() > 0.1 else float("nan")))
+                running.append((trial, value if rng.random() > 0.1 else None))
             while len(running) > rng.integers(in_flight):
-                study.tell(*running.pop(rng.integers(len(running))))
+                trial, value = running.pop(rng.integers(len(running)))
+                study.tell(trial, value, TrialState.FAIL if value is None else None)
         return study
 
     warm = simulate(keep_sampler=True)

@@ -33,6 +33,12 @@ def with_gradient(trial):
     return rosen(x)
 
 
+def tilted(trial):
+    """Has enough parameters for BFGS to renew its guess at the curvature."""
+    x = suggest(trial, 3)
+    return float(((x.cumsum() - 1) ** 2) @ [1, 5, 25])
+
+
 def trajectory(name):
     """Return every fifth trial's parameters. The runs end before rounding errors can grow."""
     sampler_class, constructor, objective = RUNS[name]
@@ -56,7 +62,7 @@ RUNS = {
         objective,
     )
     for constructor, objectives in {
-        "plain": (design, fit, inexact),
+        "plain": (design, fit, inexact, tilted),
         "workers": (bowl, with_gradient, design, fit),
     }.items()
     for objective in objectives
