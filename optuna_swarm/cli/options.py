@@ -121,7 +121,7 @@ def add_objective_arguments(parser: argparse._ActionsContainer) -> None:
     )
     parser.add_argument(
         "--kernel",
-        choices=("auto", "rbf", "matern", "laplace"),
+        choices=("auto", "rbf", "matern", "laplace", "additive"),
         default="auto",
         help="rbf gives one plain SVM (default: auto, with which tune averages several kernels)",
     )

@@ -47,7 +47,7 @@ def test_options_of_the_svm_give_the_svm(options):
     assert len(SwarmSVC(n_trials=20, **options).fit(X, y).members_) == 1
 
 
-@pytest.mark.parametrize("kernel", ["matern", "laplace"])
+@pytest.mark.parametrize("kernel", ["matern", "laplace", "additive"])
 def test_a_named_kernel_gives_only_its_members(kernel):
     model = SwarmSVC(kernel=kernel, random_state=0).fit(*needle(150, 2))
     assert {member.kernel for member in model.members_} == {kernel}

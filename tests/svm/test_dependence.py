@@ -163,6 +163,21 @@ def test_groups_govern_the_widths():
     assert model.score(inputs[120:], labels[120:]) > 0.85
 
 
+def test_among_few_groups_a_member_finds_widths_of_its_own():
+    rng, groups = np.random.default_rng(0), np.repeat(np.arange(540), 4)
+    subjects = rng.normal(size=(540, 10))
+    visits = np.exp(subjects[groups] + 0.3 * rng.normal(size=(2160, 10)))
+    labels = (subjects[:, 0] > 0)[groups]
+    model, plain = (
+        SwarmSVC(kernel=kernel, random_state=0).fit(visits[:160], labels[:160], groups[:160])
+        for kernel in ("auto", "rbf")
+    )
+    assert [member.weight for member in model.members_] == pytest.approx([1 / 3, 2 / 3])
+    assert model.members_[1].gamma.argmax() == model.feature_importances_.argmax() == 0
+    assert model.result_study_.user_attrs["relevances"]["x0"] == model.feature_importances_[0]
+    assert model.score(visits[160:], labels[160:]) > plain.score(visits[160:], labels[160:])
+
+
 @pytest.mark.parametrize("how", ["times", "column", "splitter"])
 def test_time_order_stops_neighbours_from_vouching(how):
     rng = np.random.default_rng(0)

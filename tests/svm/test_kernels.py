@@ -12,6 +12,9 @@ from optuna_swarm.svm.kernels.ranks import Ranks
 from tests.svm.gradients import log_slope
 
 REFERENCES = {
+    "additive": lambda X, Z, gamma: np.prod(
+        0.85 + 0.15 * np.exp(-gamma * (X[:, None] - Z) ** 2 / 0.15), axis=2
+    ),
     "rbf": lambda X, Z, gamma: RBF((2 * gamma) ** -0.5)(X, Z),
     "matern": lambda X, Z, gamma: Matern(gamma**-0.5, nu=1.5)(X, Z),
     "laplace": lambda X, Z, gamma: laplacian_kernel(

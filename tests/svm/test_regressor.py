@@ -16,7 +16,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from optuna_swarm.svm import KernelSVR, Member, SwarmSVR
 from optuna_swarm.svm.errors import ScreeningWarning, SubsampleWarning, WildCellWarning
 from optuna_swarm.svm.models import average
-from optuna_swarm.svm.tuning.averaging import search
+from optuna_swarm.svm.tuning.averaging import plans, search
 
 X, y = make_friedman1(120, 6, noise=1.0, random_state=0)
 X_NEW, Y_NEW = make_friedman1(1000, 6, noise=1.0, random_state=1)
@@ -77,6 +77,14 @@ def test_steps_in_skewed_features_go_to_the_laplace_kernel_on_ranks():
     inputs = np.random.default_rng(0).lognormal(0, 1.5, (200, 3))
     heaviest = fit(inputs, (inputs > 1) @ [1.0, 2.0, 0.0]).members_[0]
     assert (heaviest.kernel, heaviest.inputs) == ("laplace", "ranks")
+
+
+def test_on_a_long_table_a_sum_of_terms_goes_to_the_additive_kernel(monkeypatch):
+    inputs = np.random.default_rng(0).uniform(-2, 2, (150, 5))
+    target = np.sin(2 * inputs).sum(axis=1)
+    assert "additive" not in {member.kernel for member in fit(inputs, target).members_}
+    monkeypatch.setattr(plans, "_ADDITIVE_ROWS", 150)
+    assert fit(inputs, target).members_[0].kernel == "additive"
 
 
 @pytest.mark.parametrize("noise", ["normal", "heavy", "uneven"])

@@ -4,13 +4,19 @@ from __future__ import annotations
 
 from typing import Literal, TypeAlias
 
+from optuna_swarm.svm.kernels.additive import Additive
 from optuna_swarm.svm.kernels.base import Kernel
 from optuna_swarm.svm.kernels.gaussian import Gaussian
 from optuna_swarm.svm.kernels.laplace import Laplace
 from optuna_swarm.svm.kernels.matern import Matern
 
-KernelName: TypeAlias = Literal["rbf", "matern", "laplace"]
+KernelName: TypeAlias = Literal["rbf", "matern", "laplace", "additive"]
 Inputs: TypeAlias = Literal["values", "ranks"]
 
-KERNELS: dict[str, type[Kernel]] = {"rbf": Gaussian, "matern": Matern, "laplace": Laplace}
+KERNELS: dict[str, type[Kernel]] = {
+    "rbf": Gaussian,
+    "matern": Matern,
+    "laplace": Laplace,
+    "additive": Additive,
+}
 INPUTS = ("values", "ranks")

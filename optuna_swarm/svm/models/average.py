@@ -29,10 +29,13 @@ from optuna_swarm.svm.solvers.least_squares import held_out_residuals
 from optuna_swarm.svm.solvers.low_rank import Expansion
 from optuna_swarm.svm.targets import Targets
 
-_WATCHED = 2000  # rows, or one in a hundred. They fix a coverage of 90% to within 0.7 points.
+_WATCHED = 2000  # rows. They fix a coverage of 90% to within 0.7 points.
+_MOST_WATCHED = 10_000  # A large table has a tenth watched, as its members differ by less.
 _FORWARD_FOLDS = 5
 _TESTED_GROUPS, _MOST_TESTED = 100, 0.2  # in the one split of a large table
-_EVENNESS = 0.03  # A ridge on the weights, as a share of the best member's error, for near ties.
+# A ridge on the weights, as a share of the best member's error, for ties that chance would decide.
+# Beyond so many rows it falls in proportion.
+_EVENNESS, _EVEN_ROWS = 0.03, 700
 _LEAST_WEIGHT = 0.02  # A lighter member is not worth its time in prediction.
 _NO_ROWS = np.arange(0)
 
@@ -48,9 +51,9 @@ def stack(residuals: Sequence[Floats], weights: Floats, least: float = _LEAST_WE
     """Return the members' weights. The lightest is dropped until all have at least ``least``."""
     errors = np.column_stack([(np.sqrt(weights)[:, None] * r).ravel() for r in residuals])
     errors /= np.linalg.norm(errors, axis=0).min() or 1.0
-    k = len(residuals)
+    k, ridge = len(residuals), _EVENNESS * min(1.0, _EVEN_ROWS / len(weights))
     # Scaled to sum 1, the minimum of |E v|^2 + (1 - sum(v))^2 is that of |E v|^2 with this sum.
-    system = np.vstack([np.linalg.qr(errors, mode="r"), np.sqrt(_EVENNESS) * np.eye(k), np.ones(k)])
+    system = np.vstack([np.linalg.qr(errors, mode="r"), np.sqrt(ridge) * np.eye(k), np.ones(k)])
     kept = np.ones(k, dtype=bool)
     while True:
         shares = np.zeros(k)
@@ -133,8 +136,8 @@ class Average:
         targets, place = Targets.merge(X, Y, weights, dependence)
         n, splits = len(targets), []
         is_plain = targets.units is None or not validates
-        count = 0 if not validates else max(_WATCHED, n // 100) if is_plain else _WATCHED
-        watched = targets.shuffled()[:count] if count else _NO_ROWS
+        count = np.clip(n // 10, _WATCHED, _MOST_WATCHED) if is_plain else _WATCHED
+        watched = targets.shuffled()[:count] if validates else _NO_ROWS
         if not is_plain:
             among = dependence.take(first_rows(place))
             if split := _large_split(targets, among):

@@ -24,7 +24,7 @@ class Member:
 
     Attributes
     ----------
-    kernel : {"rbf", "matern", "laplace"}
+    kernel : {"rbf", "matern", "laplace", "additive"}
     inputs : {"values", "ranks"}
         With "ranks", each feature is replaced by its quantile, scaled to variance 1.
     C : float

@@ -37,7 +37,7 @@ class KernelSVR(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     C : float, default=1.0
         The objective is |w|^2 / 2 + C sum(residual^2) / 2.
     gamma : float or array of shape (n_features,), default=1.0
-    kernel : {"rbf", "matern", "laplace"}, default="rbf"
+    kernel : {"rbf", "matern", "laplace", "additive"}, default="rbf"
     inputs : {"values", "ranks"}, default="values"
     members : list of Member, optional
         Machines to average, in place of the one that the four options above describe.

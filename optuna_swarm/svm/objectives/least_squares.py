@@ -63,7 +63,7 @@ class LeastSquaresObjective(Criterion):
     task : {"auto", "classify", "regress"}, default="auto"
         "auto" classifies text, booleans, and integers with at most 20 values. Classes are fitted
         as a column of 0 and 1 each.
-    kernel : {"matern", "rbf", "laplace"}, default="matern"
+    kernel : {"matern", "rbf", "laplace", "additive"}, default="matern"
     inputs : {"values", "ranks"}, default="values"
     widths : {"shared", "per_feature"}, default="shared"
     groups, sample_weight : arrays of shape (n_samples,), optional

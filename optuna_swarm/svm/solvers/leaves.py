@@ -91,16 +91,18 @@ class LeafSystem:
         factor, w = solved
         shared, bias = self.W @ w[:-1], w[-1]
 
-        def finish(run: Sequence[slice]) -> list[tuple[Floats, ...]]:
-            return [self._finish(leaf, shared, bias, watched[leaf]) for leaf in run]
+        def finish(run: Sequence[slice]) -> tuple[Floats, ...]:
+            found = (self._finish(leaf, shared, bias, watched[leaf]) for leaf in run)
+            alphas, overlaps, diagonal, reach = map(np.concatenate, zip(*found, strict=True))
+            # By Woodbury's identity, diag(P) = diag(R^-1) - diag(R^-1 F A^-1 F' R^-1).
+            reach[:, :-1] = reach[:, :-1] @ self.W
+            reach = solve_triangular(factor, reach.T, lower=True, check_finite=False)
+            return alphas, overlaps, diagonal - (reach**2).sum(axis=0)
 
-        parts = [leaf for run in self._map(finish, self._runs) for leaf in run]
-        alphas, overlaps, diagonal, reach = map(np.concatenate, zip(*parts, strict=True))
+        parts = list(self._map(finish, self._runs))
+        alphas, overlaps, diagonal = map(np.concatenate, zip(*parts, strict=True))
         # A leaf's rows already hold the part of the low-rank kernel that they themselves cause.
-        own = (overlaps @ self.W @ self.W.T).reshape(len(parts), len(bias), len(self.W))
-        # By Woodbury's identity, diag(P) = diag(R^-1) - diag(R^-1 F A^-1 F' R^-1).
-        reach[:, :-1] = reach[:, :-1] @ self.W
-        diagonal -= (solve_triangular(factor, reach.T, lower=True) ** 2).sum(axis=0)
+        own = (overlaps @ self.W @ self.W.T).reshape(len(self.edges) - 1, len(bias), len(self.W))
         residuals = np.zeros_like(alphas)
         if len(alphas) > 1:
             residuals[watched] = alphas[watched] / diagonal[:, None]

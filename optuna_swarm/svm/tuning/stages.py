@@ -160,7 +160,7 @@ def _refine(criteria: Criteria, runner: StageRunner, study: Study) -> tuple[Verd
             patience=_REFINEMENT[not descends],
             descends=descends,
             initial_step=0.12,
-            title="Refinement: the SVM's C, and one factor on all widths, by their validation error.",
+            title="Refinement: the SVM's C, and one factor on all widths, by validation error.",
         )
     )
     return (objective.verdict(refined.best_trial), refined) if refined else None

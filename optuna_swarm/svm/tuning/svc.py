@@ -63,9 +63,9 @@ class SwarmSVC(ClassifierMixin, TunedEstimator):  # type: ignore[misc]
     sampler : str or optuna.samplers.BaseSampler, default="clpso-bfgs"
         A sampler, which is copied for each study, or "clpso-bfgs", "clpso", "pso", "aps", "tpe",
         "cmaes" or "random".
-    kernel : {"auto", "rbf", "matern", "laplace"}, default="auto"
+    kernel : {"auto", "rbf", "matern", "laplace", "additive"}, default="auto"
         "rbf" gives one plain SVM. "auto" averages that with least-squares machines, which on more
-        than 2,000 rows replace it. "matern" and "laplace" give such machines of one kernel only.
+        than 2,000 rows replace it. The others give such machines of one kernel only.
         With the hinge loss or ``objective="cv"``, and on up to 2,000 rows with ``cv`` or
         ``scoring``, "auto" means "rbf".
     objective : {"bound", "cv"}, default="bound"
@@ -167,7 +167,7 @@ class SwarmSVC(ClassifierMixin, TunedEstimator):  # type: ignore[misc]
         self,
         *,
         sampler: str | BaseSampler = "clpso-bfgs",
-        kernel: Literal["auto", "rbf", "matern", "laplace"] = "auto",
+        kernel: Literal["auto", "rbf", "matern", "laplace", "additive"] = "auto",
         objective: Literal["bound", "cv"] = "bound",
         loss: Loss = "squared_hinge",
         widths: Literal["auto", "shared", "per_feature"] = "auto",
@@ -245,7 +245,7 @@ class SwarmSVC(ClassifierMixin, TunedEstimator):  # type: ignore[misc]
         if is_svm_only:
             check_svm_rows(len(training.X))
         rows = tuned_rows(encode(training.y)[1], self.max_samples, runner.seed or 0)
-        if self.kernel in ("matern", "laplace"):
+        if self.kernel not in ("auto", "rbf"):
             search = self._member_search(training, rows, runner)
             runner.name = self.study_name or search.sample.name(self._sampler_name, runner.seed)
             runner.suffixes = MEMBER_SUFFIXES
@@ -270,13 +270,18 @@ class SwarmSVC(ClassifierMixin, TunedEstimator):  # type: ignore[misc]
         if is_large:
             found = self._member_search(training, rows, runner).run()
             return training, replace(svm, extra=found, n_tuned=len(rows))
+        if criteria.objective == "held-out" and not training.dependence.is_ordered:
+            plan = plans.for_few_groups()
+            found = self._member_search(training, rows, runner, criteria.columns, plan).run()
+            found = replace(found.weighing(1 - plan.svm_weight), score=svm.score)
+            return training, replace(svm, extra=found)
         search = self._member_search(training, rows, runner, criteria.columns)
         return training, replace(svm, extra=search.run_beside(svm.params["gamma"]))
 
     def _is_svm_only(self, training: Training) -> bool:
         for option, usual in ("objective", "bound"), ("loss", "squared_hinge"):
             if (value := getattr(self, option)) != usual:
-                if self.kernel in ("matern", "laplace"):
+                if self.kernel not in ("auto", "rbf"):
                     raise OptionError(option, value, "is for the Gaussian kernel only.")
                 return True
         is_judged = self._is_validated_by_user and len(training.X) <= _SVM_ROWS
@@ -296,7 +301,12 @@ class SwarmSVC(ClassifierMixin, TunedEstimator):  # type: ignore[misc]
         )
 
     def _member_search(
-        self, training: Training, rows: Indices, runner: StageRunner, columns: Indices | None = None
+        self,
+        training: Training,
+        rows: Indices,
+        runner: StageRunner,
+        columns: Indices | None = None,
+        plan: plans.Plan | None = None,
     ) -> MemberSearch:
         classes, codes = encode(training.y)
         factors = class_weights(self.class_weight, classes, codes, training.raw_weights)
@@ -304,7 +314,7 @@ class SwarmSVC(ClassifierMixin, TunedEstimator):  # type: ignore[misc]
         if self._is_validated_by_user:
             model = partial(KernelSVC, class_weight=self.class_weight)
             scorer = Scorer(self.scoring or "accuracy", self.cv, model, codes[rows])
-        plan = plans.for_classes(self.kernel)
+        plan = plan or plans.for_classes(self.kernel)
         Y, seed = one_hot(codes, len(classes)), runner.seed or 0
         sample = Sample(training, rows, Y, factors[codes], plan, self.widths, seed, scorer, columns)
         return MemberSearch(sample, runner)
@@ -329,7 +339,7 @@ class SwarmSVC(ClassifierMixin, TunedEstimator):  # type: ignore[misc]
         found: Found | None = outcome.extra
         if found is None or not found.members:
             return outcome
-        if model.members_[0].loss != "squared_error":
+        if model.members_[0].loss != "squared_error" and found.score is None:
             return replace(outcome, details={"members": described(model.members_)})
         return found.completed(outcome, model, runner.studies, keeps_params=self.kernel == "auto")
 

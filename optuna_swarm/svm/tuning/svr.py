@@ -50,9 +50,9 @@ class SwarmSVR(RegressorMixin, TunedEstimator):  # type: ignore[misc]
 
     Parameters
     ----------
-    kernel : {"auto", "rbf", "matern", "laplace"}, default="auto"
-        "auto" tries all three. "rbf" gives one plain least-squares SVM. The others average that
-        kernel on the features' values and on their ranks.
+    kernel : {"auto", "rbf", "matern", "laplace", "additive"}, default="auto"
+        "auto" tries the first three, and the last from 50,000 rows. "rbf" gives one plain
+        least-squares SVM. "matern" and "laplace" average that kernel on values and on ranks.
     objective : {"auto", "evidence", "leave-one-out"}, default="auto"
         `Evidence` or `LeaveOneOutError`. "auto" takes the latter for groups, times and uneven
         weights.
@@ -106,7 +106,7 @@ verbose, random_state
         self,
         *,
         sampler: str | BaseSampler = "clpso-bfgs",
-        kernel: Literal["auto", "rbf", "matern", "laplace"] = "auto",
+        kernel: Literal["auto", "rbf", "matern", "laplace", "additive"] = "auto",
         objective: Literal["auto", "evidence", "leave-one-out"] = "auto",
         widths: Literal["auto", "shared", "per_feature"] = "auto",
         cv: Any = None,
@@ -182,7 +182,7 @@ verbose, random_state
         rows = tuned_rows(strata, self.max_samples, seed)
         if self.cv is not None or self.scoring is not None:
             scorer = Scorer(self.scoring or "r2", self.cv, KernelSVR)
-        plan = plans.for_quantities(self.kernel, self.objective)
+        plan = plans.for_quantities(self.kernel, self.objective, *training.X.shape)
         sample = Sample(
             training, rows, y[:, None], np.ones(len(y)), plan, self.widths, seed, scorer
         )

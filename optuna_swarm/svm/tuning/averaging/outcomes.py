@@ -44,6 +44,12 @@ class Found:
     def members(self) -> list[Member]:
         return [each.member for each in self.tuned]
 
+    def weighing(self, total: float) -> Found:
+        """Return the members that had a trial, with equal parts of a total weight."""
+        kept = [each for each in self.tuned if each.study]
+        kept = [t._replace(member=replace(t.member, weight=total / len(kept))) for t in kept]
+        return replace(self, tuned=kept)
+
     def outcome(self, studies: dict[str, Study], heaviest: Tuned | None = None) -> Outcome:
         """Return the outcome that describes one member, by default the first."""
         first = heaviest or self.tuned[0]
@@ -63,10 +69,15 @@ class Found:
     def completed(
         self, outcome: Outcome, model: Any, studies: dict[str, Study], *, keeps_params: bool = False
     ) -> Outcome:
-        """Return the outcome for the heaviest member, with the whole average's relevances."""
+        """Return the outcome for the heaviest member, with the whole average's relevances.
+
+        If the average begins with an SVM, ``outcome`` is that SVM's.
+        """
         by_kind = {Kind(t.member.kernel, t.member.inputs): t for t in self.tuned}
-        used = [by_kind[Kind(member.kernel, member.inputs)] for member in model.members_]
-        shares = np.array([each.member.gamma * each.spreads for each in used])
+        has_svm = model.members_[0].loss != "squared_error"
+        used = [by_kind[Kind(m.kernel, m.inputs)] for m in model.members_[has_svm:]]
+        by_member = [each.member.gamma * each.spreads for each in used]
+        shares = np.array([outcome.relevances] * has_svm + by_member)
         shares /= np.maximum(shares.sum(axis=1, keepdims=True), 1e-300)
         own = self.outcome(studies, used[0]) if used[0].study else outcome
         return replace(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -24,7 +24,7 @@ from optuna_swarm.svm.tuning.averaging.sample import Sample
 from optuna_swarm.svm.tuning.runner import Patience, Stage, StageRunner, complete_trials
 from optuna_swarm.svm.tuning.starts import Start
 
-MEMBER_SUFFIXES = r"(:(rbf|matern|laplace)(-ranks)?)?(:(resized|rescored)-\w+)?"
+MEMBER_SUFFIXES = r"(:(rbf|matern|laplace|additive)(-ranks)?)?(:(resized|rescored)-\w+)?"
 
 # With a gradient, and without one.
 _WIDTHS = Patience(3, 2.5e-3, 40), Patience(30, 2.5e-3, 100)
@@ -36,7 +36,6 @@ _START = 10.0, 0.2  # C, and gamma as a share of the typical one: near most tabl
 _STEP = 1.5  # of a descent at its start, in the logarithms of the parameters
 _MANY_ROWS = 2000  # On more, only some of the members are fitted:
 _MOST_MEMBERS, _LEAST_SHARE = 2, 0.1
-_SVM_WEIGHT = 0.5  # Fitted weights predict worse on small tables of classes.
 
 
 @dataclass
@@ -95,9 +94,7 @@ class MemberSearch:
             ):
                 member = sample.for_all_rows(criterion.member(params))
                 tuned.append(Tuned(member, name, name, sample.spreads(member)))
-        weight = (1 - _SVM_WEIGHT) / max(1, len(tuned))
-        tuned = [each._replace(member=replace(each.member, weight=weight)) for each in tuned]
-        return Found(tuned, len(sample.rows))
+        return Found(tuned, len(sample.rows)).weighing(1 - sample.plan.svm_weight)
 
     def _trials_left(self) -> int:
         """Return the members' share of a given number of trials."""
