@@ -34,6 +34,30 @@ def test_a_convex_programme_is_solved_from_inside_whatever_its_scales(seed, dime
     assert end.value == pytest.approx(least, abs=1e-6)
 
 
+@given(seeds, st.sampled_from([1, 3, 8]))
+def test_derivatives_may_be_reported_in_some_trials_only(seed, width):
+    rng = np.random.default_rng(seed)
+
+    def describe(x):
+        fields = {"value": x @ x, "constraints": {"c": 1 - x.sum()}}
+        if rng.random() < 0.5:
+            fields |= {"gradient": 2 * x, "constraint_gradients": {"c": -np.ones(3)}}
+        return fields
+
+    _, end = descend(SQP(1e-12, 0.1), describe, rng.random(3), width=width)
+    assert (end.value, end.violation) == (pytest.approx(1 / 3, abs=1e-6), 0)
+
+
+def test_a_constraint_whose_slope_overflows_prints_nothing(capfd):
+    def describe(x):
+        return {"value": x @ x, "constraints": {"c": 1e250 * (1 - x.sum())}}
+
+    with np.errstate(all="ignore"):
+        outcome, _ = descend(SQP(1e-12, 0.1), describe, np.array([0.9, 0.8]))
+    assert outcome is Outcome.STALLED
+    assert capfd.readouterr() == ("", "")
+
+
 @given(seeds, st.floats(0.3, 3))
 def test_a_goal_is_met_on_a_concave_front(seed, weight):
     def describe(x):

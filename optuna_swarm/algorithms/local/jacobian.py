@@ -63,7 +63,9 @@ class Differences:
         groups = self._width // (1 + len(missing))
         points = points[: groups + self._width % (1 + len(missing))]
         probes = [self._probes(x, missing, 1.0) for x in points[:groups]]
-        answers, self._ahead = yield from probing_ahead(here, self.free, points, probes)
+        answers, around = yield from probing_ahead(here, self.free, points, probes)
+        # A trial may report other derivatives than ``here`` did, and so need other probes.
+        self._ahead = {seen: got for seen, got in around.items() if self.missing(seen) == missing}
         return [seen if seen and self.outputs.read(seen) is not None else None for seen in answers]
 
     def jacobian(self, here: Observation) -> Steps[Array | None]:

@@ -77,7 +77,7 @@ def _solve(
     limits = np.maximum(-levels[near] / norms[near] / unit, -_FAR)
     lower = np.r_[np.maximum(low / unit, -_FAR), -np.inf, np.zeros(slacks)]
     upper = np.r_[np.minimum(high / unit, _FAR), np.full(1 + slacks, np.inf)]
-    if not (np.isfinite(quadratic).all() and np.isfinite(rows).all()):
+    if not all(np.isfinite(part).all() for part in (quadratic, rows, limits)):
         return None
 
     solver = piqp.DenseSolver()
