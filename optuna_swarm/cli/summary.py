@@ -17,6 +17,7 @@ from optuna_swarm.tabular.training.problem import Problem
 DISCARDED = "by widths that gained too little to be kept"
 _MOST_OPTIMA = 5
 _MOST_FEATURES = 10
+_UNEQUAL = 1.25  # Discarded widths that differ by a smaller factor would rank noise.
 
 
 def collect(problem: Problem, estimator: TunedEstimator, earlier_trials: int) -> dict[str, Any]:
@@ -101,7 +102,8 @@ def _relevances(problem: Problem, estimator: TunedEstimator) -> dict[str, Any]:
         mark = Identity.of(study)
         if shares or not (mark and mark.features and complete_trials(study)):
             continue
-        if np.ptp(gamma := gamma_of(study.best_params, len(mark.features))):
+        gamma = gamma_of(study.best_params, len(mark.features))
+        if np.max(gamma) > _UNEQUAL * np.min(gamma):
             # By position: a study of the first release names the inputs, not their columns.
             columns = problem.encoding.input_columns
             names = columns if len(columns) == len(mark.features) else mark.features

@@ -88,6 +88,13 @@ def test_one_study_holds_the_result_and_the_others_point_to_it(tune, clean_file)
     assert f"The result is in study {result['result_study']}." in result["told"]
 
 
+def test_widths_that_are_all_but_equal_rank_nothing(tune):
+    noise = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 4)), columns=list("abcd"))
+    result = tune(saved(noise.assign(state=["ill", "well"] * 30)))
+    assert result["relevances"] is None
+    assert "no ranking" in result["told"]
+
+
 @pytest.mark.parametrize(("column", "value"), [("dose", 37800), ("dose", -999), ("mass", 9999999)])
 def test_a_wild_cell_is_named_and_leaves_the_scale_alone(column, value):
     frame, test = patients()[0], saved(patients(seed=1)[0], "test.csv")

@@ -15,8 +15,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from optuna_swarm.svm.arrays import Floats, Gamma, Singles, blocks
-from optuna_swarm.svm.kernels.base import LEAST_SINGLE_EXPONENT, Kernel, RowBlocks
+from optuna_swarm.svm.arrays import Floats, Gamma, blocks
+from optuna_swarm.svm.kernels.base import LEAST_SINGLE_EXPONENT, RowBlocks
+from optuna_swarm.svm.kernels.blockwise import Blockwise, Entries
 
 _SHARE = 0.15  # s. With 1, this is the Gaussian kernel.
 _LEAST_EXPONENT = -60.0  # As for that, it keeps subnormal numbers away.
@@ -33,26 +34,8 @@ def _bump(x: NDArray[Any], z: NDArray[Any], out: NDArray[Any]) -> NDArray[Any]:
     return out
 
 
-class Additive(Kernel):
+class Additive(Blockwise):
     """Its time is proportional to the features, as no matrix product gives it."""
-
-    def matrix(
-        self, X: Floats, Z: Floats | None = None, *, distances: Floats | None = None
-    ) -> Floats:
-        return self._matrix(X, Z, np.float64)
-
-    def single_matrix(self, X: Floats, Z: Floats | None = None) -> Singles:
-        return self._matrix(X, Z, np.float32)
-
-    def diag(self, X: Floats) -> Floats:
-        return np.ones(len(X))
-
-    def times(self, X: Floats, Z: Floats, weights: Floats) -> Floats:
-        product = np.zeros((len(X), *weights.shape[1:]))
-        if len(Z):
-            for rows in blocks(len(X), len(Z) // 8):
-                product[rows] = self.matrix(X[rows], Z) @ weights
-        return product
 
     def gradient(
         self, X: Floats, K: Floats, M: RowBlocks, *, distances: Floats | None = None
@@ -71,20 +54,17 @@ class Additive(Kernel):
                 sums[k] -= 2 / _SHARE * np.vdot(bump, P)
         return sums if np.ndim(self.gamma) else float(sums.sum())
 
+    def entries(self, X: Floats, Z: Floats, dtype: type) -> Entries:
+        A, B = (self._columns(each, Z.mean(axis=0), dtype) for each in (X, Z))
+
+        def entries(rows: slice, start: int) -> NDArray[Any]:
+            K: NDArray[Any] = np.ones((len(X[rows]), len(Z) - start), dtype)
+            work = np.empty_like(K)
+            for x, z in zip(A, B, strict=True):
+                K *= np.add(_bump(x[rows], z[start:], work), 1 - _SHARE, out=work)
+            return K
+
+        return entries
+
     def _columns(self, X: Floats, centre: Floats, dtype: type) -> NDArray[Any]:
         return np.ascontiguousarray(((X - centre) * np.sqrt(self.gamma / _SHARE)).T, dtype=dtype)
-
-    def _matrix(self, X: Floats, Z: Floats | None, dtype: type) -> NDArray[Any]:
-        other = X if Z is None else Z
-        A, B = (self._columns(each, other.mean(axis=0), dtype) for each in (X, other))
-        K: NDArray[Any] = np.empty((len(X), len(other)), dtype)
-        for rows in blocks(len(K), 2 * K.shape[1]):
-            start = rows.start if Z is None else 0
-            part: NDArray[Any] = np.ones(K[rows, start:].shape, dtype)
-            work = np.empty_like(part)
-            for x, z in zip(A, B, strict=True):
-                part *= np.add(_bump(x[rows], z[start:], work), 1 - _SHARE, out=work)
-            K[rows, start:] = part
-            if Z is None:
-                K[start:, rows] = part.T
-        return K

@@ -9,15 +9,15 @@ one matrix product then serves them all.
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial.distance import cdist
 
-from optuna_swarm.svm.arrays import Floats, Gamma, Mask, Singles, blocks
-from optuna_swarm.svm.kernels.base import LEAST_SINGLE_EXPONENT, Kernel, RowBlocks
+from optuna_swarm.svm.arrays import Floats, Gamma, Mask, blocks
+from optuna_swarm.svm.kernels.base import LEAST_SINGLE_EXPONENT, RowBlocks
+from optuna_swarm.svm.kernels.blockwise import Blockwise, Entries
 
 _LEAST_EXPONENT = -60.0  # As for the Gaussian kernel, it keeps subnormal numbers away.
 _FEWEST_FLAGS = 8  # With fewer two-valued columns, the product costs more than it saves.
@@ -32,27 +32,8 @@ def _flags(X: Floats) -> tuple[Mask, Floats, Floats]:
     return is_flag, is_high[:, is_flag].astype(float), (high - low)[is_flag]
 
 
-class Laplace(Kernel):
+class Laplace(Blockwise):
     """The kernel that scikit-learn calls "laplacian", with another scale for gamma."""
-
-    def matrix(
-        self, X: Floats, Z: Floats | None = None, *, distances: Floats | None = None
-    ) -> Floats:
-        return self._matrix(X, Z, np.float64)
-
-    def single_matrix(self, X: Floats, Z: Floats | None = None) -> Singles:
-        return self._matrix(X, Z, np.float32)
-
-    def diag(self, X: Floats) -> Floats:
-        return np.ones(len(X))
-
-    def times(self, X: Floats, Z: Floats, weights: Floats) -> Floats:
-        product = np.zeros((len(X), *weights.shape[1:]))
-        if len(Z):
-            entries = self._entries(X, Z, np.float64)
-            for rows in blocks(len(X), len(Z)):
-                product[rows] = entries(rows, 0) @ weights
-        return product
 
     def gradient(
         self, X: Floats, K: Floats, M: RowBlocks, *, distances: Floats | None = None
@@ -75,18 +56,7 @@ class Laplace(Kernel):
             gradient: Floats = -sums / np.sqrt(self.gamma * X.shape[1])
         return gradient if np.ndim(self.gamma) else float(gradient.sum())
 
-    def _matrix(self, X: Floats, Z: Floats | None, dtype: type) -> NDArray[Any]:
-        entries = self._entries(X, X if Z is None else Z, dtype)
-        K: NDArray[Any] = np.empty((len(X), len(X if Z is None else Z)), dtype)
-        for rows in blocks(len(K), 2 * K.shape[1]):
-            start = rows.start if Z is None else 0
-            K[rows, start:] = part = entries(rows, start)
-            if Z is None:
-                K[start:, rows] = part.T
-        return K
-
-    def _entries(self, X: Floats, Z: Floats, dtype: type) -> Callable[[slice, int], NDArray[Any]]:
-        """Return a function for some rows of the matrix, from a given column on."""
+    def entries(self, X: Floats, Z: Floats, dtype: type) -> Entries:
         both = np.vstack([X, Z]) * np.sqrt(self.gamma / X.shape[1])
         is_flag, flags, gaps = _flags(both)
         X, Z = np.split(np.ascontiguousarray(both[:, ~is_flag]), [len(X)])

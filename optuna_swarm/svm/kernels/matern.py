@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from optuna_swarm.svm.arrays import Floats, Gamma, Singles, blocks
-from optuna_swarm.svm.kernels.base import LEAST_SINGLE_EXPONENT, Kernel, RowBlocks, distance_factors
+from optuna_swarm.svm.arrays import Floats, Gamma, blocks
+from optuna_swarm.svm.kernels.base import LEAST_SINGLE_EXPONENT, RowBlocks, distance_factors
+from optuna_swarm.svm.kernels.blockwise import Blockwise, Entries
 
 _FARTHEST = 60.0  # As for the Gaussian kernel, it keeps subnormal numbers away.
 
@@ -36,27 +37,8 @@ def _entries(squares: NDArray[Any]) -> NDArray[Any]:
     return K
 
 
-class Matern(Kernel):
+class Matern(Blockwise):
     """The kernel of scikit-learn's ``Matern(length_scale=gamma**-0.5, nu=1.5)``."""
-
-    def matrix(
-        self, X: Floats, Z: Floats | None = None, *, distances: Floats | None = None
-    ) -> Floats:
-        return self._matrix(X, Z, np.float64)
-
-    def single_matrix(self, X: Floats, Z: Floats | None = None) -> Singles:
-        return self._matrix(X, Z, np.float32)
-
-    def diag(self, X: Floats) -> Floats:
-        return np.ones(len(X))
-
-    def times(self, X: Floats, Z: Floats, weights: Floats) -> Floats:
-        product = np.zeros((len(X), *weights.shape[1:]))
-        if len(Z):
-            A, B = self._factors(X, Z)
-            for rows in blocks(len(X), len(Z)):
-                product[rows] = _entries(A[rows] @ B) @ weights
-        return product
 
     def gradient(
         self, X: Floats, K: Floats, M: RowBlocks, *, distances: Floats | None = None
@@ -73,18 +55,10 @@ class Matern(Kernel):
             gradient += 3 * (np.einsum("ij,ij->j", X[rows], P @ X) - P.sum(axis=1) @ X[rows] ** 2)
         return gradient if np.ndim(self.gamma) else float(gradient.sum())
 
-    def _matrix(self, X: Floats, Z: Floats | None, dtype: type) -> NDArray[Any]:
+    def entries(self, X: Floats, Z: Floats, dtype: type) -> Entries:
         """The squared distances are always summed as doubles, since their terms cancel."""
-        A, B = self._factors(X, X if Z is None else Z)
-        K: NDArray[Any] = np.empty((len(A), B.shape[1]), dtype)
-        for rows in blocks(len(K), 2 * K.shape[1]):
-            start = rows.start if Z is None else 0
-            K[rows, start:] = part = _entries((A[rows] @ B[:, start:]).astype(dtype, copy=False))
-            if Z is None:
-                K[start:, rows] = part.T
-        if Z is None:
-            np.fill_diagonal(K, 1.0)
-        return K
+        A, B = self._factors(X, Z)
+        return lambda rows, start: _entries((A[rows] @ B[:, start:]).astype(dtype, copy=False))
 
     def _factors(self, X: Floats, Z: Floats) -> tuple[Floats, Floats]:
         """Return A and B such that A B holds r^2."""
