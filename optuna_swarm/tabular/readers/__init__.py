@@ -13,7 +13,6 @@ from optuna_swarm.tabular.readers.arff import read_arff
 from optuna_swarm.tabular.readers.arrays import BUNDLED, read_bundled, read_libsvm, read_npz
 from optuna_swarm.tabular.readers.base import Lines, Reading
 from optuna_swarm.tabular.readers.delimited import read_delimited
-from optuna_swarm.tabular.readers.workbook import read_workbook
 from optuna_swarm.tabular.table import Table
 
 __all__ = ["Reading", "read_file"]
@@ -46,6 +45,8 @@ def read_file(
     try:
         _check_file(name, path)
         if path.suffix.lower() in (".xlsx", ".xlsm"):
+            from optuna_swarm.tabular.readers.workbook import read_workbook  # It needs openpyxl.
+
             return read_workbook(name, path, reading, known)
         if path.suffix.lower() == ".npz":
             return read_npz(name, path)

@@ -13,7 +13,6 @@ from contextlib import suppress
 from datetime import datetime
 from typing import NamedTuple
 
-from optuna_swarm.tabular import cells
 from optuna_swarm.tabular.messages import FileError
 from optuna_swarm.tabular.readers.base import Lines, Packer, batches
 from optuna_swarm.tabular.table import Table, column_names
@@ -29,7 +28,7 @@ _JAVA_DATE |= {"HH": "%H", "mm": "%M", "ss": "%S", "SSS": "%f", "M": "%m", "d": 
 class _Attribute(NamedTuple):
     name: str
     omitted: str  # what a sparse row means by leaving it out
-    categories: tuple[str, ...] = ()
+    is_nominal: bool = False
     date_format: str | None = None
 
 
@@ -42,14 +41,8 @@ def read_arff(name: str, lines: Lines) -> Table:
         packer.add(batch)
     columns, index = packer.finish()
     names = column_names(attribute.name for attribute in attributes)
-    declared = {n: a.categories for n, a in zip(names, attributes, strict=True) if a.categories}
-    table = Table(
-        name,
-        dict(zip(names, columns, strict=True)),
-        index,
-        unit="line",
-        nominal=frozenset(column for column in declared if len(declared[column]) > 1),
-    )
+    nominal = frozenset(n for n, a in zip(names, attributes, strict=True) if a.is_nominal)
+    table = Table(name, dict(zip(names, columns, strict=True)), index, unit="line", nominal=nominal)
     if weighted:
         table.note(f"The rows' weights, as on line {weighted[0]}, are not used.")
     return table
@@ -84,8 +77,8 @@ def _attributes(name: str, lines: Iterator[tuple[int, str]]) -> list[_Attribute]
         if kind == "{":
             while rest[-1] != "}" and (more := next(lines, None)):
                 rest += _tokens(where, more[1])
-            categories = tuple(cells.clean(_value(token)) for token in rest[2:-1])
-            found.append(_Attribute(_value(rest[0]), "".join(categories[:1]), categories))
+            values = [*map(_value, rest[2:-1])]
+            found.append(_Attribute(_value(rest[0]), "".join(values[:1]), len(values) > 1))
         elif kind.startswith(_NUMERIC) or kind == "string":
             found.append(_Attribute(_value(rest[0]), "" if kind == "string" else "0"))
         elif kind == "date":

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from itertools import chain
+from itertools import chain, islice
 
 from optuna_swarm.tabular import cells
 from optuna_swarm.tabular.messages import FileError, Option, count, listing
@@ -60,8 +60,8 @@ def find_table(
     kept = [i for i in range(row_names, length) if header[i] or _has_content(columns[i])]
     kept = kept if header_line else list(range(kept[0], kept[-1] + 1))
     names = column_names(header[i] for i in kept)
-    content = dict(zip(names, (columns[i] for i in kept), strict=True))
-    table = Table(source, {**content}, index, named=bool(header_line), unit="line")
+    content = zip(names, (columns[i] for i in kept), strict=True)
+    table = Table(source, dict(content), index, named=bool(header_line), unit="line")
     if not header_line:
         table.note(f"No header: line {index[0]} is data, and the columns are numbered.")
     elif not set(map(name_key, known)) & set(map(name_key, header)):
@@ -69,21 +69,16 @@ def find_table(
     if row_names:
         table.note("Left out the first column: it has no name, so it holds row names, as in R.")
     gaps = [gap for gap in gaps if index[0] < gap.start < index[-1]]
-    for lines, total, noun, place in (
-        (titles, len(titles), "line", "above"),
-        (
-            [line for gap in gaps[:8] for line in gap[:8]],
-            sum(map(len, gaps)),
-            "empty line",
-            "within",
-        ),
-        (footers, len(footers), "line", "below"),
-    ):
-        if total:
-            table.note(
-                f"Skipped {count(total, noun)} {place} the data: {listing(lines, 8, total)}."
-            )
+    _note_skipped(table, [titles], "line", "above")
+    _note_skipped(table, gaps, "empty line", "within")
+    _note_skipped(table, [footers], "line", "below")
     return table
+
+
+def _note_skipped(table: Table, runs: Sequence[Sequence[int]], noun: str, place: str) -> None:
+    if total := sum(map(len, runs)):
+        lines = listing([*islice(chain(*runs), 8)], 8, total)
+        table.note(f"Skipped {count(total, noun)} {place} the data: {lines}.")
 
 
 def usual_length(rows: Sequence[list[str]]) -> int:

@@ -15,10 +15,13 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from openpyxl import load_workbook
+from openpyxl.utils import get_column_letter, range_boundaries
+from openpyxl.utils.escape import unescape
+
 from optuna_swarm.tabular import cells
 from optuna_swarm.tabular.messages import (
     FileError,
-    Notice,
     Option,
     TableError,
     TableWarning,
@@ -44,8 +47,6 @@ _NO_VALUE = re.compile(
 
 def read_workbook(name: str, path: Path, reading: Reading, known: Collection[str]) -> Table:
     """Read the chosen sheet, or else the first visible one that holds a table."""
-    from openpyxl import load_workbook
-
     check_archive(name, path, MAX_UNPACKED_BYTES)
     try:
         with (
@@ -66,16 +67,22 @@ def read_workbook(name: str, path: Path, reading: Reading, known: Collection[str
             f"{source}: cell {formula[1]} has a formula that was never calculated: "
             "open the workbook in a spreadsheet program, and save it"
         )
-    notices = _spread_merged(grid, xml)
-    if not reading.hidden:
-        notices += _remove_hidden(grid, xml, known)
+    merged = _spread_merged(grid, xml)
+    hidden_rows, hidden_columns = ([], []) if reading.hidden else _remove_hidden(grid, xml, known)
     columns, aside = _table_columns(grid)
     check_size(source, len(grid), len(columns))
     rows = ((i, i, [row.get(j, "") for j in columns]) for i, row in grid.items())
     table = find_table(source, rows, reading, known)
-    table.notices.extend(notices)
+    if merged:
+        table.note(f"A merged cell counts for each of its rows: {listing(merged, 3)}.")
+    for hidden, noun in (hidden_rows, "hidden row"), (hidden_columns, "hidden column"):
+        if hidden:
+            text = f"Left out {count(len(hidden), noun)} ({listing(hidden, 5)}): "
+            option = Option("hidden", True)
+            table.notices.append(TableWarning(text, option, " reads what is hidden too."))
     if aside:
-        table.note(f"Skipped the remarks beside the table, in column {_letters(aside)}.")
+        letters = listing(map(get_column_letter, aside), 5)
+        table.note(f"Skipped the remarks beside the table, in column {letters}.")
     if len(sheets) > 1 and not reading.sheet:
         others = listing(other for other in sheets if other != title)
         table.note(Option("sheet"), f" chooses another sheet: {others}.")
@@ -96,8 +103,6 @@ def _choose(name: str, sheets: dict[str, Any], wanted: str | None) -> tuple[str,
 
 
 def _grid(sheet: Any) -> Grid:
-    from openpyxl.utils.escape import unescape
-
     def shown(cell: Any) -> str:
         text = cells.from_value(cell.value)
         if cell.data_type == "n" and not cell.number_format.strip("0") and text.isdecimal():
@@ -115,14 +120,12 @@ def _grid(sheet: Any) -> Grid:
     return grid
 
 
-def _spread_merged(grid: Grid, xml: str) -> list[Notice]:
+def _spread_merged(grid: Grid, xml: str) -> list[str]:
     """Give a cell that is merged over several rows of data to each of them.
 
     One merged across columns is a title or a group's name, and one that starts in the first row
     of names is a tall header: both stay single.
     """
-    from openpyxl.utils import range_boundaries
-
     width = max(map(len, grid.values()), default=0)
     first = next((i for i, row in grid.items() if 2 * len(row) > width), 0)
     spread = []
@@ -131,15 +134,14 @@ def _spread_merged(grid: Grid, xml: str) -> list[Notice]:
         if left == right and (text := grid.get(top, {}).get(left)):
             below = [grid[i] for i in range(top + 1, bottom + 1) if i in grid]
             is_header = top <= first and not any(map(cells.is_number, grid[top].values()))
-            for row in [] if is_header else below:
-                row[left] = text
-            spread += [span] * (bool(below) and not is_header)
-    if not spread:
-        return []
-    return [Notice(f"A merged cell counts for each of its rows: {listing(spread, 3)}.")]
+            if below and not is_header:
+                spread.append(span)
+                for row in below:
+                    row[left] = text
+    return spread
 
 
-def _remove_hidden(grid: Grid, xml: str, known: Collection[str]) -> list[Notice]:
+def _remove_hidden(grid: Grid, xml: str, known: Collection[str]) -> tuple[list[int], list[str]]:
     """Remove hidden rows, and the hidden columns that a model does not ask for."""
     rows, columns = [], set[int]()
     for tag, text in _HIDDEN.findall(xml):
@@ -154,17 +156,7 @@ def _remove_hidden(grid: Grid, xml: str, known: Collection[str]) -> list[Notice]
     for row in grid.values():
         for column in columns & row.keys():
             del row[column]
-    return [
-        TableWarning(
-            f"Left out {count(len(hidden), 'hidden ' + noun)} ({which}): ",
-            *(Option("hidden", True), " reads what is hidden too."),
-        )
-        for hidden, noun, which in (
-            (rows, "row", listing(rows, 5)),
-            (columns, "column", _letters(columns)),
-        )
-        if hidden
-    ]
+    return rows, [*map(get_column_letter, sorted(columns))]
 
 
 def _table_columns(grid: Grid) -> tuple[list[int], list[int]]:
@@ -179,9 +171,3 @@ def _table_columns(grid: Grid) -> tuple[list[int], list[int]]:
             if column - step in kept:
                 kept.add(column)
     return sorted(kept), sorted(filled.keys() - kept)
-
-
-def _letters(columns: Collection[int]) -> str:
-    from openpyxl.utils import get_column_letter
-
-    return listing(map(get_column_letter, sorted(columns)), 5)
