@@ -142,7 +142,7 @@ def small_leaves(monkeypatch):
     """Make 600 rows as many as a large table has."""
     monkeypatch.setattr(low_rank, "EXACT_ROWS", 100)
     monkeypatch.setattr(low_rank, "_LEAF_ROWS", (50, 50))
-    monkeypatch.setattr(low_rank, "_CENTRES", (60, 60))
+    monkeypatch.setattr(low_rank, "_CENTRES", {0: 60})
     monkeypatch.setattr(leaves, "_FEW_ROWS", 100)
     monkeypatch.setattr(leaves, "_RUN_ROWS", 100)
     inputs, target = make_friedman1(600, 5, noise=0.5, random_state=0)

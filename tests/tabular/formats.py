@@ -47,7 +47,7 @@ def main():
         "average": (KernelSVC(members=members).fit(X, codes).calibrate(X, codes), labels),
         "regressor": (KernelSVR(members=members).fit(X, height), None),
     }
-    small = {"EXACT_ROWS": 10, "_LEAF_ROWS": (30, 30), "_CENTRES": (12, 12)}
+    small = {"EXACT_ROWS": 10, "_LEAF_ROWS": (30, 30), "_CENTRES": {0: 12}}
     with patch.multiple("optuna_swarm.svm.solvers.low_rank", **small):  # as for a large table
         models["low-rank"] = KernelSVR(members=members).fit(X, height), None
     FIXTURES.mkdir(exist_ok=True)

@@ -21,8 +21,9 @@ from optuna_swarm.svm.solvers.partition import Partition
 from optuna_swarm.svm.targets import Targets
 
 EXACT_ROWS = 4096  # Up to about here, one leaf costs no more than centres and several leaves.
-_CENTRES = 1000, 2000
-_ROWS_A_CENTRE = 20
+# The centres by the rows, and in proportion between. Their cost is quadratic, so they pay again
+# only where the leaves have had to shrink.
+_CENTRES = {20_000: 1000, 40_000: 2000, 400_000: 2000, 1_000_000: 3000}
 _LEAF_ROWS = 256, 1400  # The limit on a leaf falls from the second to the first as memory requires.
 _FACTOR_CELLS = 2**27  # for all leaves' triangles: 0.5 GB in single precision
 _PULL_CELLS = 2**26  # for all leaves' weights on the centres: 0.5 GB
@@ -85,7 +86,7 @@ def solve(
     centres, W = X[:0], np.empty((0, 0))
     if len(leaves) > 1:
         room = 1 + _PULL_CELLS // (len(leaves) * n_outputs)
-        wanted = min(int(np.clip(n // _ROWS_A_CENTRE, *_CENTRES)), room)
+        wanted = min(int(np.interp(n, list(_CENTRES), list(_CENTRES.values()))), room)
         centres, W = _centres(kernel, X, wanted, _NEGLIGIBLE * float(np.median(ridge)))
     system = LeafSystem(kernel, X, Y, ridge, edges, centres, W, n_jobs)
     alphas, pulls, bias, residuals = system.solve(np.isin(order, watched), progress)
