@@ -7,6 +7,7 @@ from optuna_swarm import (
     PSOSampler,
     local_optima,
     report_gradient,
+    report_residuals,
 )
 
 __all__ = [
@@ -16,4 +17,5 @@ __all__ = [
     "PSOSampler",
     "local_optima",
     "report_gradient",
+    "report_residuals",
 ]
