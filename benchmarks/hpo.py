@@ -84,6 +84,8 @@ def draw(curves: dict[tuple[str, str], np.ndarray], groups: dict[str, tuple]) ->
             )
         axis.set(title=title, xlabel="trials")
         axis.grid(visible=True, which="both", alpha=0.3)
+    axes[0].yaxis.set_major_formatter("{x:g}")
+    axes[0].yaxis.set_minor_formatter("{x:g}")
     axes[0].set_ylabel("mean regret (lower is better)")
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside right center")
     figure.savefig(IMAGES / "hpo.png", dpi=90)

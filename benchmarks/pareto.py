@@ -29,6 +29,7 @@ PEERS = {
 }
 TRIALS = (50, 150, 500)
 GP_TRIALS = 50  # with one seed, as a trial takes a hundred times as long as the others'
+MANY_TRIALS = 150  # with 5 objectives, where a run of TPE to 500 takes over ten minutes
 REFERENCE = 1.1
 
 
@@ -86,12 +87,13 @@ def missed(name: str, runs: dict[str, list], counts: tuple[int, ...]) -> dict[st
 
 
 def runs_of(name: str, methods: list[str], seeds: int, trials: int) -> dict[str, list]:
-    many = pareto_problems.objective(name)[1] > 2
+    objectives = pareto_problems.objective(name)[1]
+    trials = min(trials, MANY_TRIALS) if objectives > 3 else trials
     sizes = {m: (1, GP_TRIALS) if m == "gp" else (seeds, trials) for m in methods}
     return {
         method: [Results(f"pareto-{method}").get(run, method, name, s, n) for s in range(count)]
         for method, (count, n) in sizes.items()
-        if many or method != "nsga3"
+        if objectives > 2 or method != "nsga3"
     }
 
 
@@ -117,7 +119,7 @@ def print_cost() -> None:
 def draw(curves: dict[str, dict[str, np.ndarray]], counts: tuple[int, ...]) -> None:
     import matplotlib.pyplot as plt
 
-    figure, axes = plt.subplots(1, len(curves), figsize=(12, 3.4), layout="constrained")
+    figure, axes = plt.subplots(1, len(curves), figsize=(13, 3.2), layout="constrained")
     for axis, (group, by_method) in zip(axes, curves.items(), strict=True):
         for method, curve in by_method.items():
             style = {"color": f"C{METHODS.index(method)}", "label": method}
@@ -153,9 +155,10 @@ def main() -> None:
         "3 or more objectives": [n for n in names if pareto_problems.objective(n)[1] > 2],
     }
     groups |= {name: [name] for name in names if args.by_problem}
+    warnings.filterwarnings("ignore", "Mean of empty slice")
     means = {
         group: {
-            method: np.mean([shares[name][method] for name in among], axis=0)
+            method: np.nanmean([shares[name][method] for name in among], axis=0)
             for method in methods
             if all(method in shares[name] for name in among)
         }

@@ -24,7 +24,7 @@ Objective = Callable[[optuna.Trial], tuple[Sequence[float], Sequence[float]]]
 """Returns the objectives and the constraints."""
 
 PAIRS = ("1-2-10", "1-8-5", "6-14-10", "8-13-5", "2-21-5", "15-17-5")  # as bbob-biobj pairs them
-MOVED = ("zdt1/", "zdt2/", "zdt3/", "dtlz2/3-", "dtlz7/3-", "dtlz2/5-")
+MOVED = ("zdt1/", "zdt2/", "zdt3/", "dtlz2/3-", "dtlz7/3-")
 DESIGNS = ("truss2d", "welded_beam", "carside", "osy")
 TUNING_DESIGNS = ("bnh", "tnk", "srn", "ctp1")
 
@@ -36,6 +36,7 @@ def names(*, tuning: bool) -> dict[str, list[str]]:
     return {
         "BBOB pairs": [f"bbob/{pair}-{instance}" for pair in PAIRS],
         "ZDT and DTLZ": [f"{family}{instance}" for family in MOVED],
+        "5 objectives": [f"dtlz2/5-{instance}"],
         "engineering": [f"design/{name}" for name in (TUNING_DESIGNS if tuning else DESIGNS)],
         "tuning": [f"tuning/{task}" for task in timed[::2]],
     }
