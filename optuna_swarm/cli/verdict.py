@@ -17,6 +17,8 @@ _FEW_GROUPS = 5  # Fewer do not show how much groups differ.
 _MOST_CLASSES = 12  # in a confusion matrix that fits a terminal
 _LONGEST_LABEL = 20
 _MISSED = 0.75  # of a rare class's rows, from which weighting the classes is worth a try
+_POOR_COVERAGE, _ENOUGH_ROWS = 0.75, 40  # Sound intervals seldom hold less, of so many rows.
+_SHIFTED = -0.5  # the guess's R², below which chance does not explain the gap between the means
 _RANKS = 0.6  # the AUC from which margins are worth a threshold of one's own
 
 
@@ -82,12 +84,27 @@ def _measured(result: Result) -> str:
 
 
 def _advice(result: Result) -> list[str]:
-    lines = _about_missed_classes(result) if result["classes"] else []
+    lines = _about_missed_classes(result) if result["classes"] else _about_shifts(result)
     units = result["test_rows" if result["time"] and not result["group"] else "test_units"]
     if result["group"] and units < _FEW_GROUPS:
         lines.append(f"They are of {count(units, 'group')}: others may lie outside that interval.")
     if result["estimate"] == "hold-out" and units < _FEW_UNITS:
         lines.append("So few leave much to luck: --cross-validate gives a steadier estimate.")
+    return lines
+
+
+def _about_shifts(result: Result) -> list[str]:
+    """Say when the test rows are unlike the training rows, as later ones often are."""
+    if result["test_rows"] < _ENOUGH_ROWS:
+        return []
+    lines = []
+    if (result["r2"] or 0) < 0 and result["baseline_r2"] < _SHIFTED:
+        lines.append(
+            "R² is below 0: these rows lie at another level than the training rows, and their own "
+            "mean would beat the model."
+        )
+    if result["interval_coverage"] < _POOR_COVERAGE:
+        lines.append("The prediction intervals are too narrow for these rows.")
     return lines
 
 
@@ -121,7 +138,7 @@ def _scores(result: Result) -> dict[str, str]:
     else:
         found = {"MAE": f"{_number(result['mae'])} (guessing: {_number(result['baseline_mae'])})"}
         if result["r2"] is not None:
-            found["R²"] = f"{result['r2']:.4f} (guessing: {result['baseline_r2']:.2f}; perfect: 1)"
+            found["R²"] = f"{result['r2']:.4f} (guessing: {result['baseline_r2']:z.2f}; perfect: 1)"
         found[f"{COVERAGE:.0%} intervals"] = f"hold {result['interval_coverage']:.1%} of the values"
     if scoring := result["scoring"]:
         score = result["score"]

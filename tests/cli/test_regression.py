@@ -62,6 +62,17 @@ def test_noise_is_no_better_than_guessing_and_the_command_resumes(tune):
     assert [tune(path, *flags)["new_trials"] for _ in range(2)] == [6, 0]
 
 
+def test_later_rows_at_another_level_are_pointed_out(tune):
+    frame = houses(240).assign(day=np.arange(240))
+    flags = ["--target", "price", "--time", "day", "--trials", 6, "--kernel", "rbf"]
+    assert "too narrow" not in tune(saved(frame), *flags)["told"]
+    frame["price"] += 100_000 * (frame["day"] >= 190)
+    shifted = tune(saved(frame), *flags)
+    assert shifted["r2"] < 0 < shifted["baseline_rmse"] - shifted["rmse"]
+    assert "their own mean would beat the model" in shifted["told"]
+    assert "intervals are too narrow" in shifted["told"]
+
+
 def test_a_few_whole_numbers_are_still_classes_with_a_hint():
     path = saved(houses().assign(price=lambda frame: frame["price"] // 40_000))
     assert len(load(path).classes) > 3

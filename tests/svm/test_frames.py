@@ -95,7 +95,7 @@ def test_columns_that_are_left_out_or_give_the_labels_away_are_named():
     assert fitted.feature_relevances_["seen"] == 0
     with pytest.warns(DependentRowsWarning, match="groups='patient_id'"):
         quick().fit(NUMBERS.assign(patient_id=np.arange(80) // 4), y)
-    with pytest.warns(DependentRowsWarning, match="'Sample Number' looks like a serial"):
+    with pytest.warns(DependentRowsWarning, match="'Sample Number' looks like a serial.*times="):
         quick().fit(NUMBERS.assign(**{"Sample Number": 1000 + 7 * np.arange(80)}), sorted(y))
 
 

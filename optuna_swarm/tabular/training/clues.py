@@ -43,7 +43,7 @@ def about_frame(X: Any, y: NDArray[Any]) -> list[Notice]:
     names = source.table.columns
     features = pd.DataFrame({name: _values(source, name) for name in names})
     found = [*about_groups(source, features, y, ""), *about_serials(features, y)]
-    words = {"group": "groups={0!r}", "drop": "X without {0!r}"}
+    words = {"group": "groups={0!r}", "time": "times={0!r}", "drop": "X without {0!r}"}
     return [
         type(notice)(notice.worded(lambda option: words[option.name].format(option.value)))
         for notice in found
@@ -111,7 +111,8 @@ def about_serials(features: pd.DataFrame, y: NDArray[Any]) -> list[Notice]:
                 f"Column {name!r} looks like a serial number, and follows the target. Unless new "
                 "rows will be numbered by their target too, pass "
             )
-            notices.append(DependentRowsWarning(message, Option("drop", name), "."))
+            remedies = Option("drop", name), " or, if it tells the time, ", Option("time", name)
+            notices.append(DependentRowsWarning(message, *remedies, "."))
     return notices
 
 
