@@ -5,11 +5,14 @@ python -m benchmarks.svm_intervals
 
 from __future__ import annotations
 
+import warnings
+
 import numpy as np
 
 from benchmarks import svm_tasks as tasks
 from benchmarks.common import Results, print_table
 from optuna_swarm.svm import SwarmSVR
+from optuna_swarm.svm.errors import SVMWarning
 
 COVERAGES = (0.5, 0.9, 0.95)
 
@@ -31,4 +34,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    with warnings.catch_warnings(action="ignore", category=SVMWarning):
+        main()
