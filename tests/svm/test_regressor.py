@@ -16,7 +16,10 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from optuna_swarm.svm import KernelSVR, Member, SwarmSVR
 from optuna_swarm.svm.errors import ScreeningWarning, SubsampleWarning, WildCellWarning
 from optuna_swarm.svm.models import average
+from optuna_swarm.svm.objectives.identity import Identity
+from optuna_swarm.svm.targets import Targets
 from optuna_swarm.svm.tuning.averaging import plans, search
+from optuna_swarm.svm.tuning.averaging.resizing import Reshaping
 
 X, y = make_friedman1(120, 6, noise=1.0, random_state=0)
 X_NEW, Y_NEW = make_friedman1(1000, 6, noise=1.0, random_state=1)
@@ -216,6 +219,18 @@ def test_a_large_table_regains_a_feature_that_its_subsample_dismissed(monkeypatc
             model = fit(inputs[:600], target[:600], max_samples=30, kernel="rbf")
             errors[k] += 1 - model.score(inputs[600:], truth[600:])
     assert errors[1] < 0.95 * errors[0]
+
+
+@pytest.mark.parametrize(("strength", "best"), [(0.0, 0), (2.0, 1)], ids=["idle", "joint"])
+def test_dismissed_features_have_a_start_that_shows_whether_they_matter_together(strength, best):
+    rng = np.random.default_rng(0)
+    inputs = rng.uniform(-1, 1, (300, 4))
+    target = np.sin(3 * inputs[:, 0]) + strength * inputs[:, 1:].prod(axis=1)
+    block = Targets(inputs, (target + rng.normal(0, 0.2, 300))[:, None], np.ones(300))
+    member = Member("additive", "values", 50.0, np.array([0.4, 1e-6, 1e-6, 1e-6]))
+    criterion = Reshaping(member, [block], Identity("Resizing", "", ""))
+    tried = map(criterion.member, criterion.starts)
+    assert np.argmin([criterion.evaluate(C=m.C, gamma=m.gamma).value for m in tried]) == best
 
 
 @pytest.mark.filterwarnings("ignore:Tuning on")

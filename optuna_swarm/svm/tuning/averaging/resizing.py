@@ -26,7 +26,9 @@ from optuna_swarm.svm.objectives.identity import Identity, gamma_of, width_names
 from optuna_swarm.svm.targets import Targets
 
 _PULL = 0.25  # toward the subsample's point, where the error is flat
-_LEAST_WIDTH = 0.1  # of their mean, at the start
+# The least widths at the two starts, as shares of their mean. Features that matter only together
+# have no slope at the first. The second suits them, but is worse where features are idle.
+_LEAST_WIDTH, _LIFTED_WIDTH = 0.1, 0.4
 _LARGEST_C = 2.0**28
 
 
@@ -49,13 +51,13 @@ class Resizing(Criterion):
         self.blocks = [replace(b, Y=Y / self._spread) for b, Y in zip(blocks, centred, strict=True)]
         high = max(min(member.C * 256, _LARGEST_C), member.C)
         self.ranges = {"C": (member.C / 1024, high), "gamma_factor": (1 / 256, 256.0)}
-        self.start = {"C": member.C, "gamma_factor": 1.0}
+        self.starts = [{"C": member.C, "gamma_factor": 1.0}]
 
     def __call__(self, trial: BaseTrial) -> float:
         params = self.suggest(trial)
         member, point = self.member(params), np.array(list(params.values()))
         result = self.evaluate(C=member.C, gamma=member.gamma)
-        offsets = np.log(point / list(self.start.values()))
+        offsets = np.log(point / list(self.starts[0].values()))
         weight = _PULL / sum(map(len, self.blocks))
         slopes = np.append(result.gradient["C"], self._slopes(result.gradient["gamma"]))
         slopes = slopes / result.value + 2 * weight * offsets / point
@@ -91,7 +93,9 @@ class Reshaping(Resizing):
         super().__init__(replace(member, gamma=gamma), blocks, identity)
         widths = dict(zip(width_names(len(gamma)), gamma.tolist(), strict=True))
         self.ranges = {"C": self.ranges["C"]} | {k: (g / 256, g * 256) for k, g in widths.items()}
-        self.start = {"C": member.C} | widths
+        self.starts = [{"C": member.C} | widths]
+        if (least := _LIFTED_WIDTH * float(np.mean(member.gamma))) > gamma.min():
+            self.starts.append({"C": member.C} | {k: max(g, least) for k, g in widths.items()})
 
     def member(self, params: Mapping[str, float]) -> Member:
         gamma = gamma_of(params, self.blocks[0].X.shape[1])

@@ -29,7 +29,7 @@ MEMBER_SUFFIXES = r"(:(rbf|matern|laplace|additive)(-ranks)?)?(:(resized|rescore
 # With a gradient, and without one.
 _WIDTHS = Patience(3, 2.5e-3, 40), Patience(30, 2.5e-3, 100)
 _TWO_FACTORS = Patience(2, 2e-3, 12), Patience(10, 2e-3, 25)
-_RESHAPING = Patience(3, 1.5e-3, 20), Patience(20, 1.5e-3, 60)
+_RESHAPING = Patience(4, 1.5e-3, 20), Patience(20, 1.5e-3, 60)
 _RESHAPED_ROWS = 10_000  # With fewer, the subsample has seen about all that the model can.
 _RESCORING = Patience(8, 1e-3, 20)
 _START = 10.0, 0.2  # C, and gamma as a share of the typical one: near most tables' optima.
@@ -89,9 +89,7 @@ class MemberSearch:
             name = f"{self.runner.name}{kind.suffix}:resized-{identity.settings[:6]}"
             title = f"A member of the average: {kind}. C, and one factor on the SVM's widths."
             leaves = budget * (len(kinds) - k) // len(kinds)
-            if params := self._best(
-                name, criterion, [criterion.start], _TWO_FACTORS, leaves, title
-            ):
+            if params := self._best(name, criterion, criterion.starts, _TWO_FACTORS, leaves, title):
                 member = sample.for_all_rows(criterion.member(params))
                 tuned.append(Tuned(member, name, name, sample.spreads(member)))
         return Found(tuned, len(sample.rows)).weighing(1 - sample.plan.svm_weight)
@@ -126,7 +124,7 @@ class MemberSearch:
         criterion = (Reshaping if reshapes else Resizing)(member, blocks, identity)
         title = f"{kind}: C and the widths, corrected for the size of the table."
         patience = _RESHAPING if reshapes else _TWO_FACTORS
-        params = self._best(name, criterion, [criterion.start], patience, leaves, title)
+        params = self._best(name, criterion, criterion.starts, patience, leaves, title)
         return tuned._replace(member=criterion.member(params), source=name) if params else tuned
 
     def _rescore(
