@@ -151,8 +151,9 @@ def test_gradients_take_local_searches_to_the_front_and_its_ends():
     assert phases(study).count("probe") < 10
 
 
-def test_one_set_of_probes_serves_every_objective():
-    study = run(CLPSOBFGSSampler(seed=0, n_startup_trials=6), two_bowls, 20)
+@pytest.mark.parametrize("seed", range(4))  # With 0, the first front is very short.
+def test_one_set_of_probes_serves_every_objective(seed):
+    study = run(CLPSOBFGSSampler(seed=seed, n_startup_trials=6), two_bowls, 12)
     assert phases(study)[6:11] == ["probe"] * 4 + ["line"]  # One is the test for smoothness.
 
 

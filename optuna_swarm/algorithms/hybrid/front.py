@@ -9,6 +9,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from optuna_swarm.algorithms.base import Context, Cube, Mask, Observation, Proposal
 from optuna_swarm.algorithms.hybrid.aims import Aim, aims, goal_at, lead
 from optuna_swarm.algorithms.hybrid.schedule import State
@@ -84,7 +86,15 @@ class FrontSchedule:
         return next(goals, None) or goal_at(_archive(state), start.values)
 
     def spread(self, state: State, start: Observation) -> float:
-        return 1.0  # the front's length, in a goal's units
+        """It is the front's length, 1 in a goal's units, unless so few trials say little of it."""
+        if len(_archive(state).members) >= _LEAST_PARENTS:
+            return 1.0
+        bests = [best.values for p in state.swarm.particles if (best := p.best) and best.usable]
+        with np.errstate(all="ignore"):
+            gaps = np.subtract([start.values, *bests], start.values)
+            return float(
+                np.nan_to_num(np.abs(gaps * self.goal(state, start).weights)).max(initial=1)
+            )
 
     def known(self, state: State, before: float) -> Sequence[Observation]:
         return ()

@@ -63,8 +63,8 @@ class Mixed:
         proposal = self._inner.ask(context)
         shapes = sorted(self._shapes.values(), key=lambda best: best.rank)
         if proposal.origin is not None:
-            # Only at a wall can the step meet that of another trial in flight.
-            at_wall = (np.abs(proposal.x - 0.5) == 0.5).any()
+            # Only a step to or from a wall can meet that of another trial in flight.
+            at_wall = (np.abs(np.subtract([proposal.x, proposal.origin], 0.5)) == 0.5).any()
             if self._is_visited(proposal.x, shapes, pending() if at_wall else ()):
                 proposal.x += rng.uniform(0.001, 0.01) * (proposal.origin - proposal.x)
             return proposal
