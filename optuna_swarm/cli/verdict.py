@@ -49,7 +49,15 @@ def _verdict(result: Result) -> str:
         return f"{text}, as far as these test rows can tell"
     if result["doubts"] and result["verdict"] == "better":
         return f"{text} on these rows, but new ones may fare far worse"
+    if result["verdict"] == "better" and _has_drifted(result):
+        return f"{text}, but it does not follow the drift in these rows"
     return text
+
+
+def _has_drifted(result: Result) -> bool:
+    if result["r2"] is None or result["test_rows"] < _ENOUGH_ROWS:
+        return False
+    return bool(result["r2"] < 0 and result["baseline_r2"] < _SHIFTED)
 
 
 def _percent(share: float) -> str:
@@ -98,7 +106,7 @@ def _about_shifts(result: Result) -> list[str]:
     if result["test_rows"] < _ENOUGH_ROWS:
         return []
     lines = []
-    if (result["r2"] or 0) < 0 and result["baseline_r2"] < _SHIFTED:
+    if _has_drifted(result):
         lines.append(
             "R² is below 0: these rows lie at another level than the training rows, and their own "
             "mean would beat the model."
@@ -122,7 +130,7 @@ def _about_missed_classes(result: Result) -> list[str]:
     if (result["auc"] or 0) < _RANKS:
         found += " Nor does it rank the rows much better than chance."
     else:
-        found += f" It does rank them (AUC {result['auc']:.2f}): see predict --probabilities."
+        found += f" It does rank the rows (AUC {result['auc']:.2f}): see predict --probabilities."
     if result["verdict_by"] == "balanced accuracy" or not is_rare.any():
         return [found]
     return [found, "--class-weight balanced makes rare classes count as much as common ones."]

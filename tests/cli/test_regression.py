@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from sklearn import metrics
 
+from optuna_swarm.cli import verdict
 from optuna_swarm.svm import SwarmSVC, SwarmSVR
 from optuna_swarm.tabular import TableError, load_model
 from tests.cli.support import load, studies, told
@@ -69,6 +70,7 @@ def test_later_rows_at_another_level_are_pointed_out(tune):
     frame["price"] += 100_000 * (frame["day"] >= 190)
     shifted = tune(saved(frame), *flags)
     assert shifted["r2"] < 0 < shifted["baseline_rmse"] - shifted["rmse"]
+    assert "does not follow the drift" in verdict.facts(shifted | {"verdict": "better"})["verdict"]
     assert "their own mean would beat the model" in shifted["told"]
     assert "intervals are too narrow" in shifted["told"]
 

@@ -56,7 +56,7 @@ def test_a_model_that_always_gives_one_answer_says_so_and_the_remedy_works(tune)
     path = saved(patients(300, shift=-3.2)[0].assign(dose=lambda f: f["dose"] + f["mass"] % 9))
     plain = tune(path, "--trials", 6, "--holdout", 0.5)
     assert "Verdict: no better than guessing" in plain["told"]
-    assert "always answers 'well'. It does rank them (AUC 0." in plain["told"]
+    assert "always answers 'well'. It does rank the rows (AUC 0." in plain["told"]
     assert "--class-weight balanced" in plain["told"]
     weighted = tune(path, "--trials", 6, "--holdout", 0.5, "--class-weight", "balanced")
     assert "Verdict: better than guessing, with all classes counted alike" in weighted["told"]
