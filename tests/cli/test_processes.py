@@ -52,7 +52,7 @@ def wait_until(process, condition):
     while not condition(trials()):
         assert process.poll() is None
         assert time.monotonic() < deadline
-        time.sleep(0.3)
+        time.sleep(1)
 
 
 def overlap(trials):

@@ -22,7 +22,7 @@ from tests.svm.problems import blobs, contradictory, needle
 X, y = blobs(90, classes=3)
 
 
-@parametrize_with_checks([SwarmSVC()])
+@parametrize_with_checks([SwarmSVC(n_trials=20)])  # The fewest that run all stages and members.
 def test_scikit_learn_contract(estimator, check):
     check(estimator)
 
@@ -153,6 +153,7 @@ def test_sparse_input_text_labels_and_constant_columns():
     ],
     ids=["contradictory", "constant", "two rows", "a class of one", "600 features"],
 )
+@pytest.mark.filterwarnings("ignore:There are 600 features")
 def test_awkward_data(inputs, labels, accuracy):
     assert SwarmSVC(random_state=0).fit(inputs, labels).score(inputs, labels) >= accuracy
 

@@ -24,6 +24,7 @@ def storage(tmp_path):
     return JournalStorage(JournalFileBackend(shutil.copy(FIXTURES / "format-1.log", tmp_path)))
 
 
+@pytest.mark.filterwarnings("ignore:Study .* began under", "ignore:Cells that look like typing")
 @pytest.mark.parametrize("case", FITS)
 def test_the_same_call_finds_its_stopped_studies_and_they_converge(storage, case):
     facts = FACTS[case]
@@ -55,7 +56,8 @@ def test_a_study_of_the_bound_converges_after_the_format_is_raised(storage, monk
     monkeypatch.setattr(identity, "FORMAT", identity.FORMAT + 1)
     study = optuna.load_study(study_name="bound", storage=storage, sampler=CLPSOBFGSSampler(seed=0))
     objective = RadiusMarginBound(X[REPEATED], y[REPEATED])
-    study.optimize(objective, n_trials=40)
+    with pytest.warns(EarlierObjectiveWarning):
+        study.optimize(objective, n_trials=40)
     gradient = objective.as_recorded(study).evaluate(**study.best_params).gradient
     assert max(abs(gradient[name] * value) for name, value in study.best_params.items()) < 1e-3
 

@@ -1,5 +1,7 @@
 """What the studies say of themselves, calibration, and solves that fail."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import optuna
 import pandas as pd
@@ -101,6 +103,7 @@ def test_a_failed_solve_costs_a_search_one_trial(error, monkeypatch):
         raise error("singular")
 
     monkeypatch.setattr("optuna_swarm.svm.solvers.machines.ball_with_ridge", refuse_once)
-    model = SwarmSVC(n_trials=8, random_state=0).fit(*blobs())
+    with pytest.warns(SolverWarning) if error is SolverError else nullcontext():
+        model = SwarmSVC(n_trials=8, random_state=0).fit(*blobs())
     assert model.studies_[0].trials[0].state is optuna.trial.TrialState.FAIL
     assert model.score(*blobs()) > 0.8
