@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -15,6 +16,10 @@ def _quiet_and_single_threaded():
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     with threadpool_limits(1):
         yield
+
+
+def pytest_collection_finish():
+    gc.freeze()  # so that no collection walks through all that the tests import
 
 
 @pytest.fixture(scope="session")

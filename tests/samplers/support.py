@@ -149,6 +149,22 @@ def median_best(sampler_class, objective, n_trials, seeds=3, **kwargs):
     return np.median([study.best_value for study in studies])
 
 
+def reaches(target, sampler_class, objective, n_trials):
+    """Tell whether the median of three seeds gets below ``target``. Runs stop once it is known."""
+
+    def stop(study, trial):
+        if trial.value is not None and trial.value < target:
+            study.stop()
+
+    def succeeds(seed):
+        study = optuna.create_study(sampler=sampler_class(seed=seed))
+        study.optimize(objective, n_trials=n_trials, callbacks=[stop])
+        return study.best_value < target
+
+    first, second = succeeds(0), succeeds(1)
+    return first if first == second else succeeds(2)
+
+
 def points(study):
     return [tuple(sorted(trial.params.items())) for trial in study.get_trials(deepcopy=False)]
 

@@ -23,11 +23,15 @@ from tests.samplers.support import (
 
 
 @pytest.mark.parametrize("objective", [bowl, mixed, design, fit, two_bowls, mixed_front])
-@pytest.mark.parametrize("n_trials", [17, 40, 90])
-def test_the_order_of_tell_is_irrelevant(make, objective, n_trials):
-    sampler = make(seed=0, budget=30)
-    study = run(sampler, objective, n_trials)
-    history = History(study, {})
+def test_the_order_of_tell_is_irrelevant(make, objective):
+    study = run(make(seed=0, budget=30), objective, 0)
+    for more in (17, 23, 50):
+        study.optimize(objective, n_trials=more)
+        assert len(proposals_after_shuffles(study)) == 1
+
+
+def proposals_after_shuffles(study):
+    sampler, n_trials, history = study.sampler, len(study.trials), History(study, {})
     history.refresh(study)
     space, proposals = history.space, set()
     cube = replace(space.cube, objectives=len(study.directions))
@@ -38,7 +42,7 @@ def test_the_order_of_tell_is_irrelevant(make, objective, n_trials):
         movable = np.ones(space.cube.size, dtype=bool)
         proposal = algorithm.ask(Context(n_trials, np.random.default_rng(0), {}, movable))
         proposals.add((proposal.x.tobytes(), repr(proposal.note)))
-    assert len(proposals) == 1
+    return proposals
 
 
 class PositionalClimber:

@@ -75,7 +75,9 @@ def test_a_stored_study_converges_when_continued(journal, sampler_class, tmp_pat
         study.optimize(bowl, n_trials=70)
         assert study.best_value < 1e-12
     else:
-        study.optimize(lambda trial: sphere(trial, 3), n_trials=600)
+        last = len(study.trials) + 600
+        while len(study.trials) < last and study.best_value >= 0.01:
+            study.optimize(lambda trial: sphere(trial, 3), n_trials=50)
         assert study.best_value < 0.01  # the best of as many random trials is about 0.4
 
 

@@ -7,7 +7,16 @@ from scipy.optimize import rosen, rosen_der
 
 from optuna_swarm import CLPSOBFGSSampler, report_gradient
 from optuna_swarm.samplers import search_trace
-from tests.samplers.support import CENTRE, median_best, phases, points, report, run, sphere, suggest
+from tests.samplers.support import (
+    CENTRE,
+    phases,
+    points,
+    reaches,
+    report,
+    run,
+    sphere,
+    suggest,
+)
 
 
 def rosenbrock(trial):
@@ -17,7 +26,7 @@ def rosenbrock(trial):
 
 
 def test_gradients_solve_rosenbrock():
-    assert median_best(CLPSOBFGSSampler, rosenbrock, 150) < 1e-8
+    assert reaches(1e-8, CLPSOBFGSSampler, rosenbrock, 150)
 
 
 def test_log_scales_and_maximising_need_no_care_from_the_user():
@@ -53,7 +62,7 @@ def test_a_wrong_gradient_does_not_trap_the_search(distort):
         report(trial, distort(2 * (suggest(trial, 5) - CENTRE)))
         return sphere(trial)
 
-    assert median_best(CLPSOBFGSSampler, objective, 200) < 1e-6
+    assert reaches(1e-6, CLPSOBFGSSampler, objective, 200)
 
 
 @pytest.mark.parametrize("constructor", [CLPSOBFGSSampler, CLPSOBFGSSampler.paper])
@@ -71,7 +80,7 @@ def test_parameters_of_very_different_weight_cost_few_iterations():
     def objective(trial):
         return float(np.logspace(0, 7, 8) @ (suggest(trial, 8) - 1) ** 2)
 
-    assert median_best(CLPSOBFGSSampler, objective, 120) < 1e-8
+    assert reaches(1e-8, CLPSOBFGSSampler, objective, 120)
 
 
 def test_an_optimum_on_a_wall_is_reached_exactly():

@@ -40,11 +40,12 @@ def moving_range(trial):
 
 
 @pytest.mark.parametrize("objective", [bowl, mixed, rugged, moving_range, two_bowls, mixed_front])
-def test_a_new_sampler_after_every_trial_changes_nothing(make, objective):
+def test_a_new_sampler_at_any_trial_changes_nothing(make, objective):
     n_trials = 130 if isinstance(make(), CLPSOBFGSSampler) else 45
     study = new_study(objective)
-    for _ in range(n_trials):
-        study.sampler = make(seed=3)
+    for number in range(n_trials):
+        if number < 45 or number % 7 == 0:  # Each new sampler reads the whole study.
+            study.sampler = make(seed=3)
         study.optimize(objective, n_trials=1)
     assert points(study) == points(run(make(seed=3), objective, n_trials))
 

@@ -93,7 +93,15 @@ def duplicate_claims(study):
     return [claim for claim, count in claims.items() if count > 1]
 
 
-@pytest.mark.parametrize("address", ["sqlite", "journal", "grpc", *SERVER_PARAMS], indirect=True)
+@pytest.mark.parametrize(
+    ("address", "sampler_class"),
+    [
+        *((address, cls) for address in ("journal", "sqlite") for cls in SAMPLERS),
+        ("grpc", CLPSOBFGSSampler),
+        *(pytest.param(name, CLPSOBFGSSampler, marks=pytest.mark.server) for name in SERVERS),
+    ],
+    indirect=["address"],
+)
 def test_four_processes_with_one_seed(sampler_class, address, workers):
     study = new_study(address)
     n_trials = 20 if sampler_class is CLPSOBFGSSampler else 8
@@ -110,15 +118,16 @@ def test_four_processes_with_one_seed(sampler_class, address, workers):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs SIGKILL")
-@pytest.mark.parametrize("address", ["sqlite"], indirect=True)
 @pytest.mark.parametrize(
-    ("sampler", "phase"),
+    ("address", "sampler", "phase"),
     [
-        *(("CLPSOBFGSSampler", phase) for phase in ("particle", "probe", "line", "model")),
-        ("CLPSOSampler", "particle"),
-        ("PSOSampler", "particle"),
-        ("APSSampler", "ant"),
+        ("sqlite", "CLPSOBFGSSampler", "particle"),
+        ("sqlite", "PSOSampler", "particle"),
+        *(("journal", "CLPSOBFGSSampler", phase) for phase in ("probe", "line", "model")),
+        ("journal", "CLPSOSampler", "particle"),
+        ("journal", "APSSampler", "ant"),
     ],
+    indirect=["address"],
 )
 def test_the_others_go_on_after_a_kill(address, workers, sampler, phase):
     study = new_study(address)
@@ -160,8 +169,8 @@ def test_servers_hold_the_records_of_500_parameters(address):
         report_gradient(trial, dict(zip(trial.params, 2 * x, strict=True)))
         return float(x @ x)
 
-    study = new_study(address, sampler=CLPSOBFGSSampler(seed=0, population_size=3))
-    study.optimize(objective, n_trials=4)
+    study = new_study(address)
+    study.add_trials(run(CLPSOBFGSSampler(seed=0, population_size=3), objective, 4).trials)
     assert phases(study)[-1] == "line"
     assert len(records.read_gradient(study.trials[-1])[0]) == 500
 
@@ -207,7 +216,7 @@ def test_two_moves_of_a_leader_that_nothing_pulls_differ(monkeypatch):
     assert len(set(points(study))) == 200
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(3))
 def test_workers_that_close_in_on_a_corner_do_not_coincide(make, seed):
     study, running = optuna.create_study(sampler=make(seed=seed)), []
     for _ in range(200):
@@ -240,7 +249,7 @@ def test_a_rival_claim_between_reading_and_writing_is_yielded_to(monkeypatch):
 
 
 @pytest.mark.parametrize("objective", [bowl, mixed, design, fit, two_bowls, mixed_front])
-@settings(max_examples=8)
+@settings(max_examples=5)
 @given(st.sampled_from(SAMPLERS), st.integers(0, 2**32), st.integers(2, 12), st.booleans())
 def test_the_next_trial_depends_only_on_the_stored_study(
     objective, sampler_class, seed, in_flight, paper

@@ -9,7 +9,15 @@ from optuna.distributions import CategoricalDistribution, FloatDistribution, Int
 
 from optuna_swarm import CLPSOBFGSSampler, CLPSOSampler
 from optuna_swarm.samplers.space import MAX_PARAMETERS, Axis
-from tests.samplers.support import SAMPLERS, median_best, mixed, phases, points, run, sphere
+from tests.samplers.support import (
+    SAMPLERS,
+    mixed,
+    phases,
+    points,
+    reaches,
+    run,
+    sphere,
+)
 
 
 @st.composite
@@ -113,7 +121,7 @@ def test_a_range_that_depends_on_another_parameter(sampler_class):
         low = trial.suggest_float("low", -5, 5)
         return (low - 1) ** 2 + (trial.suggest_float("high", low, 6) - 3) ** 2
 
-    assert median_best(sampler_class, objective, 150) < 0.03
+    assert reaches(0.03, sampler_class, objective, 150)
 
 
 def test_a_declared_space_is_used_from_the_first_trial(sampler_class):

@@ -17,12 +17,14 @@ from tests.samplers.support import (
     needs_constraints,
     phases,
     points,
+    reaches,
     run,
     sphere,
     suggest,
 )
 
 N_TRIALS = 320  # random search reaches about 3.5
+FEW_TRIALS = 96  # in which the default must do as well
 
 
 @functools.cache
@@ -32,48 +34,48 @@ def limit(sampler_class):
     return 1.0
 
 
-def some_fail(study, rng):
+def some_fail(study, rng, n_trials):
     def objective(trial):
         value = sphere(trial)
         return math.nan if rng.random() < 0.2 else value
 
-    study.optimize(objective, n_trials=N_TRIALS)
+    study.optimize(objective, n_trials=n_trials)
 
 
-def half_of_the_box_fails(study, rng):
+def half_of_the_box_fails(study, rng, n_trials):
     def objective(trial):
         value = sphere(trial)
         if trial.params["x0"] < 0:
             raise ArithmeticError
         return value
 
-    study.optimize(objective, n_trials=N_TRIALS, catch=ArithmeticError)
+    study.optimize(objective, n_trials=n_trials, catch=ArithmeticError)
 
 
-def told_shuffled(study, rng):
-    for _ in range(N_TRIALS // 32):
+def told_shuffled(study, rng, n_trials):
+    for _ in range(n_trials // 32):
         trials = [study.ask() for _ in range(32)]
         values = [sphere(trial) for trial in trials]
         for i in rng.permutation(32):
             study.tell(trials[i], values[i])
 
 
-def one_never_finishes(study, rng):
+def one_never_finishes(study, rng, n_trials):
     before = int(rng.integers(5, 30))
     study.optimize(sphere, n_trials=before)
     sphere(study.ask())
-    study.optimize(sphere, n_trials=N_TRIALS - before - 1)
+    study.optimize(sphere, n_trials=n_trials - before - 1)
 
 
 @pytest.mark.parametrize(
     "disturbance", [some_fail, half_of_the_box_fails, told_shuffled, one_never_finishes]
 )
 def test_the_search_goes_on(sampler_class, disturbance):
-    best = []
+    best, n_trials = [], FEW_TRIALS if sampler_class is CLPSOBFGSSampler else N_TRIALS
     for seed in range(5):
         study = optuna.create_study(sampler=sampler_class(seed=seed))
-        disturbance(study, np.random.default_rng(seed))
-        assert len(set(points(study))) == N_TRIALS
+        disturbance(study, np.random.default_rng(seed), n_trials)
+        assert len(set(points(study))) == n_trials
         best.append(study.best_value)
     assert np.median(best) < limit(sampler_class)
 
@@ -84,7 +86,7 @@ def test_extreme_values_are_just_bad(sampler_class, bad):
         value = sphere(trial, 2)
         return bad if trial.params["x1"] > 0 else value
 
-    assert median_best(sampler_class, objective, 120) < 0.1
+    assert reaches(0.1, sampler_class, objective, 120)
 
 
 def test_a_study_in_which_everything_fails_keeps_exploring(make):
