@@ -118,6 +118,7 @@ def print_cost() -> None:
 
 def draw(curves: dict[str, dict[str, np.ndarray]], counts: tuple[int, ...]) -> None:
     import matplotlib.pyplot as plt
+    from matplotlib.ticker import LogLocator, NullFormatter
 
     figure, axes = plt.subplots(1, len(curves), figsize=(13, 3.2), layout="constrained")
     for axis, (group, by_method) in zip(axes, curves.items(), strict=True):
@@ -125,9 +126,12 @@ def draw(curves: dict[str, dict[str, np.ndarray]], counts: tuple[int, ...]) -> N
             style = {"color": f"C{METHODS.index(method)}", "label": method}
             axis.semilogy(counts, curve, linewidth=2.6 if method == METHODS[0] else 1.2, **style)
         axis.set(title=group, xlabel="trials")
+        axis.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        axis.yaxis.set(major_formatter="{x:g}", minor_formatter=NullFormatter())
         axis.grid(visible=True, alpha=0.3)
     axes[0].set_ylabel("hypervolume missed (lower is better)")
-    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside right center")
+    lines = {line.get_label(): line for axis in axes for line in axis.lines}
+    figure.legend(lines.values(), lines, loc="outside right center")
     figure.savefig(IMAGES / "pareto.png", dpi=90)
 
 
@@ -169,8 +173,9 @@ def main() -> None:
         for group, curves in means.items():
             at = {method: curve[counts.index(n)] for method, curve in curves.items()}
             peer = np.fmin(at.get("tpe", np.nan), at.get("nsga2", np.nan))
+            ratio = at.get(METHODS[0], np.nan) / peer
             cells = (f"{at[m]:.3f}" if np.isfinite(at.get(m, np.nan)) else "" for m in methods)
-            rows.append([group, *cells, f"{at.get(METHODS[0], np.nan) / peer:.2f}"])
+            rows.append([group, *cells, f"{ratio:.2f}" if np.isfinite(ratio) else ""])
         print_table([f"missed at {n} trials", *methods, "ours over the better peer"], rows)
     if args.draw:
         draw({group: means[group] for group in kinds}, counts)

@@ -1,15 +1,17 @@
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
 
+import optuna
 import pytest
 
 ROOT = Path(__file__).parent.parent
 EXPECTED = {
     "ask_and_tell": r"e-\d\d \{'x': ",
     "boosting_with_pruner": r"^log loss 0\.[01]\d+ .*\n[1-9]\d* of 40 trials were pruned",
-    "error_against_size": r"(\d+ support vectors.*\n){3}",
+    "error_against_size": r"( *\d+ support vectors.*\n){3}",
     "calibrate_ode": r"^uptake = 1\.[34]\d+ \+- 0\.0\d+\nvolume is not determined",
     "constrained_design": r"'wall': 3\.0.*\nlargest constraint: -",
     "dask_cluster": r"^60 distinct points",
@@ -21,11 +23,21 @@ EXPECTED = {
 }
 
 
+WITH_PROCESSES = ("dask_cluster", "shared_rdb")  # The others are spared the start of a Python.
+
+
 @pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.stem)
-def test_example(path, tmp_path):
-    done = subprocess.run([sys.executable, path], cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    assert re.search(EXPECTED.get(path.stem, r"\S"), done.stdout, re.MULTILINE), done.stdout
+def test_example(path, tmp_path, monkeypatch, capfd):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", [str(path)])
+    if path.stem in WITH_PROCESSES:
+        subprocess.run([sys.executable, path], check=True)
+    else:
+        monkeypatch.setattr(optuna.logging, "set_verbosity", lambda level: None)
+        runpy.run_path(str(path), run_name="__main__")
+    out, err = capfd.readouterr()
+    assert re.search(EXPECTED.get(path.stem, r"\S"), out, re.MULTILINE), out
+    assert "Traceback" not in err
 
 
 @pytest.mark.parametrize(

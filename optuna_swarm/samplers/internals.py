@@ -52,12 +52,15 @@ def read_trials(
 
     The cost does not grow with the study, unless one query for everything is the cheaper way.
     """
-    storage = study._storage
+    storage, study_id = identity(study)
     has_client_cache = isinstance(storage, _CachedStorage | GrpcStorageProxy)
     expected = len(numbers) + (own or 0) - start
     if own is None or expected > (2 if has_client_cache else 64):
-        trials = storage.get_all_trials(study._study_id, deepcopy=False)
+        trials = storage.get_all_trials(study_id, deepcopy=False)
         return [t for t in trials if t.number != own and (t.number >= start or t.number in numbers)]
     found = [read_trial(study, number) for number in sorted(numbers) if number != own]
-    newer = (read_trial(study, number) for number in itertools.count(start) if number != own)
+    # Dask logs a traceback for each missing trial, and counts trials without sending them.
+    is_optunas = type(storage).__module__.startswith("optuna.")
+    later = itertools.count(start) if is_optunas else range(start, storage.get_n_trials(study_id))
+    newer = (read_trial(study, number) for number in later if number != own)
     return [trial for trial in found if trial] + [t for t in itertools.takewhile(bool, newer) if t]

@@ -19,6 +19,7 @@ from tests.samplers.support import (
     run,
     run_rounds,
     sloped,
+    sphere,
     suggest,
 )
 
@@ -91,6 +92,23 @@ def test_dead_workers_do_not_lengthen_the_wait_for_a_claim():
     assert any(step.search is not None for step in search_trace(study)[-8:])
 
 
+@pytest.mark.parametrize(("workers", "dimension", "rounds"), [(2, 2, 30), (3, 2, 30), (32, 5, 10)])
+def test_an_exact_optimum_is_not_evaluated_again(workers, dimension, rounds):
+    study = new_study()
+    run_rounds(study, lambda trial: sphere(trial, dimension), workers, rounds)
+    assert study.best_value < 1e-20
+    assert len(set(points(study))) == workers * rounds
+
+
+def test_of_searches_that_meet_only_one_goes_on():
+    study = new_study()
+    run_rounds(study, sphere, 32, 10)
+    endings = {note.ended for t in study.trials if (note := records.read_note(t)).ended}
+    outcomes = Counter(ending.outcome for ending in endings)
+    assert outcomes["converged"] <= 1 < outcomes["known"]
+
+
+@pytest.mark.filterwarnings("ignore:The value nan is not acceptable")
 @pytest.mark.parametrize("objective", [bowl, sloped, design, fit, inexact])
 @pytest.mark.parametrize("workers", [1, 5, 14])
 def test_the_next_trial_depends_only_on_the_stored_study(objective, workers):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from optuna_swarm.algorithms.base import Elite, Mask, Observation, Running
@@ -13,6 +14,7 @@ from optuna_swarm.algorithms.notes import Outcome
 _SPARE_STEPS = 2  # beside a step and its probes. More hardly help, and plain BFGS gains by none.
 _EXPLORING = 1 / 8  # of the workers, which further searches leave to the swarm
 _MISFIT = 3  # a search begins again if it should be this many times wider or narrower
+_JOINED = 0.005  # on the unit cube; neither is at its end yet, so it is less than for an optimum
 _POOL = 128
 
 
@@ -42,6 +44,16 @@ class Crew:
         plan = replay.search.plan
         width = self.width(state, state.ledger.trials[plan.start])
         return max(width, plan.width) >= _MISFIT * min(width, plan.width)
+
+    def has_joined(self, replay: Replay, others: Sequence[Replay]) -> bool:
+        """Tell whether a search has come so near to a better one that both would end alike."""
+        here = replay.here
+        return not here.violation and any(
+            (other.here.rank, other.search.plan.index) < (here.rank, replay.search.plan.index)
+            and (other.here.active == here.active).all()
+            and math.dist(other.here.x[here.active], here.x[here.active]) < _JOINED
+            for other in others
+        )
 
     def another_start(
         self, state: State, movable: Mask, others: Sequence[Replay]

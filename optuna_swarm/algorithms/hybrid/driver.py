@@ -56,6 +56,7 @@ class Hybrid:
         """Give the trial to the oldest search that has a use for it, or to a new one."""
         replays = self._under_way(context, movable)
         endings = {replay: self._ending(replay) for replay in replays}
+        endings |= self._joined([replay for replay in replays if not endings[replay]])
 
         def vacancies() -> Iterator[tuple[Replay, int]]:
             for replay in replays:
@@ -84,6 +85,14 @@ class Hybrid:
         if result is None and self._crew and self._crew.is_misfit(self._state, replay):
             result = Result(Outcome.SUPERSEDED, replay.best)
         return Ending(plan.index, plan.start, result.outcome, result.end.number) if result else None
+
+    def _joined(self, replays: Sequence[Replay]) -> dict[Replay, Ending]:
+        """Return an ending for each search that only follows another."""
+        return {
+            r: Ending(r.search.plan.index, r.search.plan.start, Outcome.KNOWN, r.here.number)
+            for r in replays
+            if self._crew and self._crew.has_joined(r, replays)
+        }
 
     def _vacancies(self, replay: Replay, context: Context) -> list[tuple[Replay, int]]:
         is_owed = self._crew and self._crew.is_owed(replay, context.running)

@@ -23,7 +23,7 @@ from optuna_swarm.algorithms.base import Array, Observation, positions
 from optuna_swarm.algorithms.local.bfgs import differences
 from optuna_swarm.algorithms.local.bfgs.target import Target
 from optuna_swarm.algorithms.local.hessian import Hessian
-from optuna_swarm.algorithms.local.method import Steps, inward, probing_ahead
+from optuna_swarm.algorithms.local.method import ROUNDING, Steps, inward, probing_ahead
 
 _LONGEST_ROUND = 3  # trials to a worker; beyond it, probing a bad lead wastes more than it saves
 _SPARE_LENGTHS = (0.4, 2.0)
@@ -64,7 +64,8 @@ class Rounds:
     def expected_gain(self) -> float:
         if not self._updates or self._base is not self.best:
             return math.inf
-        return -float(self.best.g @ self._hessian.step(self._x(self.best.seen), self.best.g))
+        p = self._hessian.step(self._x(self.best.seen), self.best.g)
+        return -float(self.best.g @ p) if min(np.abs(p).max(), self._radius) > ROUNDING else 0.0
 
     def take(self, gain: float) -> Steps[bool]:
         """Spend one round. Tell whether the probes could be evaluated."""
