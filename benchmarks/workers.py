@@ -1,4 +1,4 @@
-"""Best value against wall time, with 1, 4 and 32 threads, on an objective that sleeps."""
+"""The best value after a fixed wall time, with 1, 4 and 32 threads, on an objective that sleeps."""
 
 from __future__ import annotations
 
@@ -7,19 +7,18 @@ import time
 import numpy as np
 import optuna
 
-from benchmarks.common import IMAGES, Results, print_table
+from benchmarks.common import Results, print_table
 from optuna_swarm.samplers import make_sampler
 
 METHODS = ("clpso-bfgs", "pso", "aps", "clpso", "tpe", "cmaes", "random")
 WORKERS = (1, 4, 32)
 SECONDS = 24
-TIMES = np.linspace(1, SECONDS, 47)
 SEEDS = range(3)
 FLOOR = 1e-12
 
 
-def run(method: str, workers: int, seed: int) -> list[float]:
-    """Return the best value at each of ``TIMES``. A trial takes 0.2 to 0.6 seconds."""
+def run(method: str, workers: int, seed: int) -> float:
+    """Return the best value after ``SECONDS``. A trial takes 0.2 to 0.6 seconds."""
     rng = np.random.default_rng(seed)
     rotation = np.linalg.qr(rng.standard_normal((5, 5)))[0] * np.logspace(0, 1, 5)
     centre, finished = rng.uniform(-3, 3, 5), []
@@ -34,35 +33,20 @@ def run(method: str, workers: int, seed: int) -> list[float]:
     study = optuna.create_study(sampler=make_sampler(method, seed=seed))
     start = time.perf_counter()
     study.optimize(ellipsoid, timeout=SECONDS, n_jobs=workers)
-    return [min((value for at, value in finished if at <= t), default=np.inf) for t in TIMES]
-
-
-def draw(curves: dict[tuple[str, int], np.ndarray]) -> None:
-    import matplotlib.pyplot as plt
-
-    figure, axes = plt.subplots(1, 3, figsize=(12, 3.6), sharey=True, layout="constrained")
-    for (method, workers), curve in curves.items():
-        axis = axes[WORKERS.index(workers)]
-        axis.semilogy(TIMES, curve, label=method, linewidth=2.6 if method == METHODS[0] else 1.2)
-        axis.set(title=f"n_jobs={workers}", xlabel="seconds")
-        axis.grid(visible=True, alpha=0.3)
-    axes[0].set_ylabel(f"best value (floor {FLOOR:g})")
-    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside right center")
-    figure.savefig(IMAGES / "workers.png", dpi=90)
+    return min((value for at, value in finished if at <= SECONDS), default=np.inf)
 
 
 def main() -> None:
     results = Results("workers")
-    curves = {
-        (m, w): np.median([results.get(run, m, w, seed) for seed in SEEDS], axis=0).clip(FLOOR)
+    bests = {
+        (m, w): np.median([results.get(run, m, w, seed) for seed in SEEDS]).clip(FLOOR)
         for m in METHODS
         for w in WORKERS
     }
     print_table(
         [f"median best after {SECONDS} s", *(f"n_jobs={w}" for w in WORKERS)],
-        ([m, *(f"{curves[m, w][-1]:.2g}" for w in WORKERS)] for m in METHODS),
+        ([m, *(f"{bests[m, w]:.2g}" for w in WORKERS)] for m in METHODS),
     )
-    draw(curves)
 
 
 if __name__ == "__main__":
