@@ -99,6 +99,7 @@ def test_the_exact_solver_takes_over_where_libsvm_runs_out(monkeypatch):
 
 @pytest.mark.parametrize("loss", ["hinge", "squared_hinge"])
 @pytest.mark.parametrize("gamma", [2.0**-9, 8.0])
+@pytest.mark.filterwarnings("ignore:The SVM was solved only roughly")
 def test_a_huge_cost_on_contradictory_rows(loss, gamma):
     objective = CVAccuracy.paper(*contradictory(200), cv=3, loss=loss)
     assert objective.evaluate(C=2.0**20, gamma=gamma).value > 0.55

@@ -35,6 +35,7 @@ def test_published_row(row):
 
 @pytest.mark.parametrize("loss", ["squared_hinge", "hinge"])
 @pytest.mark.parametrize("name", ["titanic", "flare_solar"])
+@pytest.mark.filterwarnings("ignore:The SVM was solved only roughly")
 def test_contradictory_rows_give_finite_results_all_over_the_ranges(name, loss):
     X, _, y, _ = partition(f"ida/{name}")
     X = to_unit_range(X)
