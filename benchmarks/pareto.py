@@ -109,9 +109,9 @@ def block_times(method: str, blocks: list[int]) -> list[float]:
 
 
 def print_cost() -> None:
-    ends = [100, 500, 1000, 2000, 9000, 10_000]
+    ends = [100, 500, 1000, 2000, 3000, 9000, 10_000]
     blocks = np.diff([0, *ends]).tolist()
-    times = {"clpso-bfgs": block_times("clpso-bfgs", blocks), "tpe": block_times("tpe", blocks[:3])}
+    times = {"clpso-bfgs": block_times("clpso-bfgs", blocks), "tpe": block_times("tpe", blocks[:2])}
     rows = ([name, *(f"{ms:.1f}" for ms in row)] for name, row in times.items())
     print_table(["ms a trial, up to trial", *map(str, ends)], rows)
 

@@ -26,6 +26,7 @@ EXPECTED = {
 WITH_PROCESSES = ("dask_cluster", "shared_rdb")  # The others are spared the start of a Python.
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.stem)
 def test_example(path, tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)

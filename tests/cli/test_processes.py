@@ -61,6 +61,7 @@ def overlap(trials):
     return any(b.datetime_start < a.datetime_complete for a, b in pairwise(ended))
 
 
+@pytest.mark.slow
 def test_workers_share_a_study_stop_on_ctrl_c_and_the_command_resumes(start, command):
     process = start("-m", "optuna_swarm", *TUNE, "--workers", "2", "--trials", "100000")
     wait_until(process, overlap)
@@ -78,6 +79,7 @@ def test_workers_share_a_study_stop_on_ctrl_c_and_the_command_resumes(start, com
     assert [trial for trial in trials() if trial.state.name == "COMPLETE"][:-2] == kept
 
 
+@pytest.mark.slow
 def test_workers_end_when_their_leader_is_killed(start):
     process = start("-m", "optuna_swarm", *TUNE, "--workers", "2", "--trials", "100000")
     wait_until(process, overlap)
@@ -85,6 +87,7 @@ def test_workers_end_when_their_leader_is_killed(start):
     assert "Traceback" not in process.communicate(timeout=60)[1]
 
 
+@pytest.mark.slow
 def test_two_commands_with_workers_create_one_storage_and_share_its_budget(start):
     processes = [
         start("-m", "optuna_swarm", *TUNE, "--trials", "40", "--workers", workers)
@@ -99,6 +102,7 @@ def test_two_commands_with_workers_create_one_storage_and_share_its_budget(start
     assert 40 <= states["COMPLETE"] <= 42
 
 
+@pytest.mark.slow
 @pytest.mark.server
 @pytest.mark.parametrize("variable", ["OPTUNA_SWARM_POSTGRESQL", "OPTUNA_SWARM_MARIADB"])
 def test_a_server_keeps_the_study_and_its_password_is_neither_shown_nor_stored(variable, command):
@@ -129,6 +133,7 @@ with interrupts.prompt_stop():
 """
 
 
+@pytest.mark.slow
 def test_ctrl_c_ends_a_long_call_of_compiled_code(start):
     process = start("-c", STUCK)
     process.stdout.readline()
@@ -166,6 +171,7 @@ except KeyboardInterrupt as interrupt:
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("where", ["in_a_finaliser", "behind_another_error"])
 def test_ctrl_c_is_not_lost(start, where):
     out, err = start("-c", HIDDEN.format(where)).communicate(timeout=60)

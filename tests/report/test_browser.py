@@ -21,7 +21,7 @@ from optuna_swarm.report import DashboardPanels, compare
 from optuna_swarm.svm import RadiusMarginBound
 from tests.report.helpers import HOSTILE, himmelblau, hostile, run
 
-pytestmark = pytest.mark.browser
+pytestmark = [pytest.mark.browser, pytest.mark.slow]
 
 
 def panel(page, name):

@@ -24,6 +24,7 @@ def test_himmelblau_has_four(with_gradient, n_trials):
     np.testing.assert_allclose(found, sorted(HIMMELBLAU_MINIMA), atol=1e-2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dimension", [1, 2, 5])
 def test_a_sphere_has_one(make, dimension):
     study = run(make(seed=0), lambda trial: sphere(trial, dimension), 250)
@@ -31,6 +32,7 @@ def test_a_sphere_has_one(make, dimension):
     assert (optimum.params, optimum.value) == (study.best_params, study.best_value)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "valley",
     [

@@ -65,6 +65,7 @@ def test_stored_studies_resume_exactly(sampler_class, backend, tmp_path):
     assert points(study) == points(run(sampler_class(seed=3), mixed, 30))
 
 
+@pytest.mark.slow
 def test_a_new_process_continues_in_the_middle_of_a_line_search(tmp_path):
     whole = run(CLPSOBFGSSampler(seed=3), bowl, 50)
     stop = next(n for n in range(49) if phases(whole)[n - 1 : n + 1] == ["line", "line"])

@@ -93,6 +93,7 @@ def duplicate_claims(study):
     return [claim for claim, count in claims.items() if count > 1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("address", "sampler_class"),
     [
@@ -117,6 +118,7 @@ def test_four_processes_with_one_seed(sampler_class, address, workers):
         assert "line" in phases(study)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name != "posix", reason="needs SIGKILL")
 @pytest.mark.parametrize(
     ("address", "sampler", "phase"),
@@ -151,6 +153,7 @@ def test_the_others_go_on_after_a_kill(address, workers, sampler, phase):
         assert study.best_value < 1e-6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("address", SERVER_PARAMS, indirect=True)
 @pytest.mark.parametrize("objective", [mixed, design, fit])
 def test_servers_resume_exactly(address, objective):
@@ -162,6 +165,7 @@ def test_servers_resume_exactly(address, objective):
     assert points(study) == points(run(CLPSOBFGSSampler(seed=3), objective, 30))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("address", SERVER_PARAMS, indirect=True)
 def test_servers_hold_the_records_of_500_parameters(address):
     def objective(trial):
@@ -175,6 +179,7 @@ def test_servers_hold_the_records_of_500_parameters(address):
     assert len(records.read_gradient(study.trials[-1])[0]) == 500
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("address", SERVER_PARAMS, indirect=True)
 def test_servers_hold_ten_thousand_residuals_and_their_jacobian(address):
     times = np.linspace(0, 1, 10_000)
@@ -248,6 +253,7 @@ def test_a_rival_claim_between_reading_and_writing_is_yielded_to(monkeypatch):
     assert not duplicate_claims(ours)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("objective", [bowl, mixed, design, fit, two_bowls, mixed_front])
 @settings(max_examples=5)
 @given(st.sampled_from(SAMPLERS), st.integers(0, 2**32), st.integers(2, 12), st.booleans())

@@ -67,6 +67,7 @@ def one_never_finishes(study, rng, n_trials):
     study.optimize(sphere, n_trials=n_trials - before - 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "disturbance", [some_fail, half_of_the_box_fails, told_shuffled, one_never_finishes]
 )

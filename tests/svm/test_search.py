@@ -194,6 +194,7 @@ def _fit_on(url):
     return model.fit(X, y).score(*needle(500, 2, seed=1))
 
 
+@pytest.mark.slow
 def test_processes_share_a_search(tmp_path):
     url = f"sqlite:///{tmp_path}/studies.db"
     optuna.storages.RDBStorage(url)
