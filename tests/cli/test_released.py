@@ -33,6 +33,7 @@ def test_the_same_call_finds_its_study_and_adds_nothing(resume):
     assert {name: study.trials for name, study in studies("old.db").items()} == before
 
 
+@pytest.mark.slow
 def test_the_stopped_search_converges_where_the_release_would_have(resume):
     result = resume("trees.csv")
     assert "Resuming study trees-4503a01aa0 after 9 trials" in result["told"]

@@ -205,6 +205,7 @@ def test_several_objectives_are_refused(plot):
         plot(optuna.create_study(directions=["minimize", "minimize"]))
 
 
+@pytest.mark.slow
 def test_figures_stay_small_for_long_and_wide_studies():
     def wide(trial):
         return sum(trial.suggest_float(f"x{i}", -1, 1) ** 2 for i in range(100))

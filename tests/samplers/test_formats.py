@@ -20,6 +20,7 @@ from tests.samplers.support import (
     design,
     fit,
     mixed,
+    needs_constraints,
     open_storage,
     phases,
     points,
@@ -89,19 +90,24 @@ def test_a_stored_search_of_the_paper_converges_when_continued(journal, tmp_path
     assert "stalled" not in endings(study)
 
 
-def test_format_2_goes_on_with_constraints_residuals_and_several_objectives(tmp_path):
-    def continued(objective):
-        sampler = CLPSOBFGSSampler(seed=0)
-        study = load("format-2-unfinished.log", objective.__name__, sampler, tmp_path)
-        stored = study.trials
-        study.optimize(objective, n_trials=80)
-        assert study.trials[: len(stored)] == stored
-        return study
+def continued(objective, folder):
+    study = load("format-2-unfinished.log", objective.__name__, CLPSOBFGSSampler(seed=0), folder)
+    stored = study.trials
+    study.optimize(objective, n_trials=80)
+    assert study.trials[: len(stored)] == stored
+    return study
 
-    assert continued(design).best_value == pytest.approx(2.0625 - 6**0.5, abs=1e-4)
+
+@needs_constraints  # Optuna 5 stored them, in a form that Optuna 4 does not read.
+def test_format_2_goes_on_with_constraints(tmp_path):
+    assert continued(design, tmp_path).best_value == pytest.approx(2.0625 - 6**0.5, abs=1e-4)
+
+
+def test_format_2_goes_on_with_residuals_and_several_objectives(tmp_path):
     least = 2 * least_squares(lambda p: decay(*p), [1, 1, 1]).cost
-    assert continued(fit).best_value == pytest.approx(least, rel=1e-6)
-    front = np.abs([trial.values for trial in continued(two_bowls).best_trials]) / [9, 9e6]
+    assert continued(fit, tmp_path).best_value == pytest.approx(least, rel=1e-6)
+    study = continued(two_bowls, tmp_path)
+    front = np.abs([trial.values for trial in study.best_trials]) / [9, 9e6]
     assert np.median(np.sqrt(front).sum(axis=1)) < 1.02
 
 

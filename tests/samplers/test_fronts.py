@@ -28,6 +28,7 @@ def volume(study, reference):
     return moocore.hypervolume(front / reference, ref=1)
 
 
+@pytest.mark.slow
 def test_every_sampler_finds_more_of_a_front_than_random_search(make):
     ours, random = (
         np.mean([volume(run(sampler(seed=seed), two_bowls, 120), [12, 12e6]) for seed in range(2)])

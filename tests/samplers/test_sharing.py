@@ -221,6 +221,7 @@ def test_two_moves_of_a_leader_that_nothing_pulls_differ(monkeypatch):
     assert len(set(points(study))) == 200
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_workers_that_close_in_on_a_corner_do_not_coincide(make, seed):
     study, running = optuna.create_study(sampler=make(seed=seed)), []

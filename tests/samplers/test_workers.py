@@ -108,6 +108,7 @@ def test_of_searches_that_meet_only_one_goes_on():
     assert outcomes["converged"] <= 1 < outcomes["known"]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The value nan is not acceptable")
 @pytest.mark.parametrize("objective", [bowl, sloped, design, fit, inexact])
 @pytest.mark.parametrize("workers", [1, 5, 14])
