@@ -1,4 +1,4 @@
-"""Benchmarks. Run one with ``python -m benchmarks.NAME``; each resumes where it stopped."""
+"""Run one with ``python -m benchmarks NAME [--help]``. Each resumes where it stopped."""
 
 import os
 

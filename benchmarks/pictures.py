@@ -1,4 +1,4 @@
-"""Draw the figures of the manual into docs/images: ``python -m benchmarks.pictures [NAME ...]``.
+"""Draw the figures of the manual into docs/images: ``python -m benchmarks pictures [NAME ...]``.
 
 Needs playwright, and Chromium on PATH.
 """

@@ -9,7 +9,7 @@ import pytest
 from scipy.integrate import solve_ivp
 from scipy.optimize import curve_fit
 
-from benchmarks import fits
+from benchmarks.local import fits
 from optuna_swarm import CLPSOBFGSSampler, local_optima, report_residuals
 from optuna_swarm.samplers.reports import arrays
 from tests.samplers.support import (

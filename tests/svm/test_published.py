@@ -7,7 +7,7 @@ import numpy as np
 import optuna
 import pytest
 
-from benchmarks.svm_data import case_study, partition, published, to_unit_range
+from benchmarks.papers.data import case_study, partition, published, to_unit_range
 from optuna_swarm import CLPSOBFGSSampler
 from optuna_swarm.svm import CVAccuracy, RadiusMarginBound
 from tests.svm.gradients import assert_gradient_over_the_box

@@ -1,6 +1,6 @@
 """``CVAccuracy`` beside ``cross_val_score(SVC)`` on the same 10 folds: value and CPU time.
 
-python -m benchmarks.svm_cv_speed
+python -m benchmarks cv_speed
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from sklearn.svm import SVC
 from threadpoolctl import threadpool_limits
 
 from benchmarks.common import Results, load, print_table
-from benchmarks.svm_data import to_unit_range
+from benchmarks.papers.data import to_unit_range
 from optuna_swarm.svm import CVAccuracy
 
 POINTS = [  # set, log2 C, log2 gamma

@@ -1,7 +1,7 @@
 """Li and Tan's case studies (Tables 4 and 6) and the CLPSO-BFGS columns of their Table 7.
 
-python -m benchmarks.svm_li_tan cases [--seeds 5]
-python -m benchmarks.svm_li_tan table7 [--partitions 10] [SET ...]
+python -m benchmarks li_tan cases [--seeds 5]
+python -m benchmarks li_tan table7 [--partitions 10] [SET ...]
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ import optuna
 from threadpoolctl import threadpool_limits
 
 from benchmarks.common import Results, print_table
-from benchmarks.svm_data import case_study, mean_and_sd, partition, published, to_unit_range
+from benchmarks.papers.data import case_study, mean_and_sd, partition, published, to_unit_range
 from optuna_swarm import CLPSOBFGSSampler, CLPSOSampler
 from optuna_swarm.svm import RadiusMarginBound
 

@@ -1,6 +1,6 @@
 """``SwarmSVR()`` and ``SwarmSVC()`` beside boosting, a grid and xRFM: test error and CPU time.
 
-python -m benchmarks.svm_boosting {small,whole,classes} [METHOD ...]
+python -m benchmarks boosting {small,whole,classes} [METHOD ...]
 
 xRFM is not among the extras: pip install xrfm.
 """
@@ -16,9 +16,9 @@ import numpy as np
 from scipy.stats import gmean
 from threadpoolctl import threadpool_limits
 
-from benchmarks import svm_tasks as tasks
 from benchmarks.common import Results, print_table
-from benchmarks.svm_peers import METHODS, error
+from benchmarks.estimators import tasks
+from benchmarks.estimators.peers import METHODS, error
 
 SUITES = {"small": tasks.small, "whole": tasks.whole, "classes": tasks.classes}
 MOST_ROWS = {"grid": 15_000, "xrfm": 4100}  # Beyond these, their exact solves take minutes.

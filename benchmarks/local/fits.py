@@ -11,7 +11,7 @@ import optuna
 from scipy.optimize import least_squares
 
 from benchmarks.common import Results, Tally, counts_cell, geometric_mean, print_table
-from benchmarks.fit_problems import NIST, OWN, problem
+from benchmarks.local.fit_problems import NIST, OWN, problem
 from optuna_swarm import CLPSOBFGSSampler, local_optima, report_residuals
 
 BUDGET = 5000

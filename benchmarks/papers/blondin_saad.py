@@ -1,6 +1,6 @@
 """Blondin and Saad's Table I: PSO and APS with 64 trials beside a grid of 156 points.
 
-python -m benchmarks.svm_blondin_saad [--folds 10] [--rows 2000] [--seeds 10] [SET ...]
+python -m benchmarks blondin_saad [--folds 10] [--rows 2000] [--seeds 10] [SET ...]
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ import optuna
 from threadpoolctl import threadpool_limits
 
 from benchmarks.common import Results, load, print_table
-from benchmarks.svm_data import mean_and_sd, published, to_unit_range
+from benchmarks.papers.data import mean_and_sd, published, to_unit_range
 from optuna_swarm import APSSampler, PSOSampler
 from optuna_swarm.svm import CVAccuracy
 

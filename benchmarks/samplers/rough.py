@@ -12,7 +12,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import log_loss
 
 from benchmarks.common import Results, load, print_table
-from benchmarks.svm_data import to_unit_range
+from benchmarks.papers.data import to_unit_range
 from optuna_swarm.samplers import make_sampler
 from optuna_swarm.svm import CVAccuracy
 

@@ -14,8 +14,8 @@ import time
 import numpy as np
 import optuna
 
-from benchmarks import hpo_tasks
 from benchmarks.common import Results, print_table
+from benchmarks.samplers import hpo_tasks
 from optuna_swarm.samplers import make_sampler
 
 OURS = ("clpso-bfgs", "clpso", "pso", "aps")

@@ -14,8 +14,8 @@ import warnings
 import numpy as np
 import optuna
 
-from benchmarks import hpo_tasks
 from benchmarks.common import IMAGES, Results, print_table
+from benchmarks.samplers import hpo_tasks
 from optuna_swarm.samplers import make_sampler
 
 METHODS = ["clpso-bfgs", "tpe", "tpe-group", "gp", "random"]

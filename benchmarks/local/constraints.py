@@ -12,7 +12,7 @@ import optuna
 from scipy.optimize import minimize
 
 from benchmarks.common import Results, Tally, counts_cell, geometric_mean, print_table
-from benchmarks.design_problems import CEC, DESIGNS, MIXED, problem
+from benchmarks.local.design_problems import CEC, DESIGNS, MIXED, problem
 from optuna_swarm import CLPSOBFGSSampler
 
 BUDGET = 1000

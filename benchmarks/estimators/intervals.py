@@ -1,6 +1,6 @@
 """The share of test rows inside ``SwarmSVR().predict_interval``, with few training rows.
 
-python -m benchmarks.svm_intervals
+python -m benchmarks intervals
 """
 
 from __future__ import annotations
@@ -9,8 +9,8 @@ import warnings
 
 import numpy as np
 
-from benchmarks import svm_tasks as tasks
 from benchmarks.common import Results, print_table
+from benchmarks.estimators import tasks
 from optuna_swarm.svm import SwarmSVR
 from optuna_swarm.svm.errors import SVMWarning
 

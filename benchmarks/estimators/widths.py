@@ -1,6 +1,6 @@
 """Splice with a width for each of its 60 features: the bound and the test error against trials.
 
-python -m benchmarks.svm_widths [--seeds 3]
+python -m benchmarks widths [--seeds 3]
 
 Seed k uses partition k. Every sampler is given the best shared width as its first trial, in a box
 that is centred on it. The box is narrow, for the sake of the samplers that use no gradient.
@@ -16,7 +16,7 @@ import optuna
 from sklearn.preprocessing import StandardScaler
 
 from benchmarks.common import IMAGES, Results, print_table
-from benchmarks.svm_data import partition
+from benchmarks.papers.data import partition
 from optuna_swarm import CLPSOBFGSSampler
 from optuna_swarm.svm import RadiusMarginBound, SwarmSVC
 

@@ -16,8 +16,8 @@ import moocore
 import numpy as np
 import optuna
 
-from benchmarks import pareto_problems
 from benchmarks.common import IMAGES, Results, print_table
+from benchmarks.samplers import pareto_problems
 from optuna_swarm.samplers import make_sampler
 
 METHODS = ["clpso-bfgs", "pso", "clpso", "aps", "tpe", "nsga2", "nsga3", "gp"]

@@ -1,6 +1,6 @@
 """``SwarmSVC()`` beside a grid search and TPE: CPU time and test error on 22 sets.
 
-python -m benchmarks.svm_grid [grid] [tpe] [swarm]
+python -m benchmarks grid [grid] [tpe] [swarm]
 """
 
 from __future__ import annotations

@@ -18,7 +18,7 @@ from pymoo.core.problem import Problem
 from pymoo.optimize import minimize
 from pymoo.problems import get_problem
 
-from benchmarks import hpo_tasks
+from benchmarks.samplers import hpo_tasks
 
 Objective = Callable[[optuna.Trial], tuple[Sequence[float], Sequence[float]]]
 """Returns the objectives and the constraints."""

@@ -1,6 +1,6 @@
 """Where we fall short of a paper: does the search miss the optimum, or does that predict badly?
 
-python -m benchmarks.svm_paper_gaps [ser|plateau|spikes ...]
+python -m benchmarks gaps [ser|plateau|spikes ...]
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ import optuna
 from threadpoolctl import threadpool_limits
 
 from benchmarks.common import Results, load, print_table
-from benchmarks.svm_data import partition, to_unit_range
+from benchmarks.papers.data import partition, to_unit_range
 from optuna_swarm import APSSampler, CLPSOBFGSSampler
 from optuna_swarm.algorithms.hybrid import paper
 from optuna_swarm.samplers import search_trace

@@ -1,6 +1,6 @@
 """``SwarmSVC()`` on every partition of the 13 IDA sets, beside Li and Tan's Table 7.
 
-python -m benchmarks.svm_ida [--partitions N] [SET ...]
+python -m benchmarks ida [--partitions N] [SET ...]
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ import argparse
 import numpy as np
 
 from benchmarks.common import Results, load, print_table
-from benchmarks.svm_data import mean_and_sd, partition, published
+from benchmarks.papers.data import mean_and_sd, partition, published
 from optuna_swarm.svm import SwarmSVC
 
 COLUMNS = ("l2_clpso_bfgs", "best_of_12_classifiers")

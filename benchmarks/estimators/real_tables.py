@@ -1,6 +1,6 @@
 """``SwarmSVC()`` on tables with the faults of real ones, beside the same tables without them.
 
-python -m benchmarks.svm_real_tables [repeats|groups|cells|wide|probabilities ...] [--splits 5]
+python -m benchmarks real_tables [repeats|groups|cells|wide|probabilities ...] [--splits 5]
 """
 
 from __future__ import annotations

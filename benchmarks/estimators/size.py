@@ -1,6 +1,6 @@
 """The estimators beside boosting on up to a million rows: time, peak memory and test error.
 
-python -m benchmarks.svm_size [TASK ...] [--threads N] [--methods METHOD ...]
+python -m benchmarks size [TASK ...] [--threads N] [--methods METHOD ...]
 
 A task is a number of rows of a smooth synthetic target, "flights" or "skin".
 """
@@ -18,9 +18,9 @@ from multiprocessing import get_context
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from benchmarks import svm_tasks as tasks
 from benchmarks.common import Results, print_table
-from benchmarks.svm_peers import METHODS, error
+from benchmarks.estimators import tasks
+from benchmarks.estimators.peers import METHODS, error
 from optuna_swarm.svm.kernels.matern import Matern
 from optuna_swarm.svm.solvers import low_rank
 from optuna_swarm.svm.targets import Targets

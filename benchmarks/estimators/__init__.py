@@ -1,0 +1,1 @@
+"""SwarmSVC and SwarmSVR beside boosting and grid search."""

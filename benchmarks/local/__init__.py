@@ -1,0 +1,1 @@
+"""Constraints, curve fits and inexact objectives, beside SciPy."""
