@@ -11,7 +11,7 @@ EXTERNAL = "external"
 """The role of a trial that none of our samplers placed."""
 
 
-class Outcome(StrEnum):
+class StopReason(StrEnum):
     """Why a local search ended. The values are stored."""
 
     CONVERGED = "converged"
@@ -34,7 +34,7 @@ class Flight:
 
 
 @dataclass(frozen=True, slots=True)
-class Goal:
+class Scalarization:
     """Makes one function of several objectives f: the largest of ``weights * (f - ideal)``."""
 
     weights: tuple[float, ...]
@@ -42,7 +42,7 @@ class Goal:
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
+class SearchPlan:
     """All that is needed, beside its trials, to replay a local search."""
 
     index: int
@@ -53,7 +53,7 @@ class Plan:
     """The stamp of its method: a name and a version, such as ``"bfgs/1"``."""
     spread: float | None = None
     """The typical difference between values, if the search is to test for smoothness first."""
-    goal: Goal | None = None
+    goal: Scalarization | None = None
     """What it descends, in a study of several objectives."""
     width: int = 1
     """How many workers it is meant to keep busy."""
@@ -70,7 +70,7 @@ class Plan:
 class Claim:
     """A trial's claim on a *slot*: one of the points, numbered in order, that a search asks for."""
 
-    plan: Plan
+    plan: SearchPlan
     slot: int
     aim: float | None = None
     """A checksum of the step that was asked for, by which a changed replay is recognised."""
@@ -90,7 +90,7 @@ class Ending:
 
     index: int
     start: int
-    outcome: Outcome
+    outcome: StopReason
     end: int
 
 

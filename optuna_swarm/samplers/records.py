@@ -12,7 +12,15 @@ from typing import Any, cast
 from optuna import Study, Trial
 from optuna.trial import FrozenTrial
 
-from optuna_swarm.algorithms.notes import Claim, Ending, Flight, Goal, Note, Outcome, Plan
+from optuna_swarm.algorithms.notes import (
+    Claim,
+    Ending,
+    Flight,
+    Note,
+    Scalarization,
+    SearchPlan,
+    StopReason,
+)
 from optuna_swarm.samplers import internals
 
 Record = dict[str, Any]
@@ -98,24 +106,24 @@ def to_note(record: Record) -> Note:
         plan = _plan(**rest.pop("search"))
         note.claim = Claim(plan, rest.pop("slot"), rest.pop("aim", None), rest.pop("replaces", ()))
     if ended := rest.pop("ended", None):
-        note.ended = Ending(**ended | {"outcome": Outcome(ended["outcome"])})
+        note.ended = Ending(**ended | {"outcome": StopReason(ended["outcome"])})
     note.extra = rest
     return note
 
 
-def _fields(part: Plan | Ending | Goal) -> Record:
+def _fields(part: SearchPlan | Ending | Scalarization) -> Record:
     """Return the fields that differ from their defaults."""
     given = ((field, getattr(part, field.name)) for field in dataclasses.fields(part))
     return {field.name: value for field, value in given if value != field.default}
 
 
-def _plan_record(plan: Plan) -> Record:
+def _plan_record(plan: SearchPlan) -> Record:
     return _fields(plan) | ({"goal": _fields(plan.goal)} if plan.goal else {})
 
 
-def _plan(goal: Record | None = None, **fields: Any) -> Plan:
-    stored = Goal(tuple(goal["weights"]), tuple(goal["ideal"])) if goal else None
-    return Plan(goal=stored, **fields)
+def _plan(goal: Record | None = None, **fields: Any) -> SearchPlan:
+    stored = Scalarization(tuple(goal["weights"]), tuple(goal["ideal"])) if goal else None
+    return SearchPlan(goal=stored, **fields)
 
 
 def write_note(study: Study, trial: FrozenTrial, note: Note) -> None:

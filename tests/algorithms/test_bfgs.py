@@ -7,7 +7,7 @@ from scipy.optimize import lsq_linear
 from optuna_swarm.algorithms.local.bfgs.line_search import Sample, next_step
 from optuna_swarm.algorithms.local.bfgs.method import BFGS
 from optuna_swarm.algorithms.local.hessian import Hessian
-from optuna_swarm.algorithms.notes import Outcome
+from optuna_swarm.algorithms.notes import StopReason
 from tests.algorithms.descents import descend
 
 seeds = st.integers(0, 2**32)
@@ -47,7 +47,7 @@ def test_renewing_the_guess_saves_trials_on_an_ill_conditioned_bowl():
 def test_a_step_function_is_found_rough():
     start = np.array([0.5, 0.5])
     outcome, _ = descend(METHOD, lambda x: {"value": np.floor(7 * x).sum()}, start, spread=1.0)
-    assert outcome is Outcome.ROUGH
+    assert outcome is StopReason.ROUGH
 
 
 @given(seeds)

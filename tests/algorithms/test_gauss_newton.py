@@ -7,7 +7,7 @@ from scipy.optimize import lsq_linear
 from optuna_swarm.algorithms.base import Fit
 from optuna_swarm.algorithms.local.bfgs.method import BFGS
 from optuna_swarm.algorithms.local.gauss_newton.method import LevenbergMarquardt
-from optuna_swarm.algorithms.notes import Outcome
+from optuna_swarm.algorithms.notes import StopReason
 from tests.algorithms.descents import descend
 
 
@@ -23,5 +23,5 @@ def test_badly_scaled_least_squares_is_solved_in_the_box(seed, dimension, with_j
 
     method = LevenbergMarquardt(1e-12, 0.1, BFGS(1e-12, 0.1))
     outcome, end = descend(method, describe, rng.random(dimension), width=width)
-    assert outcome is Outcome.CONVERGED
+    assert outcome is StopReason.CONVERGED
     assert end.value == pytest.approx(2 * lsq_linear(a, b, (0, 1), method="bvls").cost)

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy.optimize import minimize
 
 from optuna_swarm.algorithms.local.sqp.method import SQP
-from optuna_swarm.algorithms.notes import Goal, Outcome
+from optuna_swarm.algorithms.notes import Scalarization, StopReason
 from tests.algorithms.descents import descend
 
 seeds = st.integers(0, 2**32)
@@ -30,7 +30,7 @@ def test_a_convex_programme_is_solved_from_inside_whatever_its_scales(seed, dime
     outcome, end = descend(SQP(1e-12, 0.1), describe, rng.random(dimension), width=width)
     limits = {"type": "ineq", "fun": room}
     least = minimize(value, inside, bounds=[(0, 1)] * dimension, constraints=limits, tol=1e-12).fun
-    assert (outcome, end.violation) == (Outcome.CONVERGED, 0)
+    assert (outcome, end.violation) == (StopReason.CONVERGED, 0)
     assert end.value == pytest.approx(least, abs=1e-6)
 
 
@@ -54,7 +54,7 @@ def test_a_constraint_whose_slope_overflows_prints_nothing(capfd):
 
     with np.errstate(all="ignore"):
         outcome, _ = descend(SQP(1e-12, 0.1), describe, np.array([0.9, 0.8]))
-    assert outcome is Outcome.STALLED
+    assert outcome is StopReason.STALLED
     assert capfd.readouterr() == ("", "")
 
 
@@ -64,6 +64,6 @@ def test_a_goal_is_met_on_a_concave_front(seed, weight):
         values = x[0], 1 - x[0] ** 2 + ((x[1:] - 0.3) ** 2).sum()
         return {"value": values[0], "values": values}
 
-    start, goal = np.random.default_rng(seed).random(4), Goal((1.0, weight), (0.0, 0.0))
+    start, goal = np.random.default_rng(seed).random(4), Scalarization((1.0, weight), (0.0, 0.0))
     first, second = descend(SQP(1e-12, 0.1), describe, start, goal=goal).end.values
     assert (second, weight * second) == pytest.approx((1 - first**2, first), abs=1e-6)

@@ -14,7 +14,7 @@ from scipy.sparse.csgraph import minimum_spanning_tree
 from scipy.spatial.distance import cdist
 
 from optuna_swarm.algorithms.base import Array, Observation
-from optuna_swarm.algorithms.notes import Goal
+from optuna_swarm.algorithms.notes import Scalarization
 from optuna_swarm.algorithms.swarms.archive import Archive
 
 _ASIDE = 0.01  # the weight of the other objectives, at an end
@@ -23,7 +23,7 @@ _GAPS = 3  # of the widest, taken in turn: the very widest may be a true break i
 
 class Aim(NamedTuple):
     start: Observation
-    goal: Goal
+    goal: Scalarization
 
 
 def aims(archive: Archive, turn: int) -> Iterator[Aim]:
@@ -44,13 +44,17 @@ def aims(archive: Archive, turn: int) -> Iterator[Aim]:
     yield Aim(pool[0], goal_at(archive, pool[0].values))
 
 
-def goal_at(archive: Archive, anchor: Sequence[float] | Array, weights: Array | float = 1) -> Goal:
+def goal_at(
+    archive: Archive, anchor: Sequence[float] | Array, weights: Array | float = 1
+) -> Scalarization:
     with np.errstate(over="ignore"):
         scaled, ideal = weights / archive.extent / 2, anchor - 2 * archive.extent
-    return Goal(tuple(np.nan_to_num(scaled).tolist()), tuple(np.nan_to_num(ideal).tolist()))
+    return Scalarization(
+        tuple(np.nan_to_num(scaled).tolist()), tuple(np.nan_to_num(ideal).tolist())
+    )
 
 
-def lead(goal: Goal, seen: Observation) -> float:
+def lead(goal: Scalarization, seen: Observation) -> float:
     """Return how far a trial is ahead of a goal's anchor, as a share of the front's length."""
     parts = zip(goal.weights, seen.values, goal.ideal, strict=True)
     return 1 - max(weight * (value - ideal) for weight, value, ideal in parts)

@@ -9,7 +9,7 @@ from optuna_swarm.algorithms.base import Elite, Mask, Observation, Running
 from optuna_swarm.algorithms.hybrid.regions import new_region
 from optuna_swarm.algorithms.hybrid.schedule import State
 from optuna_swarm.algorithms.local.replay import Replay
-from optuna_swarm.algorithms.notes import Outcome
+from optuna_swarm.algorithms.notes import StopReason
 
 _SPARE_STEPS = 2  # beside a step and its probes. More hardly help, and plain BFGS gains by none.
 _EXPLORING = 1 / 8  # of the workers, which further searches leave to the swarm
@@ -61,7 +61,7 @@ class Crew:
         """Return a start for workers that the searches under way have no use for."""
         ledger = state.ledger
         last, plans = ledger.endings.get(ledger.last_ended), [r.search.plan for r in others]
-        if plans[0].goal or (last and last.outcome is Outcome.ROUGH):
+        if plans[0].goal or (last and last.outcome is StopReason.ROUGH):
             return None
         starts = [ledger.trials[plan.start] for plan in plans]
         needs = [

@@ -25,12 +25,12 @@ from optuna_swarm.algorithms.hybrid.pace import Records, search_pace
 from optuna_swarm.algorithms.hybrid.regions import REMEMBERED, new_region
 from optuna_swarm.algorithms.hybrid.schedule import State
 from optuna_swarm.algorithms.local.replay import Replay
-from optuna_swarm.algorithms.notes import Outcome
+from optuna_swarm.algorithms.notes import StopReason
 
 _PAUSE = 0.35  # trials between two searches, for each trial of the first
 _SHORT_DESCENT = 0.1  # a search that ends this near to its start suggests a rugged objective
 _OUTSIDER_SHARE = 0.25  # of its trials, for a search whose choices differ from the best trial's
-_FUTILE = (Outcome.ROUGH, Outcome.STALLED)
+_FUTILE = (StopReason.ROUGH, StopReason.STALLED)
 _SLIGHT = 0.02  # of the distance from the median value to the best: a gain that counts as none
 _PATIENCE = 25  # trials without a gain, for a space that is all discrete; less with more floats
 _LONGEST_WAIT = 5  # times the patience, after which a search starts even if the model gains

@@ -12,7 +12,7 @@ from optuna_swarm.algorithms.hybrid.swarm import RepulsedSwarm
 from optuna_swarm.algorithms.local.ledger import Ledger, Search, order_of
 from optuna_swarm.algorithms.local.method import Lattice, LocalMethod, Result, Surroundings
 from optuna_swarm.algorithms.local.replay import Replay
-from optuna_swarm.algorithms.notes import Ending, Outcome, Plan
+from optuna_swarm.algorithms.notes import Ending, SearchPlan, StopReason
 
 
 class Hybrid:
@@ -81,15 +81,15 @@ class Hybrid:
     def _ending(self, replay: Replay) -> Ending | None:
         plan, result = replay.search.plan, replay.advance()
         if result is None and self._schedule.abandons(self._state, replay):
-            result = Result(Outcome.STALLED, replay.here)
+            result = Result(StopReason.STALLED, replay.here)
         if result is None and self._crew and self._crew.is_misfit(self._state, replay):
-            result = Result(Outcome.SUPERSEDED, replay.best)
+            result = Result(StopReason.SUPERSEDED, replay.best)
         return Ending(plan.index, plan.start, result.outcome, result.end.number) if result else None
 
     def _joined(self, replays: Sequence[Replay]) -> dict[Replay, Ending]:
         """Return an ending for each search that only follows another."""
         return {
-            r: Ending(r.search.plan.index, r.search.plan.start, Outcome.KNOWN, r.here.number)
+            r: Ending(r.search.plan.index, r.search.plan.start, StopReason.KNOWN, r.here.number)
             for r in replays
             if self._crew and self._crew.has_joined(r, replays)
         }
@@ -133,7 +133,7 @@ class Hybrid:
             return None
         indices = [other.search.plan.index for other in others]
         index = max([state.ledger.last_ended, *indices]) + 1
-        plan = Plan(
+        plan = SearchPlan(
             index,
             start.number,
             next(name for name, method in self._methods.items() if method.suits(start)),

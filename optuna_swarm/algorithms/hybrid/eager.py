@@ -15,7 +15,7 @@ from optuna_swarm.algorithms.base import Context, Elite, Mask, Observation, Prop
 from optuna_swarm.algorithms.hybrid.regions import new_region
 from optuna_swarm.algorithms.hybrid.schedule import Schedule, State
 from optuna_swarm.algorithms.local.replay import Replay
-from optuna_swarm.algorithms.notes import Goal, Outcome
+from optuna_swarm.algorithms.notes import Scalarization, StopReason
 
 _STARTUP = 3  # trials, of which the best is the first start
 _PAUSE = 3  # trials after a search, for each search so far: many searches point to many optima
@@ -48,8 +48,10 @@ class EagerSchedule:
             return True
         end = ledger.trials.get(last.end, leader)
         # As by a constraint that is only a flag: a feasible search has found no way along it.
-        is_blocked = last.outcome is Outcome.STALLED and end.constraints and not end.violation
-        return not (is_blocked or last.outcome is Outcome.ROUGH or last.index + 1 >= _MOST_FUTILE)
+        is_blocked = last.outcome is StopReason.STALLED and end.constraints and not end.violation
+        return not (
+            is_blocked or last.outcome is StopReason.ROUGH or last.index + 1 >= _MOST_FUTILE
+        )
 
     def choose_start(self, state: State, number: int, movable: Mask) -> Observation | None:
         ledger, leader = state.ledger, state.ledger.leader
@@ -66,7 +68,7 @@ class EagerSchedule:
             return None
         return leader if is_new else new_region(state, self._good.members, movable)
 
-    def goal(self, state: State, start: Observation) -> Goal | None:
+    def goal(self, state: State, start: Observation) -> Scalarization | None:
         return self._inner.goal(state, start)
 
     def spread(self, state: State, start: Observation) -> float | None:

@@ -15,7 +15,7 @@ from optuna_swarm.algorithms.base import Context, Cube, Mask, Observation, Propo
 from optuna_swarm.algorithms.hybrid.aims import Aim, aims, goal_at, lead
 from optuna_swarm.algorithms.hybrid.schedule import State
 from optuna_swarm.algorithms.local.replay import Replay
-from optuna_swarm.algorithms.notes import Goal
+from optuna_swarm.algorithms.notes import Scalarization
 from optuna_swarm.algorithms.surrogates.acquisition import with_constraints
 from optuna_swarm.algorithms.surrogates.guide import STARTUP, Guide
 from optuna_swarm.algorithms.surrogates.hypervolume import FrontGain
@@ -81,7 +81,7 @@ class FrontSchedule:
         new = (aim for aim in found if aim.start.number not in ledger.starts)
         return [aim for aim, _ in zip(new, range(_LEAST_PARENTS), strict=False)]
 
-    def goal(self, state: State, start: Observation) -> Goal:
+    def goal(self, state: State, start: Observation) -> Scalarization:
         goals = (aim.goal for aim in self._aims(state) if aim.start is start)
         return next(goals, None) or goal_at(_archive(state), start.values)
 

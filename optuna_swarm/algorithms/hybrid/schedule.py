@@ -10,7 +10,7 @@ from optuna_swarm.algorithms.base import Context, Cube, Mask, Observation, Propo
 from optuna_swarm.algorithms.hybrid.swarm import RepulsedSwarm
 from optuna_swarm.algorithms.local.ledger import Ledger
 from optuna_swarm.algorithms.local.replay import Replay
-from optuna_swarm.algorithms.notes import Goal
+from optuna_swarm.algorithms.notes import Scalarization
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Schedule(Protocol):
     def choose_start(self, state: State, number: int, movable: Mask) -> Observation | None:
         """Return the trial that a search starts from now, if one does. None is under way."""
 
-    def goal(self, state: State, start: Observation) -> Goal | None:
+    def goal(self, state: State, start: Observation) -> Scalarization | None:
         """Return what a search from ``start`` descends, if the study has several objectives."""
 
     def spread(self, state: State, start: Observation) -> float | None:

@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 
 from optuna_swarm.algorithms.attendance import Attendance
 from optuna_swarm.algorithms.base import Observation
-from optuna_swarm.algorithms.notes import Ending, Outcome, Plan
+from optuna_swarm.algorithms.notes import Ending, SearchPlan, StopReason
 
 
 @dataclass(eq=False)
 class Search:
     """One local search and its finished trials."""
 
-    plan: Plan
+    plan: SearchPlan
     slots: dict[int, Observation] = field(default_factory=dict)
     latest: int = -1
     """The number of its last finished trial."""
@@ -79,7 +79,7 @@ class Ledger:
                 return True
         return False
 
-    def _search_of(self, plan: Plan) -> Search | None:
+    def _search_of(self, plan: SearchPlan) -> Search | None:
         """Return the search that follows a plan, unless nothing more is to be learnt of it."""
         current = self.current
         search = current if current and current.plan.index == plan.index else None
@@ -102,16 +102,16 @@ class Ledger:
         self.last_ended = max(self.last_ended, ending.index)
         for by_index in (self.open, self.optima, self.superseded):
             by_index.pop(ending.index, None)
-        if ending.outcome is Outcome.CONVERGED:
+        if ending.outcome is StopReason.CONVERGED:
             self.optima[ending.index] = ending.end
-        if ending.outcome is Outcome.SUPERSEDED:
+        if ending.outcome is StopReason.SUPERSEDED:
             self.superseded[ending.index] = ending
 
     def _await(self, *numbers: int) -> None:
         self.awaited.update(number for number in numbers if number not in self.trials)
 
 
-def order_of(plan: Plan) -> tuple[int, int, str, float, int, int, str]:
+def order_of(plan: SearchPlan) -> tuple[int, int, str, float, int, int, str]:
     """Of the plans that workers made at once, the last in this order is followed."""
     rest = plan.width, plan.beside, str(plan.goal)
     return plan.index, plan.start, plan.method, plan.spread or 0.0, *rest

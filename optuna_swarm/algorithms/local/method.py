@@ -12,7 +12,7 @@ from typing import NamedTuple, Protocol, TypeVar
 import numpy as np
 
 from optuna_swarm.algorithms.base import Array, Mask, Observation
-from optuna_swarm.algorithms.notes import Goal, Outcome
+from optuna_swarm.algorithms.notes import Scalarization, StopReason
 
 T = TypeVar("T")
 
@@ -36,7 +36,7 @@ Steps = Generator[Batch, list[Observation | None], T]
 
 
 class Result(NamedTuple):
-    outcome: Outcome
+    outcome: StopReason
     end: Observation
 
 
@@ -54,7 +54,7 @@ class Surroundings(NamedTuple):
     """The typical difference between values. If given, the search first tests for smoothness."""
     known: Sequence[Observation] = ()
     """Optima that it need not find again."""
-    goal: Goal | None = None
+    goal: Scalarization | None = None
     """What to descend, in a study of several objectives."""
     width: int = 1
     """How many trials can run side by side."""

@@ -15,7 +15,7 @@ import numpy as np
 
 from optuna_swarm.algorithms.base import Array, Mask, Observation
 from optuna_swarm.algorithms.local.method import Steps, batch, inward, oblique
-from optuna_swarm.algorithms.notes import Goal
+from optuna_swarm.algorithms.notes import Scalarization
 
 LONGEST_PROBE = 1e-2
 """However noisy the objective: over a longer distance, a difference is no slope."""
@@ -66,7 +66,7 @@ def resolution(value: float) -> float:
 
 
 def sound(
-    free: Mask, here: Observation, spread: float, goal: Goal | None = None
+    free: Mask, here: Observation, spread: float, goal: Scalarization | None = None
 ) -> Steps[Sounding]:
     """Test whether a tiny step changes the value, and only by a tiny amount.
 

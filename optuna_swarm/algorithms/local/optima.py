@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from optuna_swarm.algorithms.base import Cube, Observation, rank_of
-from optuna_swarm.algorithms.notes import Outcome
+from optuna_swarm.algorithms.notes import StopReason
 
 _SAME_PLACE = 0.01  # on the unit cube
 
@@ -19,8 +19,8 @@ def distinct_optima(
     if not usable:
         return []
     endings = [e for seen in observations if (e := seen.note.ended) and e.end in usable]
-    ends = {usable[ending.end] for ending in endings if ending.outcome is Outcome.CONVERGED}
-    flat = {usable[ending.end] for ending in endings if ending.outcome is Outcome.FLAT}
+    ends = {usable[ending.end] for ending in endings if ending.outcome is StopReason.CONVERGED}
+    flat = {usable[ending.end] for ending in endings if ending.outcome is StopReason.FLAT}
 
     # The best trial always counts. In a valley that is listed already, it speaks for the valley.
     best = min(usable.values(), key=rank_of)

@@ -13,7 +13,7 @@ from optuna_swarm.algorithms.attendance import Attendance
 from optuna_swarm.algorithms.base import Array, Context, Observation, Proposal, Running, rank_of
 from optuna_swarm.algorithms.local.ledger import Search
 from optuna_swarm.algorithms.local.method import ROUNDING, Batch, Result, Steps, oblique
-from optuna_swarm.algorithms.notes import Claim, Note, Outcome
+from optuna_swarm.algorithms.notes import Claim, Note, StopReason
 
 _MISS = 0.05  # a trial answers a slot if it misses the point by less than this share of the step
 _BESIDE = 1e-4  # a step this short is taken not to switch a conditional parameter off
@@ -53,7 +53,7 @@ class Replay:
         if self._result and self._first_slot not in slots:
             return self._result
         # The trials are those of another method, other settings or other ranges.
-        return Result(Outcome.SUPERSEDED, self.best)
+        return Result(StopReason.SUPERSEDED, self.best)
 
     def vacancies(self, running: Running, attendance: Attendance) -> list[int]:
         """Return the slots that are wanted now, and that no live trial has claimed."""
@@ -86,10 +86,10 @@ class Replay:
         """End the search if a probe shows that the rest of its batch would be wasted."""
         for seen in trials if self._batch.role == "probe" else ():
             if seen.pruned:  # the pruner judges by trials like it, so a retry fares no better
-                return Result(Outcome.STALLED, self.here)
+                return Result(StopReason.STALLED, self.here)
             is_beside = np.abs(seen.x - self.here.x)[seen.active].max(initial=0.0) < _BESIDE
             if seen.usable and is_beside and (self.here.active & ~seen.active).any():
-                return Result(Outcome.SUPERSEDED, seen)  # a parameter is no longer suggested
+                return Result(StopReason.SUPERSEDED, seen)  # a parameter is no longer suggested
         return None
 
     def _answer(self, trials: list[Observation]) -> None:

@@ -20,7 +20,7 @@ from optuna_swarm.algorithms.local.bfgs.curvature import Curvature
 from optuna_swarm.algorithms.local.bfgs.line_search import search_line
 from optuna_swarm.algorithms.local.bfgs.target import Target
 from optuna_swarm.algorithms.local.method import Steps
-from optuna_swarm.algorithms.notes import Outcome
+from optuna_swarm.algorithms.notes import StopReason
 
 JOINED = 0.02  # a descent this near to a known optimum has joined it
 _MOST_FAILURES = 7  # rounds in a row: a detour, and then steps a hundred times shorter
@@ -56,18 +56,18 @@ class Descent:
     measured: Observation | None = None
     """Where the noise was last measured."""
 
-    def run(self, spread: float | None) -> Steps[Outcome]:
+    def run(self, spread: float | None) -> Steps[StopReason]:
         """Descend, and do so again for as long as the stop can be blamed on misjudged noise."""
         first = self.target.value(self.here)
         scale = max(spread or 0.0, abs(first)) or 1.0
         sounding = yield from self._sound(spread, scale)
         if not sounding.is_smooth:
-            return Outcome.ROUGH
+            return StopReason.ROUGH
         outcome = yield from self._descend(sounding.probe, scale)
         while self._suspects_noise(outcome, first) and (yield from self._measure_noise(scale)):
             self.gain, self.radius = 0.0, max(self.radius, 0.1)
             before, again = self.here, (yield from self._descend(None, scale))
-            if again is not Outcome.STALLED or np.abs(self.here.x - before.x).max() > _BLURRED:
+            if again is not StopReason.STALLED or np.abs(self.here.x - before.x).max() > _BLURRED:
                 outcome = again
         return outcome
 
@@ -83,7 +83,7 @@ class Descent:
             self.target = replace(target, noise=found)
         return sounding
 
-    def _descend(self, probe: Observation | None, scale: float) -> Steps[Outcome]:
+    def _descend(self, probe: Observation | None, scale: float) -> Steps[StopReason]:
         g = yield from differences.gradient(self.target, self.here, None, self.gain)
         is_doubtful = (
             g is not None and probe and differences.contradicts(self.target, self.here, g, probe)
@@ -91,16 +91,16 @@ class Descent:
         if is_doubtful and (yield from self._measure_noise(scale)):
             g = yield from differences.gradient(self.target, self.here, None, self.gain)
         if g is None:
-            return Outcome.STALLED
+            return StopReason.STALLED
         scales = yield from differences.relative_curvatures(self.target, self.here, g)
         if not g.any() and np.isnan(self.target.reported(self.here)).all():
-            return Outcome.ROUGH
+            return StopReason.ROUGH
         self.is_settled, self.promise, self.moved = False, math.inf, math.inf
         if g.any() and wide.is_worthwhile(self.target, self.here, self.width):
             return (yield from self._iterate_wide(g, scales))
         return (yield from self._iterate(g, scales))
 
-    def _iterate_wide(self, g: Array, scales: Array) -> Steps[Outcome]:
+    def _iterate_wide(self, g: Array, scales: Array) -> Steps[StopReason]:
         """Go by rounds. Where they stop gaining, line searches find out why."""
         start, value = wide.Station(self.here, g), self.target.value
         rounds = wide.Rounds(self.target, start, scales, self.initial_step, self.width)
@@ -109,7 +109,7 @@ class Descent:
             self.promise = expected = rounds.expected_gain()
             if expected <= 0 or max(expected, self.gain * 0.01) <= self.negligible():
                 self.is_settled = True
-                return Outcome.CONVERGED
+                return StopReason.CONVERGED
             before, is_evaluated = self.here, (yield from rounds.take(self.gain))
             self.here = rounds.best.seen
             if not is_evaluated:
@@ -122,10 +122,10 @@ class Descent:
                     return outcome
         return (yield from self._iterate(rounds.best.g, scales))
 
-    def _suspects_noise(self, outcome: Outcome, first: float) -> bool:
+    def _suspects_noise(self, outcome: StopReason, first: float) -> bool:
         """With exact values, the gains dwindle to nothing before a descent stops."""
         target, value = self.target, self.target.value(self.here)
-        if outcome in (Outcome.KNOWN, Outcome.ROUGH) or target.restoring:
+        if outcome in (StopReason.KNOWN, StopReason.ROUGH) or target.restoring:
             return False
         if self.here is self.measured or not np.isnan(target.reported(self.here)).any():
             return False
@@ -149,7 +149,7 @@ class Descent:
         self.target = replace(target, noise=noise.Noise(deviation, abs(here.merit), scale))
         return True
 
-    def _iterate(self, g: Array, scales: Array) -> Steps[Outcome]:
+    def _iterate(self, g: Array, scales: Array) -> Steps[StopReason]:
         target, learned, moved, slow = self.target, None, self.moved, 0
         while (slope := _unblocked(x := self.here.x[target.free], g)).any():
             if learned is None:
@@ -167,7 +167,7 @@ class Descent:
             if self.here is before:
                 if fresh or blocked or moved < 1e-8:
                     near = moved < (_BLURRED if target.noise else 1e-4) or -(g @ p) <= negligible
-                    return Outcome.CONVERGED if near and not blocked else Outcome.STALLED
+                    return StopReason.CONVERGED if near and not blocked else StopReason.STALLED
                 learned = None
                 continue
             s = self.here.x[target.free] - x
@@ -179,21 +179,21 @@ class Descent:
 
             following = yield from differences.gradient(target, self.here, hessian, self.gain)
             if following is None:
-                return Outcome.STALLED
+                return StopReason.STALLED
             learned.update(s, following - g)
             g = following
         else:
             self.promise = 0.0 if g.any() else math.inf  # at the walls, or no probe changed a value
-        return Outcome.CONVERGED
+        return StopReason.CONVERGED
 
-    def _outcome(self, slow: int, blocked: bool) -> Outcome | None:
+    def _outcome(self, slow: int, blocked: bool) -> StopReason | None:
         """Return why to stop after a step, if at all. ``slow`` counts steps that hardly gained."""
         if self.target.restoring and self.here.violation == 0:
-            return Outcome.CONVERGED
+            return StopReason.CONVERGED
         if any(self._has_joined(optimum) for optimum in self.known):
-            return Outcome.KNOWN
+            return StopReason.KNOWN
         if slow >= 3:
-            return Outcome.STALLED if blocked else Outcome.CONVERGED
+            return StopReason.STALLED if blocked else StopReason.CONVERGED
         return None
 
     def _has_joined(self, optimum: Observation) -> bool:

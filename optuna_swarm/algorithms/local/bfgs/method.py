@@ -10,7 +10,7 @@ from optuna_swarm.algorithms.local.bfgs import differences
 from optuna_swarm.algorithms.local.bfgs.descent import JOINED, Descent
 from optuna_swarm.algorithms.local.bfgs.target import Target
 from optuna_swarm.algorithms.local.method import Result, Steps, Surroundings
-from optuna_swarm.algorithms.notes import Outcome
+from optuna_swarm.algorithms.notes import StopReason
 
 
 @dataclass(frozen=True)
@@ -39,13 +39,15 @@ class BFGS:
                 return Result(outcome, descent.here)
             descent.target, spread = Target(free), None
         outcome = yield from descent.run(spread)
-        if outcome in (Outcome.CONVERGED, Outcome.STALLED) and (
+        if outcome in (StopReason.CONVERGED, StopReason.STALLED) and (
             yield from differences.is_misled(descent.target, descent.here, self.tolerance)
         ):
             descent.target = replace(descent.target, trusted=False)
             outcome = yield from descent.run(spread)
-        if outcome is Outcome.CONVERGED and (yield from self._is_in_known_valley(descent, start)):
-            outcome = Outcome.FLAT
+        if outcome is StopReason.CONVERGED and (
+            yield from self._is_in_known_valley(descent, start)
+        ):
+            outcome = StopReason.FLAT
         return Result(outcome, descent.here)
 
     def _is_in_known_valley(self, descent: Descent, start: Observation) -> Steps[bool]:
@@ -65,6 +67,6 @@ class BFGS:
         back = Descent(
             self.tolerance, self.initial_step, target, seen, [end], 0.2 * JOINED, descent.width
         )
-        if seen.merit > end.merit + margin and (yield from back.run(None)) is Outcome.KNOWN:
+        if seen.merit > end.merit + margin and (yield from back.run(None)) is StopReason.KNOWN:
             return False
         return back.here.merit <= end.merit + margin

@@ -22,7 +22,7 @@ from optuna_swarm.algorithms.base import Array, Fit, Mask, Observation
 from optuna_swarm.algorithms.local.gauss_newton.damping import LinearModel
 from optuna_swarm.algorithms.local.jacobian import Differences
 from optuna_swarm.algorithms.local.method import LocalMethod, Result, Steps, Surroundings
-from optuna_swarm.algorithms.notes import Outcome
+from optuna_swarm.algorithms.notes import StopReason
 
 _POOR, _GOOD = 0.25, 0.65  # of the predicted gain, a step's shares that shrink and widen the radius
 _BENDS = 3  # the most trials spent on bending one step
@@ -106,7 +106,7 @@ class _Descent:
         self._known = around.known
         self._least = _Residuals(start).cost(around.known[0]) if around.known else math.inf
 
-    def run(self, *, check_first: bool) -> Steps[Outcome]:
+    def run(self, *, check_first: bool) -> Steps[StopReason]:
         differences, costs = self._differences, []
         while (jacobian := (yield from differences.jacobian(self.here))) is not None:
             before, is_checked = self.here, False
@@ -129,11 +129,11 @@ class _Descent:
                 continue
             costs.append(self.residuals.cost(self.here))
             if any(self._has_joined(optimum) for optimum in self._known):
-                return Outcome.KNOWN
+                return StopReason.KNOWN
             behind = costs[-1] - self._least
             if len(costs) > _WINDOW and costs[-1 - _WINDOW] - costs[-1] < _CATCHING_UP * behind:
-                return Outcome.STALLED
-        return Outcome.STALLED
+                return StopReason.STALLED
+        return StopReason.STALLED
 
     def _advance(self, jacobian: Array) -> Steps[float | None]:
         """Step with a true J, then with its updates while they gain more per trial than it did."""
@@ -207,15 +207,15 @@ class _Descent:
         blur = math.hypot(*r * self._differences.noise)
         return max(self._tolerance * f, _RUNNER_UP_TOLERANCE * (f - self._least), blur)
 
-    def _verdict(self, jacobian: Array) -> Outcome:
+    def _verdict(self, jacobian: Array) -> StopReason:
         """Tell a minimum from a place where steps fail although J promises much more."""
         if not jacobian.any():
-            return Outcome.ROUGH
+            return StopReason.ROUGH
         r, f = self.residuals.of(self.here), self.residuals.cost(self.here)
         model = LinearModel(jacobian, self.here.x[self._free])
         p, _ = model.step(r, 0.01)
         is_level = f - model.cost(r, p) < 1e-4 * f + 10 * self._negligible()
-        return Outcome.CONVERGED if is_level or np.abs(p).max() < 1e-6 else Outcome.STALLED
+        return StopReason.CONVERGED if is_level or np.abs(p).max() < 1e-6 else StopReason.STALLED
 
     def _has_joined(self, optimum: Observation) -> bool:
         distance = math.hypot(*(self.here.x - optimum.x)[self.here.active & optimum.active])

@@ -20,7 +20,7 @@ from optuna_swarm.algorithms.local.noise import Sounding
 from optuna_swarm.algorithms.local.sqp.program import Program
 from optuna_swarm.algorithms.local.sqp.step import Model, StepSearch
 from optuna_swarm.algorithms.local.sqp.subproblem import Step
-from optuna_swarm.algorithms.notes import Outcome
+from optuna_swarm.algorithms.notes import StopReason
 
 _MARGIN, _LEAST_MARGIN = 1e-7, 1e-14  # Optuna allows no violation: of the step, and on the cube
 _PENALTY = 1.2  # times its multiplier; above 1, the merit's minimum is the programme's
@@ -59,38 +59,40 @@ class Descent:
         self._ceiling = ceiling
         self._slow = 0  # steps in a row that hardly gained
 
-    def run(self, sounding: Sounding) -> Steps[Outcome]:
+    def run(self, sounding: Sounding) -> Steps[StopReason]:
         probes = self._probes
         jacobian = yield from probes.first(self.here, sounding)
         while jacobian is not None:
             before = self.here
             result = yield from self._iterate(jacobian)
-            if isinstance(result, Outcome):
-                if result is Outcome.KNOWN or not (yield from self._has_excuse(jacobian, result)):
-                    is_false = result is Outcome.CONVERGED and self.best.violation
-                    return Outcome.STALLED if is_false else result
+            if isinstance(result, StopReason):
+                if result is StopReason.KNOWN or not (
+                    yield from self._has_excuse(jacobian, result)
+                ):
+                    is_false = result is StopReason.CONVERGED and self.best.violation
+                    return StopReason.STALLED if is_false else result
                 self._hessian, self._slow, self._radius = None, 0, max(self._radius, 0.1)
                 self._moved = max(self._moved, 1e-3)
                 jacobian = yield from probes.jacobian(self.here)
             elif self.here is not before:
                 if self._has_joined():
-                    return Outcome.KNOWN
+                    return StopReason.KNOWN
                 following = yield from probes.jacobian(self.here)
                 if following is not None and result.is_consistent:
                     s = (self.here.x - before.x)[probes.free]
                     self._learn(s, result.multipliers @ (following - jacobian))
                 jacobian = following
-        return Outcome.STALLED
+        return StopReason.STALLED
 
-    def _iterate(self, jacobian: Array) -> Steps[Step | Outcome]:
+    def _iterate(self, jacobian: Array) -> Steps[Step | StopReason]:
         """Take a step and return it, or say why none is left. A failed one may be tried anew."""
         program, here, negligible = self._program, self.here, self._negligible(jacobian)
         self.model = model = self._model(jacobian)
         is_level = ~jacobian.any(axis=1) & (model.values > 0)
         if is_level[program.objectives :].any():  # it is broken, and shows no way to mend it
-            return Outcome.ROUGH
+            return StopReason.ROUGH
         if (step := model.solve()) is None:
-            return Outcome.STALLED
+            return StopReason.STALLED
         length = float(np.abs(step.p).max())
         if length < 1e-4 * self._moved and self._moved > _LEAST_MARGIN / _MARGIN:
             self._moved = length  # the margins were those of a far longer step
@@ -98,7 +100,7 @@ class Descent:
         value = program.value(model.values)
         fall = max(value - program.value(model.predict(step.p)), 0.0)
         if value - _STEPS_LEFT * fall > self._ceiling:
-            return Outcome.KNOWN
+            return StopReason.KNOWN
         wanted = _PENALTY * program.prices(step.multipliers, jacobian)
         self._penalties = np.maximum(wanted, (wanted + self._penalties) / 2)  # Powell's rule
         search = StepSearch(model, step, self._penalties, here, self._probes)
@@ -106,17 +108,21 @@ class Descent:
             self._penalties = np.zeros_like(wanted)  # those multipliers are the slacks' price
             owed = search.merit(here) - value
             if search.predicted < _HOPELESS * owed:
-                return Outcome.STALLED
+                return StopReason.STALLED
         is_settled = search.predicted <= negligible and not (here.violation or self._is_fresh)
         if is_settled or length < _LEAST_MARGIN or self._slow >= 3:
-            return Outcome.CONVERGED
+            return StopReason.CONVERGED
 
         found = yield from search.run(negligible)
         self.best = min([self.best, *search.visited], key=program.rank)
         if found is None:
             if self._is_fresh or search.is_blocked or self._moved < 1e-6:
                 is_near = self._moved < 1e-4 or search.predicted <= 100 * negligible
-                return Outcome.CONVERGED if is_near and not search.is_blocked else Outcome.STALLED
+                return (
+                    StopReason.CONVERGED
+                    if is_near and not search.is_blocked
+                    else StopReason.STALLED
+                )
             self._hessian = None
             return step
         self.here, self._moved = found, float(np.abs(found.x - here.x)[self._probes.free].max())
@@ -125,14 +131,14 @@ class Descent:
         self._slow = self._slow + 1 if gain <= negligible else 0
         return step
 
-    def _has_excuse(self, jacobian: Array, outcome: Outcome) -> Steps[bool]:
+    def _has_excuse(self, jacobian: Array, outcome: StopReason) -> Steps[bool]:
         """Tell whether J was at fault for the stop, and a better one can be had."""
         overlooked = self._program.overlooked
-        if overlooked.any() and outcome is Outcome.STALLED:
+        if overlooked.any() and outcome is StopReason.STALLED:
             overlooked[:] = False
             return True
         is_reported = len(self._probes.missing(self.here)) < jacobian.shape[1]
-        if outcome is Outcome.CONVERGED and not is_reported:
+        if outcome is StopReason.CONVERGED and not is_reported:
             return False
         is_faulty = yield from self._probes.check(self.here, jacobian)
         overlooked &= not is_faulty

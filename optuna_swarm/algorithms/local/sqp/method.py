@@ -13,7 +13,7 @@ from optuna_swarm.algorithms.local.method import Lattice, Result, Steps, Surroun
 from optuna_swarm.algorithms.local.sqp.descent import Descent
 from optuna_swarm.algorithms.local.sqp.integers import Neighbourhood
 from optuna_swarm.algorithms.local.sqp.program import Program
-from optuna_swarm.algorithms.notes import Outcome
+from optuna_swarm.algorithms.notes import StopReason
 
 _FINEST = 1e-10  # of the value; differences cannot resolve a smaller gain
 _BOLDNESS = 5  # times BFGS's first step: constraints cut a long step short at no cost
@@ -35,13 +35,13 @@ class SQP:
     def run(self, start: Observation, free: Mask, surroundings: Surroundings) -> Steps[Result]:
         search = _Search(self, start, free, surroundings)
         if search.program.read(start) is None:
-            return Result(Outcome.STALLED, start)
+            return Result(StopReason.STALLED, start)
         sounding = yield from search.sound(start)
         if not sounding.is_smooth:
-            return Result(Outcome.ROUGH, start)
+            return Result(StopReason.ROUGH, start)
         descent = search.descent(start, self.tolerance)
         outcome = yield from descent.run(sounding)
-        lattice = None if surroundings.goal or outcome is Outcome.KNOWN else surroundings.lattice
+        lattice = None if surroundings.goal or outcome is StopReason.KNOWN else surroundings.lattice
         if lattice and lattice.coordinates.sum() <= _MOST_INTEGERS:
             first = descent
             while better := (yield from search.move_integers(descent, lattice)):

@@ -10,14 +10,14 @@ from typing import cast
 import numpy as np
 
 from optuna_swarm.algorithms.base import Array, Mask, Observation
-from optuna_swarm.algorithms.notes import Goal
+from optuna_swarm.algorithms.notes import Scalarization
 
 _OPPOSED = 1e-4  # two unit normals whose sum is shorter than this bound one quantity
 _LEAST_PRICE = 0.5  # of the objective's slope, so that no constraint is broken for free
 
 
 class Program:
-    def __init__(self, start: Observation, free: Mask, goal: Goal | None) -> None:
+    def __init__(self, start: Observation, free: Mask, goal: Scalarization | None) -> None:
         self._goal, self._names = goal, sorted(start.constraints)
         self.objectives = len(goal.weights) if goal else 1
         self.overlooked: Mask = np.zeros(self.objectives + len(self._names), dtype=bool)
