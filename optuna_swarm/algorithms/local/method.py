@@ -59,6 +59,10 @@ class Surroundings(NamedTuple):
     width: int = 1
     """How many trials can run side by side."""
     lattice: Lattice | None = None
+    known_constraints: Callable[[Array], Array] | None = None
+    """Maps a whole point to values that must be at most 0 in every trial. It costs no trial."""
+    curvature: Array | None = None
+    """A first guess at the Hessian over the whole cube, from earlier trials."""
 
 
 class LocalMethod(Protocol):
