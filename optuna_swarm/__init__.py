@@ -10,6 +10,8 @@ from optuna_swarm.samplers import (
     report_gradient,
     report_residuals,
 )
+from optuna_swarm.samplers.reports.cost import report_cost
+from optuna_swarm.samplers.reports.steps import report_step
 
 __version__ = "0.1.0"
 
@@ -20,6 +22,8 @@ __all__ = [
     "LocalOptimum",
     "PSOSampler",
     "local_optima",
+    "report_cost",
     "report_gradient",
     "report_residuals",
+    "report_step",
 ]
