@@ -49,23 +49,37 @@ def objective(task: str) -> Objective:
 
 
 @functools.cache
-def random_values(task: str) -> np.ndarray:
+def random_trials(task: str) -> list[optuna.trial.FrozenTrial]:
     study = optuna.create_study(sampler=optuna.samplers.RandomSampler(12345))
     study.optimize(objective(task), n_trials=200)
-    return np.array([trial.value for trial in study.get_trials(deepcopy=False)])
+    return study.get_trials(deepcopy=False)
 
 
-def with_learning_curve(task: str) -> Objective:
+def random_values(task: str) -> np.ndarray:
+    return np.array([trial.value for trial in random_trials(task)])
+
+
+def scale(task: str) -> float:
+    """Return how far the best of the random trials is below their median."""
+    return float(np.median(random_values(task)) - random_values(task).min())
+
+
+def generator_of(trial: optuna.Trial) -> np.random.Generator:
+    """Return random numbers that depend on a trial's parameters alone."""
+    return np.random.default_rng(zlib.crc32(repr(sorted(trial.params.items())).encode()))
+
+
+def with_learning_curve(task: str, jitter: float = 0.0) -> Objective:
     """Report a curve that falls as 1 / epoch to the task's value, at a speed of its own."""
-    values = random_values(task)
-    height = np.median(values) - values.min()
+    height = scale(task)
 
     def train(trial: optuna.Trial) -> float:
         final = objective(task)(trial)
-        rng = np.random.default_rng(zlib.crc32(repr(sorted(trial.params.items())).encode()))
+        rng = generator_of(trial)
         lag = height * rng.lognormal(0, LAG)
         for epoch in range(1, EPOCHS + 1):
-            trial.report(final + lag * (1 / epoch - 1 / EPOCHS), epoch)
+            wobble = jitter * height * rng.normal() * (epoch < EPOCHS)
+            trial.report(final + lag * (1 / epoch - 1 / EPOCHS) + wobble, epoch)
             if epoch < EPOCHS and trial.should_prune():
                 raise optuna.TrialPruned
         return final
