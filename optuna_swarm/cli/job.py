@@ -14,19 +14,19 @@ import pandas as pd
 from optuna.storages import BaseStorage
 
 from optuna_swarm.cli.errors import UserError, flag, worded
-from optuna_swarm.svm import SwarmSVC, SwarmSVR
-from optuna_swarm.svm.errors import (
+from optuna_swarm.data.errors import (
     NearCopyWarning,
     OptionError,
     SmallClassWarning,
     SubsampleWarning,
 )
-from optuna_swarm.svm.models.ranges import already_checked
+from optuna_swarm.data.ranges import already_checked
+from optuna_swarm.svm import SwarmSVC, SwarmSVR
 from optuna_swarm.svm.tuning.base import TunedEstimator
 from optuna_swarm.svm.tuning.runner import Callback
 from optuna_swarm.tabular.encoding import Encoding
 from optuna_swarm.tabular.messages import Option
-from optuna_swarm.tabular.training.problem import Problem, Sample
+from optuna_swarm.tabular.training.problem import EncodedRows, Problem
 from optuna_swarm.tabular.training.targets import REGRESS
 
 _PROBABILITY_SCORES = ("neg_log_loss", "neg_brier_score", "d2_log_loss", "d2_brier", "roc_auc_ov")
@@ -37,7 +37,7 @@ class Job:
     """The training rows, and how to search on them."""
 
     task: str
-    rows: Sample
+    rows: EncodedRows
     encoding: Encoding
     location: str  # of the storage
     settings: dict[str, Any]  # for the estimator
@@ -80,13 +80,13 @@ class Job:
         return SwarmSVC(standardize=False, probability=probability, **given)
 
 
-def refit(estimator: TunedEstimator, rows: Sample, names: list[str]) -> None:
+def refit(estimator: TunedEstimator, rows: EncodedRows, names: list[str]) -> None:
     """Fit a job's estimator on other rows, with the parameters that it found."""
     with calling_library():
         estimator.refit(**_arguments(rows, names))
 
 
-def _arguments(rows: Sample, names: list[str]) -> dict[str, Any]:
+def _arguments(rows: EncodedRows, names: list[str]) -> dict[str, Any]:
     return rows._asdict() | {"X": pd.DataFrame(rows.X, columns=names, copy=False)}
 
 

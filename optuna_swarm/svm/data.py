@@ -14,8 +14,8 @@ from scipy.sparse import issparse
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 
-from optuna_swarm.svm.arrays import Floats, Gamma, Indices
-from optuna_swarm.svm.dependence import first_rows, row_ids
+from optuna_swarm.data.arrays import MAX_ROWS, Floats, Gamma, Indices
+from optuna_swarm.data.dependence import first_rows, row_ids
 
 Loss: TypeAlias = Literal["squared_hinge", "hinge"]
 ClassWeight: TypeAlias = Mapping[Any, float] | Literal["balanced"] | None
@@ -23,7 +23,6 @@ ClassWeight: TypeAlias = Mapping[Any, float] | Literal["balanced"] | None
 LOSSES = ("squared_hinge", "hinge")
 MAX_MATRIX_ROWS = 10_000  # One n x n matrix is then 0.8 GB.
 MAX_CELLS = 250_000_000  # 2 GB
-MAX_ROWS = 2_000_000
 MAX_SVM_ROWS = 200_000  # for the hinge losses, which have no low-rank solver
 MAX_CLASSES = 200
 

@@ -7,8 +7,8 @@ from typing import Self
 
 import numpy as np
 
-from optuna_swarm.svm.arrays import Floats, Indices
-from optuna_swarm.svm.dependence import Dependence, first_rows
+from optuna_swarm.data.arrays import Floats, Indices
+from optuna_swarm.data.dependence import Dependence, first_rows
 
 _MOST_OUTPUTS = 50_000_000  # 0.4 GB, of which a fit holds several copies
 _RUN_ROWS = 25  # So many rows of a unit stay together in a shuffle.

@@ -20,8 +20,10 @@ from optuna_swarm.tabular.messages import (
 if TYPE_CHECKING:
     from optuna_swarm.tabular.encoder import TableEncoder
     from optuna_swarm.tabular.encoding import OutOfRangeWarning, WildCellWarning
-    from optuna_swarm.tabular.model import Model, load_model
     from optuna_swarm.tabular.reading import read_table
+
+    Model: Any
+    load_model: Any
 
 __all__ = [
     "AmbiguityError",
@@ -43,18 +45,19 @@ __all__ = [
     "read_table",
 ]
 
-# Loaded on first use, so that catching an error needs neither pandas nor scikit-learn.
+# Loaded on first use, so that catching an error needs neither pandas nor scikit-learn. The model
+# file lies above this package: it is offered here, and no module here uses it.
 _HOMES = {
-    "Model": "model",
-    "OutOfRangeWarning": "encoding",
-    "TableEncoder": "encoder",
-    "WildCellWarning": "encoding",
-    "load_model": "model",
-    "read_table": "reading",
+    "Model": "model_file.model",
+    "OutOfRangeWarning": "tabular.encoding",
+    "TableEncoder": "tabular.encoder",
+    "WildCellWarning": "tabular.encoding",
+    "load_model": "svm.models.loading",
+    "read_table": "tabular.reading",
 }
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return getattr(import_module(f"optuna_swarm.{_HOMES[name]}"), name)

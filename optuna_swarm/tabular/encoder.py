@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from optuna_swarm.svm.models.ranges import Ranges
+from optuna_swarm.data.ranges import Ranges
 from optuna_swarm.tabular import cells
 from optuna_swarm.tabular.columns import Columns
 from optuna_swarm.tabular.encoding import Encoding, Scale, usual
@@ -138,7 +138,10 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         table.notices[before:] = [TableWarning(*notice.args) for notice in table.notices[before:]]
         schema = Schema(table.columns, table.named, "", kinds, missing, bool(self.keep_case))
         rows = schema.features(source, may_retype=True)
-        self.schema_, self.encoding_ = schema, Encoding.learn(rows, kinds, tame=not self.keep_wild)
+        self.schema_, self.encoding_ = (
+            schema,
+            Encoding.learn(rows, kinds, replaces_outliers=not self.keep_wild),
+        )
         self.notices_ = [*table.notices, *self.encoding_.remarks(rows, table.unit, are_new=False)]
         warn_of(self.notices_)
         return self

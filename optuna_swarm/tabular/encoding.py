@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 from sklearn.preprocessing import StandardScaler
 
-from optuna_swarm.svm import errors
-from optuna_swarm.svm.models.ranges import Ranges
+from optuna_swarm.data import errors
+from optuna_swarm.data.ranges import Ranges
 from optuna_swarm.tabular import cells
 from optuna_swarm.tabular.kinds import NUMERIC
 from optuna_swarm.tabular.messages import Notice, Option, TableWarning, count, listing
@@ -49,7 +49,9 @@ class Encoding:
     ranges: Ranges  # of the numbers
 
     @classmethod
-    def learn(cls, rows: pd.DataFrame, kinds: Mapping[str, str], *, tame: bool = True) -> Encoding:
+    def learn(
+        cls, rows: pd.DataFrame, kinds: Mapping[str, str], *, replaces_outliers: bool = True
+    ) -> Encoding:
         """Learn from training rows. A column's rarest categories beyond the limit get no input."""
         numeric = [name for name, kind in kinds.items() if kind == NUMERIC]
         categories = {name: _commonest(rows[name]) for name in kinds if kinds[name] != NUMERIC}
@@ -57,8 +59,8 @@ class Encoding:
         check_size("the data, with a column for each category,", len(rows), width)
         values = rows[numeric].to_numpy(float)
         ranges = Ranges.learn(values)
-        ranges = ranges if tame else replace(ranges, reach=0 * ranges.reach)
-        scales = _scales(np.asfortranarray(ranges.tame(values))) if numeric else []
+        ranges = ranges if replaces_outliers else replace(ranges, reach=0 * ranges.reach)
+        scales = _scales(np.asfortranarray(ranges.replace_outliers(values))) if numeric else []
         return cls(dict(zip(numeric, scales, strict=True)), categories, ranges)
 
     @property
@@ -78,7 +80,7 @@ class Encoding:
         start = len(self.numbers)
         if self.numbers:
             median, mean, scale = np.array(list(self.numbers.values())).T
-            values = self.ranges.tame(rows[list(self.numbers)].to_numpy(float))
+            values = self.ranges.replace_outliers(rows[list(self.numbers)].to_numpy(float))
             np.copyto(values, median, where=np.isnan(values))
             values -= mean
             values /= scale
@@ -95,8 +97,8 @@ class Encoding:
         """Name wild cells, categories that have no input and, in new rows, shifted columns."""
         names, values = list(self.numbers), rows[list(self.numbers)].to_numpy(float)
         shifted = self.ranges.shifted(values).tolist() if are_new else []
-        wild = self.ranges.wild(values)
-        wild[:, shifted] = False
+        outliers = self.ranges.outliers(values)
+        outliers[:, shifted] = False
         notices: list[Notice] = []
         if shifted:
             found = [
@@ -108,10 +110,10 @@ class Encoding:
                 f"{listing(found, 12)}. Are the units the same?"
             )
             notices.append(OutOfRangeWarning(message))
-        if wild.any():
+        if outliers.any():
             found = []
-            for k in np.flatnonzero(wild.any(axis=0)).tolist():
-                where = np.flatnonzero(wild[:, k])
+            for k in np.flatnonzero(outliers.any(axis=0)).tolist():
+                where = np.flatnonzero(outliers[:, k])
                 first = [f"{values[i, k]:.12g} on {unit} {rows.index[i]}" for i in where[:3]]
                 found.append(f"{names[k]!r} has {listing(first, 3, len(where))} ({self._span(k)})")
             message = (

@@ -139,7 +139,7 @@ def find_column(name: str, columns: Sequence[str]) -> str | None:
 
 def name_key(name: str) -> str:
     """Return the form under which two spellings of a column's name are equal."""
-    return re.sub(r"[ _]", "", cells.key(name))
+    return re.sub(r"^#(?=.)|[ _]", "", cells.key(name))
 
 
 def column_names(header: Iterable[str]) -> list[str]:

@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.model_selection import GroupKFold, KFold, LeaveOneOut, TimeSeriesSplit
 
+from optuna_swarm.data.dependence import Dependence
+from optuna_swarm.data.near_copies import group_means, near_copies
 from optuna_swarm.svm import CVAccuracy, RadiusMarginBound, SwarmSVC, SwarmSVR
-from optuna_swarm.svm.dependence import Dependence
 from optuna_swarm.svm.errors import LeakWarning, NearCopyWarning, OptionError
-from optuna_swarm.svm.near_copies import group_means, near_copies
 from optuna_swarm.svm.objectives.held_out import HeldOutLoss
 from optuna_swarm.svm.objectives.identity import width_names
 from tests.svm.problems import blobs, needle

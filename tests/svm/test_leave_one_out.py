@@ -2,10 +2,10 @@ import numpy as np
 import optuna
 import pytest
 
+from optuna_swarm.data.dependence import row_ids
 from optuna_swarm.samplers.records import read_gradient
 from optuna_swarm.svm import KernelSVC
 from optuna_swarm.svm.data import Rows
-from optuna_swarm.svm.dependence import row_ids
 from optuna_swarm.svm.kernels.gaussian import Gaussian
 from optuna_swarm.svm.objectives.identity import Identity
 from optuna_swarm.svm.objectives.leave_one_out import LeaveOneOut

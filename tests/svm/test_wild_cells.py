@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
+from optuna_swarm.data.ranges import Ranges
 from optuna_swarm.svm import SwarmSVC, SwarmSVR
 from optuna_swarm.svm.errors import OutOfRangeWarning, WildCellWarning
-from optuna_swarm.svm.models.ranges import Ranges
 from tests.svm.problems import blobs
 
 pytestmark = pytest.mark.filterwarnings("error::optuna_swarm.svm.errors.SVMWarning")
@@ -31,16 +31,16 @@ def test_one_wild_cell_is_found_and_no_other(seed, n, value):
     cells, row = rng.normal(40, 3, size=(n, 2)), rng.integers(n)
     cells[row, 1] = value
     ranges = Ranges.learn(cells)
-    assert np.argwhere(ranges.wild(cells)).tolist() == [[row, 1]]
-    assert np.ptp(ranges.tame(cells)) < 30
+    assert np.argwhere(ranges.outliers(cells)).tolist() == [[row, 1]]
+    assert np.ptp(ranges.replace_outliers(cells)) < 30
 
 
 @given(arrays(float, (12, 2), elements=st.floats(-1e12, 1e12) | st.sampled_from([-999.0, np.nan])))
 def test_taming_changes_only_wild_cells_and_survives_storage(cells):
     ranges = Ranges.learn(cells)
-    tamed, wild = ranges.tame(cells), ranges.wild(cells)
+    tamed, wild = ranges.replace_outliers(cells), ranges.outliers(cells)
     np.testing.assert_array_equal(tamed[~wild], cells[~wild])
-    np.testing.assert_array_equal(Ranges.from_json(ranges.to_json()).tame(cells), tamed)
+    np.testing.assert_array_equal(Ranges.from_json(ranges.to_json()).replace_outliers(cells), tamed)
     assert np.isfinite(tamed[wild]).all()
     assert not (ranges.mistaken(cells) & ~wild).any()
 
@@ -49,7 +49,7 @@ def test_rare_flags_and_long_tails_keep_their_meaning():
     rng = np.random.default_rng(0)
     cells = np.column_stack([np.arange(200) == 7, rng.lognormal(0, 1.5, 200), rng.normal(size=200)])
     cells[:6, 2] += 500  # A rare kind of row.
-    tamed = Ranges.learn(cells).tame(cells)
+    tamed = Ranges.learn(cells).replace_outliers(cells)
     assert tamed[:, 0].tolist() == cells[:, 0].tolist()
     assert tamed[:, 1].argmax() == cells[:, 1].argmax()
     assert tamed[:6, 2].min() > tamed[6:, 2].max()

@@ -10,9 +10,9 @@ from unittest.mock import patch
 import numpy as np
 import pandas as pd
 
+from optuna_swarm.model_file.model import FORMAT
 from optuna_swarm.svm import KernelSVC, KernelSVR, Member
 from optuna_swarm.tabular import Model, TableEncoder, load_model
-from optuna_swarm.tabular.model import FORMAT
 
 FIXTURES = Path(__file__).parent / "fixtures"
 NEW_ROWS = pd.DataFrame(

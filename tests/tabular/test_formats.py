@@ -5,8 +5,8 @@ import json
 import numpy as np
 import pytest
 
+from optuna_swarm.model_file.model import FORMAT
 from optuna_swarm.tabular import load_model
-from optuna_swarm.tabular.model import FORMAT
 from tests.tabular.formats import FIXTURES, answers
 
 EXPECTED = {

@@ -14,13 +14,13 @@ import numpy as np
 from optuna_swarm.cli.data import sampled
 from optuna_swarm.cli.errors import UserError
 from optuna_swarm.cli.options import FOLDS, FOR_CLASSES
+from optuna_swarm.data.dependence import Dependence
+from optuna_swarm.data.ranges import already_checked
 from optuna_swarm.svm import CVAccuracy, Evidence, LeaveOneOutError, RadiusMarginBound
-from optuna_swarm.svm.dependence import Dependence
-from optuna_swarm.svm.models.ranges import already_checked
 from optuna_swarm.svm.objectives.folds import make_splits
 from optuna_swarm.svm.objectives.held_out import HeldOutLoss
 from optuna_swarm.tabular.messages import count
-from optuna_swarm.tabular.training.problem import Problem, Sample
+from optuna_swarm.tabular.training.problem import EncodedRows, Problem
 from optuna_swarm.tabular.training.targets import REGRESS
 
 _GRADIENT = "; of these samplers only clpso-bfgs can use its gradient"
@@ -31,7 +31,7 @@ class Contest:
     """One objective on one sample of a problem's training rows."""
 
     problem: Problem
-    rows: Sample
+    rows: EncodedRows
     objective: Any
     settings: dict[str, Any]  # what tells it from other objectives on the same rows
     value: str  # what a trial's value is, with {} for the rows
@@ -89,7 +89,7 @@ class Contest:
 
 
 def _least_squares(
-    rows: Sample, args: argparse.Namespace, task: Any
+    rows: EncodedRows, args: argparse.Namespace, task: Any
 ) -> tuple[Any, dict[str, Any], str]:
     for flag in ("folds", "scoring", "loss", "class_weight"):
         if getattr(args, flag):
@@ -107,7 +107,7 @@ def _least_squares(
     return objective, settings, value + together + _GRADIENT
 
 
-def _svm(rows: Sample, args: argparse.Namespace) -> tuple[Any, dict[str, Any], str]:
+def _svm(rows: EncodedRows, args: argparse.Namespace) -> tuple[Any, dict[str, Any], str]:
     X, y, groups, times = rows
     loss, scoring, folds = args.loss or "squared_hinge", args.scoring or "accuracy", args.folds
     settings = {"loss": loss, "widths": args.widths, "class_weight": args.class_weight}

@@ -40,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from optuna_swarm.cli import data
-    from optuna_swarm.tabular import load_model
+    from optuna_swarm.svm.models.loading import load_model
     from optuna_swarm.tabular.readers import Reading, read_file
 
     model, reading = load_model(args.model), data.from_flags(Reading, args)

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from optuna_swarm.svm.arrays import Floats, Gamma, Singles
+from optuna_swarm.data.arrays import Floats, Gamma, Singles
 
 # In single precision exp(-20) is zero beside the diagonal. Smaller entries would lead to subnormal
 # numbers, on which BLAS is many times slower.

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from optuna_swarm.svm.arrays import Floats, Singles, blocks
+from optuna_swarm.data.arrays import Floats, Singles, blocks
 from optuna_swarm.svm.kernels.base import Kernel
 
 Entries: TypeAlias = Callable[[slice, int], NDArray[Any]]

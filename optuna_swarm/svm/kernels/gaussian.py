@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from optuna_swarm.svm.arrays import BLOCK_CELLS, Floats, Gamma, Singles, blocks
+from optuna_swarm.data.arrays import BLOCK_CELLS, Floats, Gamma, Singles, blocks
 from optuna_swarm.svm.kernels.base import LEAST_SINGLE_EXPONENT, Kernel, RowBlocks, distance_factors
 
 # exp(-60) is zero beside the diagonal. Smaller entries would lead to subnormal numbers, on which

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial.distance import cdist
 
-from optuna_swarm.svm.arrays import Floats, Gamma, Mask, blocks
+from optuna_swarm.data.arrays import Floats, Gamma, Mask, blocks
 from optuna_swarm.svm.kernels.base import LEAST_SINGLE_EXPONENT, RowBlocks
 from optuna_swarm.svm.kernels.blockwise import Blockwise, Entries
 

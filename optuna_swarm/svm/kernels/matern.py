@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from optuna_swarm.svm.arrays import Floats, Gamma, blocks
+from optuna_swarm.data.arrays import Floats, Gamma, blocks
 from optuna_swarm.svm.kernels.base import LEAST_SINGLE_EXPONENT, RowBlocks, distance_factors
 from optuna_swarm.svm.kernels.blockwise import Blockwise, Entries
 

@@ -11,7 +11,7 @@ from optuna_swarm.svm.kernels.laplace import Laplace
 from optuna_swarm.svm.kernels.matern import Matern
 
 KernelName: TypeAlias = Literal["rbf", "matern", "laplace", "additive"]
-Inputs: TypeAlias = Literal["values", "ranks"]
+InputKind: TypeAlias = Literal["values", "ranks"]
 
 KERNELS: dict[str, type[Kernel]] = {
     "rbf": Gaussian,

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from optuna_swarm.svm.arrays import Floats
+from optuna_swarm.data.arrays import Floats
 
 _KNOTS = 256
 _ROWS = 100_000  # More would hardly move a knot.

@@ -18,12 +18,12 @@ from scipy.optimize import nnls
 from threadpoolctl import threadpool_info
 from tqdm.auto import tqdm
 
-from optuna_swarm.svm.arrays import Floats, Indices, Split
-from optuna_swarm.svm.dependence import Dependence, first_rows
+from optuna_swarm.data.arrays import Floats, Indices, Split
+from optuna_swarm.data.dependence import Dependence, first_rows
+from optuna_swarm.model_file.arrays import StoredArrays
 from optuna_swarm.svm.kernels.base import Kernel
 from optuna_swarm.svm.kernels.ranks import Ranks
 from optuna_swarm.svm.models.member import Machine, Member
-from optuna_swarm.svm.models.stored import StoredArrays
 from optuna_swarm.svm.solvers import low_rank
 from optuna_swarm.svm.solvers.least_squares import held_out_residuals
 from optuna_swarm.svm.solvers.low_rank import Expansion

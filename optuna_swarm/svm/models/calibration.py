@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 
-from optuna_swarm.svm.arrays import Floats, Indices
+from optuna_swarm.data.arrays import Floats, Indices
 
 
 def check_calibratable(y: NDArray[Any]) -> None:

@@ -12,7 +12,10 @@ from sklearn.utils import gen_batches
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from optuna_swarm.svm.arrays import Floats, Indices, Split
+from optuna_swarm.data.arrays import Floats, Indices, Split
+from optuna_swarm.data.dependence import Dependence
+from optuna_swarm.data.ranges import Ranges, already_checked
+from optuna_swarm.model_file.arrays import StoredArrays
 from optuna_swarm.svm.data import (
     LOSSES,
     ClassWeight,
@@ -28,14 +31,11 @@ from optuna_swarm.svm.data import (
     encode,
     with_weight,
 )
-from optuna_swarm.svm.dependence import Dependence
 from optuna_swarm.svm.kernels.base import Kernel
 from optuna_swarm.svm.kernels.gaussian import Gaussian
 from optuna_swarm.svm.models.average import Average, check_members
 from optuna_swarm.svm.models.calibration import Calibration
 from optuna_swarm.svm.models.member import Member
-from optuna_swarm.svm.models.ranges import Ranges, already_checked
-from optuna_swarm.svm.models.stored import StoredArrays
 from optuna_swarm.svm.solvers import machines
 from optuna_swarm.svm.solvers.qp import Solution
 from optuna_swarm.svm.solvers.systems import DenseSystem

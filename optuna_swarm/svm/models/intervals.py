@@ -12,8 +12,8 @@ from numbers import Real
 
 import numpy as np
 
-from optuna_swarm.svm.arrays import Floats
-from optuna_swarm.svm.errors import SVMWarning
+from optuna_swarm.data.arrays import Floats
+from optuna_swarm.data.errors import SVMWarning
 
 _MOST_ERRORS = 10_000
 

@@ -8,12 +8,12 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from optuna_swarm.svm.arrays import Floats, Gamma
+from optuna_swarm.data.arrays import Floats, Gamma
+from optuna_swarm.model_file.arrays import StoredArrays
 from optuna_swarm.svm.data import check_choice, check_gamma, check_positive
 from optuna_swarm.svm.kernels.base import Kernel
-from optuna_swarm.svm.kernels.named import INPUTS, KERNELS, Inputs, KernelName
+from optuna_swarm.svm.kernels.named import INPUTS, KERNELS, InputKind, KernelName
 from optuna_swarm.svm.kernels.ranks import Ranks
-from optuna_swarm.svm.models.stored import StoredArrays
 from optuna_swarm.svm.solvers.low_rank import Expansion
 from optuna_swarm.svm.solvers.partition import Partition
 
@@ -44,7 +44,7 @@ class Member:
     """
 
     kernel: KernelName
-    inputs: Inputs
+    inputs: InputKind
     C: float
     gamma: Gamma
     weight: float | None = None
@@ -94,7 +94,7 @@ class Machine:
             "edges": expansion.edges,
             "alphas": expansion.alphas,
             "centres": expansion.centres,
-            "pulls": expansion.pulls,
+            "pulls": expansion.coefficients,
             "bias": expansion.bias,
         }
 

@@ -13,15 +13,15 @@ from sklearn.metrics import r2_score
 from sklearn.utils import gen_batches
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from optuna_swarm.svm.arrays import Floats
+from optuna_swarm.data.arrays import Floats
+from optuna_swarm.data.dependence import Dependence
+from optuna_swarm.data.ranges import Ranges
+from optuna_swarm.model_file.arrays import StoredArrays
 from optuna_swarm.svm.data import check_gamma, check_numbers, check_positive, dense, with_weight
-from optuna_swarm.svm.dependence import Dependence
-from optuna_swarm.svm.kernels.named import Inputs, KernelName
+from optuna_swarm.svm.kernels.named import InputKind, KernelName
 from optuna_swarm.svm.models.average import Average, check_members
 from optuna_swarm.svm.models.intervals import half_width, sorted_errors
 from optuna_swarm.svm.models.member import Member
-from optuna_swarm.svm.models.ranges import Ranges
-from optuna_swarm.svm.models.stored import StoredArrays
 
 _FORMAT = 1
 _BATCH_CELLS = 2**22
@@ -70,7 +70,7 @@ class KernelSVR(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         C: float = 1.0,
         gamma: ArrayLike = 1.0,
         kernel: KernelName = "rbf",
-        inputs: Inputs = "values",
+        inputs: InputKind = "values",
         members: Sequence[Member] | None = None,
         interval_factor: float = 1.0,
         n_jobs: int | None = None,

@@ -19,7 +19,13 @@ from optuna.distributions import BaseDistribution, FloatDistribution
 from optuna.trial import BaseTrial, Trial
 from sklearn.utils import check_X_y
 
-from optuna_swarm.svm.arrays import Floats, Gamma
+from optuna_swarm.data.arrays import Floats, Gamma
+from optuna_swarm.data.errors import (
+    EarlierObjectiveWarning,
+    OptionError,
+    SolverError,
+    SolverWarning,
+)
 from optuna_swarm.svm.data import (
     LOSSES,
     ClassWeight,
@@ -32,7 +38,6 @@ from optuna_swarm.svm.data import (
     dense,
     encode,
 )
-from optuna_swarm.svm.errors import EarlierObjectiveWarning, OptionError, SolverError, SolverWarning
 from optuna_swarm.svm.kernels.base import Kernel, squared_distances
 from optuna_swarm.svm.kernels.gaussian import Gaussian
 from optuna_swarm.svm.models.classifier import KernelSVC
@@ -45,7 +50,7 @@ Widths: TypeAlias = Literal["shared", "per_feature"]
 _Objective = TypeVar("_Objective", bound="Criterion")
 
 MAX_WIDTHS = 499
-PULL = 1.5
+PENALTY = 1.5
 _CACHES = ("_distances", "_claimed")
 
 
@@ -95,7 +100,7 @@ def typical_gamma(X: Floats) -> float:
     return float(2.0 ** -np.round(np.log2(variances(X).sum() or 1.0)))
 
 
-def pulled(
+def penalised(
     value: float, gradient: Mapping[str, Any], gamma: Gamma, weight: float
 ) -> tuple[float, dict[str, float]]:
     """Return value * exp(weight * sum_k (ln gamma_k - mean)^2), and its gradient by parameter."""

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from optuna_swarm.svm.arrays import Floats
+from optuna_swarm.data.arrays import Floats
 from optuna_swarm.svm.kernels.base import OuterProducts
 from optuna_swarm.svm.solvers import machines
 from optuna_swarm.svm.solvers.systems import DenseSystem

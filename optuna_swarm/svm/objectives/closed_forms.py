@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from optuna_swarm.svm.arrays import Floats
+from optuna_swarm.data.arrays import Floats
 from optuna_swarm.svm.kernels.base import Kernel
 from optuna_swarm.svm.solvers.least_squares import bordered_inverse, by_size, solve_units
 from optuna_swarm.svm.targets import Targets

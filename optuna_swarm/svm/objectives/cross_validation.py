@@ -15,7 +15,9 @@ from numpy.typing import ArrayLike, NDArray
 from optuna.trial import BaseTrial
 from sklearn.metrics import check_scoring
 
-from optuna_swarm.svm.arrays import Floats, Gamma, Indices, Split
+from optuna_swarm.data.arrays import Floats, Gamma, Indices, Split
+from optuna_swarm.data.dependence import Dependence
+from optuna_swarm.data.ranges import already_checked
 from optuna_swarm.svm.data import (
     MAX_MATRIX_ROWS,
     ClassWeight,
@@ -24,9 +26,7 @@ from optuna_swarm.svm.data import (
     check_gamma,
     check_positive,
 )
-from optuna_swarm.svm.dependence import Dependence
 from optuna_swarm.svm.models.classifier import KernelSVC, class_scores
-from optuna_swarm.svm.models.ranges import already_checked
 from optuna_swarm.svm.objectives.base import Range, SVMObjective, Widths, in_users_study
 from optuna_swarm.svm.objectives.folds import Fold, make_splits, solve_folds
 from optuna_swarm.svm.objectives.scorers import (

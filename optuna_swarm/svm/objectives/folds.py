@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.model_selection import StratifiedKFold, check_cv
 
-from optuna_swarm.svm.arrays import Floats, Indices, Split, submatrix
+from optuna_swarm.data.arrays import Floats, Indices, Split, submatrix
+from optuna_swarm.data.dependence import Dependence
+from optuna_swarm.data.errors import OptionError, SmallClassWarning
 from optuna_swarm.svm.data import Loss, Rows, class_weights
-from optuna_swarm.svm.dependence import Dependence
-from optuna_swarm.svm.errors import OptionError, SmallClassWarning
 from optuna_swarm.svm.solvers import machines
 from optuna_swarm.svm.solvers.qp import Solution
 from optuna_swarm.svm.solvers.systems import DenseSystem

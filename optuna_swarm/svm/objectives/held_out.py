@@ -25,16 +25,16 @@ from numpy.typing import ArrayLike
 from optuna.trial import BaseTrial
 
 from optuna_swarm import report_gradient
-from optuna_swarm.svm.arrays import Floats, Split, submatrix
+from optuna_swarm.data.arrays import Floats, Split, submatrix
 from optuna_swarm.svm.data import ClassWeight, Pair, check_gamma, check_positive
 from optuna_swarm.svm.objectives.base import SVMObjective, Widths
 from optuna_swarm.svm.objectives.identity import width_names
 from optuna_swarm.svm.solvers import machines
 from optuna_swarm.svm.solvers.systems import DenseSystem
 
-# The pull toward one width is added to the loss. As a factor it would fade with the loss, and the
+# The penalty on unequal widths is added to the loss. As a factor it would fade with the loss, and the
 # widths could then fit the held-out rows until none had any slack.
-_PULL = 1.0
+_PENALTY = 1.0
 _FLOOR = 1e-3  # Added to a trial's value, so that gains on a separable table soon stop counting.
 
 
@@ -59,7 +59,7 @@ class _Products:
 
 
 class HeldOutLoss(SVMObjective):
-    """To be minimised. ``n_independent`` is the number of rows that the pull is divided by."""
+    """To be minimised. ``n_independent`` is the number of rows that the penalty is divided by."""
 
     direction = "minimize"
     metric = "held-out loss"
@@ -88,8 +88,8 @@ class HeldOutLoss(SVMObjective):
             gamma_range=None,
         )
         rows, parts = self._rows, [part for split in splits for part in split]
-        self.identity = self.identity.extended(_PULL, round(n_independent), *parts)
-        self._pull = _PULL / round(n_independent)
+        self.identity = self.identity.extended(_PENALTY, round(n_independent), *parts)
+        self._penalty = _PENALTY / round(n_independent)
         self._costs = self._weights[rows.codes] * rows.weights
         self._trains, self._tests = np.zeros((2, len(splits), len(rows.X)), dtype=bool)
         for k, (train, test) in enumerate(splits):
@@ -103,15 +103,15 @@ class HeldOutLoss(SVMObjective):
         value, gradient = result.value + _FLOOR, dict(result.gradient)
         if isinstance(gamma, np.ndarray):
             offsets = np.log(gamma) - np.log(gamma).mean()
-            value += self._pull * float(offsets @ offsets)
-            by_gamma = gradient.pop("gamma") + 2 * self._pull * offsets / gamma
+            value += self._penalty * float(offsets @ offsets)
+            by_gamma = gradient.pop("gamma") + 2 * self._penalty * offsets / gamma
             gradient |= zip(width_names(len(gamma)), by_gamma.tolist(), strict=True)
         trial.set_user_attr("accuracy", result.accuracy)
         report_gradient(trial, gradient)
         return value
 
     def evaluate(self, *, C: float, gamma: ArrayLike) -> HeldOutResult:
-        """Return the loss, without the pull, for one width or for one for each feature."""
+        """Return the loss, without the penalty, for one width or for one for each feature."""
         C, widths = check_positive("C", C), check_gamma(gamma, self._n_features)
         kernel, K = self._kernel(widths)
         loss, by_C, by_gamma = 0.0, 0.0, 0.0 * widths

@@ -23,8 +23,8 @@ import numpy as np
 from optuna import Study
 from optuna.exceptions import ExperimentalWarning
 
-from optuna_swarm.svm.arrays import Floats, Gamma
-from optuna_swarm.svm.errors import StudyMismatchError
+from optuna_swarm.data.arrays import Floats, Gamma
+from optuna_swarm.data.errors import StudyMismatchError
 
 KEY = "swarm_svm"
 FORMAT = 1

@@ -13,7 +13,9 @@ from optuna.trial import BaseTrial
 from sklearn.utils import check_X_y
 
 from optuna_swarm import report_gradient
-from optuna_swarm.svm.arrays import Indices
+from optuna_swarm.data.arrays import Indices
+from optuna_swarm.data.dependence import Dependence
+from optuna_swarm.data.errors import OptionError
 from optuna_swarm.svm.data import (
     MAX_MATRIX_ROWS,
     check_choice,
@@ -24,23 +26,21 @@ from optuna_swarm.svm.data import (
     dense,
     encode,
 )
-from optuna_swarm.svm.dependence import Dependence
-from optuna_swarm.svm.errors import OptionError
-from optuna_swarm.svm.kernels.named import INPUTS, KERNELS, Inputs, KernelName
+from optuna_swarm.svm.kernels.named import INPUTS, KERNELS, InputKind, KernelName
 from optuna_swarm.svm.kernels.ranks import Ranks
 from optuna_swarm.svm.models.classifier import KernelSVC
 from optuna_swarm.svm.models.member import Member
 from optuna_swarm.svm.models.regressor import KernelSVR
 from optuna_swarm.svm.objectives import closed_forms
 from optuna_swarm.svm.objectives.base import (
-    PULL,
+    PENALTY,
     Criterion,
     Range,
     Widths,
     check_widths,
     feature_names,
     in_users_study,
-    pulled,
+    penalised,
     search_ranges,
     typical_gamma,
     variances,
@@ -84,11 +84,11 @@ class LeastSquaresObjective(Criterion):
         *,
         task: Literal["auto", "classify", "regress"] = "auto",
         kernel: KernelName = "matern",
-        inputs: Inputs = "values",
+        inputs: InputKind = "values",
         widths: Widths = "shared",
         groups: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
-        pull: float = PULL,
+        pull: float = PENALTY,
         block_size: int | None = None,
         C_range: Range = (2.0**-8, 2.0**28),
         gamma_range: Range | None = None,
@@ -125,7 +125,7 @@ class LeastSquaresObjective(Criterion):
             targets = targets.with_inputs(Ranks.learn(targets.X)(targets.X))
         self.blocks = self._blocks(targets, block_size)
         rows = dependence.effective_rows(Y) if dependence.has_groups else len(targets)
-        self._pull = 0.0 if pull == 0 else check_positive("pull", pull) / rows
+        self._penalty = 0.0 if pull == 0 else check_positive("pull", pull) / rows
 
         self.typical_gamma, self._n_features = typical_gamma(targets.X), array.shape[1]
         if gamma_range is None:
@@ -145,14 +145,14 @@ class LeastSquaresObjective(Criterion):
         params = self.suggest(trial)
         gamma = gamma_of(params, self._n_features)
         result = self.evaluate(C=params["C"], gamma=gamma)
-        value, gradient = pulled(result.value, result.gradient, gamma, self._pull)
+        value, gradient = penalised(result.value, result.gradient, gamma, self._penalty)
         # The error may fall by orders of magnitude, and BFGS descends its logarithm more easily.
         slopes = {name: slope / value for name, slope in gradient.items()}
         report_gradient(trial, slopes, value=math.log(value / self._spread))
         return value
 
     def evaluate(self, *, C: float, gamma: ArrayLike) -> ErrorResult:
-        """Return ``.value`` and ``.gradient``, without the pull, for one width or for many."""
+        """Return ``.value`` and ``.gradient``, without the penalty, for one width or for many."""
         kernel = KERNELS[self._kernel](check_gamma(gamma, self._n_features))
         return self.formula(self.blocks, kernel, check_positive("C", C)).times(self._spread)
 

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from optuna_swarm.svm.arrays import Floats, Indices, submatrix
+from optuna_swarm.data.arrays import Floats, Indices, submatrix
 from optuna_swarm.svm.data import Rows
 from optuna_swarm.svm.kernels.base import Kernel
 from optuna_swarm.svm.solvers import machines

@@ -13,7 +13,8 @@ from optuna import Study
 from optuna.trial import BaseTrial, FrozenTrial, TrialState
 
 from optuna_swarm import report_gradient
-from optuna_swarm.svm.arrays import Floats
+from optuna_swarm.data.arrays import Floats
+from optuna_swarm.data.dependence import Dependence
 from optuna_swarm.svm.data import (
     MAX_MATRIX_ROWS,
     ClassWeight,
@@ -22,14 +23,13 @@ from optuna_swarm.svm.data import (
     check_gamma,
     check_positive,
 )
-from optuna_swarm.svm.dependence import Dependence
 from optuna_swarm.svm.objectives.base import (
-    PULL,
+    PENALTY,
     Range,
     SVMObjective,
     Widths,
     in_users_study,
-    pulled,
+    penalised,
 )
 from optuna_swarm.svm.objectives.bounds import hinge_bound, squared_hinge_bound
 
@@ -119,7 +119,7 @@ class RadiusMarginBound(SVMObjective):
         *,
         loss: Loss = "squared_hinge",
         widths: Widths = "shared",
-        pull: float = PULL,
+        pull: float = PENALTY,
         class_weight: ClassWeight = None,
         sample_weight: ArrayLike | None = None,
         equal_rows: Literal["together", "apart"] = "together",
@@ -143,9 +143,9 @@ class RadiusMarginBound(SVMObjective):
                 f"memory, so it takes at most {MAX_MATRIX_ROWS:,}. Pass a subsample, or use "
                 "SwarmSVC, which tunes on one and refits on all rows."
             )
-        self._pull = 0.0 if pull == 0 else check_positive("pull", pull)
+        self._penalty = 0.0 if pull == 0 else check_positive("pull", pull)
         if widths == "per_feature":
-            self.identity = self.identity.extended(self._pull)
+            self.identity = self.identity.extended(self._penalty)
         self.metric = "SER" if loss == "hinge" else "radius-margin bound"
         self._pairs = list(self._rows.pairs())
         # Recent points with their support sets. Replaced whole, so threads need no lock.
@@ -168,8 +168,8 @@ class RadiusMarginBound(SVMObjective):
     def __call__(self, trial: BaseTrial) -> float:
         C, gamma = self._suggest_point(trial)
         result = self.evaluate(C=C, gamma=gamma)
-        weight = self._pull / self._rows.counts.sum()
-        value, gradient = pulled(result.value, result.gradient, gamma, weight)
+        weight = self._penalty / self._rows.counts.sum()
+        value, gradient = penalised(result.value, result.gradient, gamma, weight)
         trial.set_user_attr("bound", result.value)
         trial.set_user_attr("n_support", result.n_support)
         trial.set_user_attr("ser", result.ser)
@@ -180,7 +180,7 @@ class RadiusMarginBound(SVMObjective):
         return value
 
     def evaluate(self, *, C: float, gamma: ArrayLike) -> BoundResult:
-        """Return the bound, without the pull, for one width or for one for each feature."""
+        """Return the bound, without the penalty, for one width or for one for each feature."""
         C, widths = check_positive("C", C), check_gamma(gamma, self._n_features)
         rows, (kernel, K) = self._rows, self._kernel(widths)
         point = np.log([C, np.mean(widths) + 1e-300])

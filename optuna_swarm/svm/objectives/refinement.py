@@ -14,7 +14,7 @@ import numpy as np
 from optuna.trial import BaseTrial, FrozenTrial
 
 from optuna_swarm import report_gradient
-from optuna_swarm.svm.arrays import Gamma
+from optuna_swarm.data.arrays import Gamma
 from optuna_swarm.svm.kernels.gaussian import Gaussian
 from optuna_swarm.svm.objectives.base import Criterion
 from optuna_swarm.svm.objectives.cross_validation import CVAccuracy
@@ -22,7 +22,7 @@ from optuna_swarm.svm.objectives.identity import Identity
 from optuna_swarm.svm.objectives.leave_one_out import LeaveOneOut
 
 _GREATEST_START = 4.0  # Where the bound chooses a larger C, it is almost flat in C.
-_PULL = 0.5
+_PENALTY = 0.5
 _CLEARLY_LESS = 0.05  # A fall of the mean squared slack that outweighs a few more errors.
 
 
@@ -88,7 +88,7 @@ class FoldRefinement(Refinement):
 
 
 class LeaveOneOutRefinement(Refinement):
-    """Validates by the leave-one-out loss, with a pull toward the given point."""
+    """Validates by the leave-one-out loss, with a penalty on leaving the given point."""
 
     direction, has_gradient, metric = "minimize", True, "leave-one-out loss"
 
@@ -99,13 +99,13 @@ class LeaveOneOutRefinement(Refinement):
     def __call__(self, trial: BaseTrial) -> float:
         C, factor = self.suggest(trial).values()
         estimate = self._rows.evaluate(C, Gaussian(factor * self._gamma), slopes=True)
-        offsets, weight = np.log([C / self._C, factor]), _PULL / self._rows.n_rows
-        pull = math.exp(weight * offsets @ offsets)
-        slopes = pull * (estimate.slopes + estimate.loss * 2 * weight * offsets)
+        offsets, weight = np.log([C / self._C, factor]), _PENALTY / self._rows.n_rows
+        penalty = math.exp(weight * offsets @ offsets)
+        slopes = penalty * (estimate.slopes + estimate.loss * 2 * weight * offsets)
         report_gradient(trial, {"C": slopes[0] / C, "gamma_factor": slopes[1] / factor})
         trial.set_user_attr("accuracy", estimate.accuracy)
         trial.set_user_attr("loss", estimate.loss)
-        return pull * estimate.loss
+        return penalty * estimate.loss
 
     def evaluate(self, *, C: float, gamma: Any) -> Verdict:
         loss, accuracy, _ = self._rows.evaluate(C, Gaussian(gamma))

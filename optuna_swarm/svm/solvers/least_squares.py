@@ -20,8 +20,8 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.linalg import blas, lapack
 
-from optuna_swarm.svm.arrays import Floats, Indices, blocks
-from optuna_swarm.svm.errors import SolverError
+from optuna_swarm.data.arrays import Floats, Indices, blocks
+from optuna_swarm.data.errors import SolverError
 from optuna_swarm.svm.targets import Targets
 
 JITTER = 1e-12  # Times the rows, it is added to the ridge to outweigh the rounding error of K.

@@ -28,8 +28,8 @@ from numpy.typing import NDArray
 from scipy.linalg import cho_solve, get_lapack_funcs, lapack, solve_triangular
 from threadpoolctl import threadpool_limits
 
-from optuna_swarm.svm.arrays import Floats, Indices, Mask
-from optuna_swarm.svm.errors import SolverError
+from optuna_swarm.data.arrays import Floats, Indices, Mask
+from optuna_swarm.data.errors import SolverError
 from optuna_swarm.svm.kernels.base import Kernel
 from optuna_swarm.svm.solvers.least_squares import JITTER, SINGULAR
 
@@ -83,7 +83,7 @@ class LeafSystem:
         self._lower = {t: np.ascontiguousarray(self.W.T, dtype=t) for t in (np.float32, np.float64)}
 
     def solve(self, watched: Mask, progress: Progress) -> tuple[Floats, Floats, Floats, Floats]:
-        """Return alpha, the pulls, the bias, and leave-one-out residuals in the watched rows."""
+        """Return alpha, the coefficients, the bias, and leave-one-out residuals in the watched rows."""
         solved = len(self.X) > _FEW_ROWS and self._weights(np.float32, progress)
         solved = solved or self._weights(np.float64, progress)
         if not solved:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from sklearn.svm import _libsvm
 
-from optuna_swarm.svm.arrays import Floats
+from optuna_swarm.data.arrays import Floats
 from optuna_swarm.svm.solvers.qp import Solution
 
 

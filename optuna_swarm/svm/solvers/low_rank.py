@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import lapack
 
-from optuna_swarm.svm.arrays import Floats, Indices
+from optuna_swarm.data.arrays import Floats, Indices
 from optuna_swarm.svm.kernels.base import Kernel
 from optuna_swarm.svm.solvers.leaves import LeafSystem, Progress
 from optuna_swarm.svm.solvers.partition import Partition
@@ -26,7 +26,7 @@ EXACT_ROWS = 4096  # Up to about here, one leaf costs no more than centres and s
 _CENTRES = {20_000: 1000, 40_000: 2000, 400_000: 2000, 1_000_000: 3000}
 _LEAF_ROWS = 256, 1400  # The limit on a leaf falls from the second to the first as memory requires.
 _FACTOR_CELLS = 2**27  # for all leaves' triangles: 0.5 GB in single precision
-_PULL_CELLS = 2**26  # for all leaves' weights on the centres: 0.5 GB
+_COEFFICIENT_CELLS = 2**26  # for all leaves' weights on the centres: 0.5 GB
 # A centre is dropped if the others leave less than this share of the ridge unexplained in it.
 _NEGLIGIBLE = 1e-3
 _LEAST_PIVOT = 1e-11  # A smaller one is rounding error.
@@ -41,7 +41,7 @@ class Expansion:
     edges: Indices  # Where each leaf's rows begin, and where the last one's end.
     alphas: Floats
     centres: Floats
-    pulls: Floats  # The centres' weights, by leaf, centre and output.
+    coefficients: Floats  # The centres' weights, by leaf, centre and output.
     bias: Floats
 
     def predict(self, kernel: Kernel, X: Floats) -> Floats:
@@ -52,7 +52,7 @@ class Expansion:
             leaf = leaves[rows[0]]
             own = slice(*self.edges[leaf : leaf + 2])
             basis = np.vstack([self.rows[own], self.centres])
-            weights = np.vstack([self.alphas[own], self.pulls[leaf]])
+            weights = np.vstack([self.alphas[own], self.coefficients[leaf]])
             outputs[rows] = kernel.times(X[rows], basis, weights)
         return outputs + self.bias
 
@@ -85,14 +85,14 @@ def solve(
 
     centres, W = X[:0], np.empty((0, 0))
     if len(leaves) > 1:
-        room = 1 + _PULL_CELLS // (len(leaves) * n_outputs)
+        room = 1 + _COEFFICIENT_CELLS // (len(leaves) * n_outputs)
         wanted = min(int(np.interp(n, list(_CENTRES), list(_CENTRES.values()))), room)
         centres, W = _centres(kernel, X, wanted, _NEGLIGIBLE * float(np.median(ridge)))
     system = LeafSystem(kernel, X, Y, ridge, edges, centres, W, n_jobs)
-    alphas, pulls, bias, residuals = system.solve(np.isin(order, watched), progress)
+    alphas, coefficients, bias, residuals = system.solve(np.isin(order, watched), progress)
     alphas *= spread
-    pulls *= spread
-    expansion = Expansion(partition, X, edges, alphas, centres, pulls, mean + spread * bias)
+    coefficients *= spread
+    expansion = Expansion(partition, X, edges, alphas, centres, coefficients, mean + spread * bias)
     return expansion, spread * residuals[np.argsort(order)[watched]]
 
 

@@ -9,11 +9,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from optuna_swarm.svm.arrays import Floats
+from optuna_swarm.data.arrays import Floats
 from optuna_swarm.svm.kernels.base import Kernel
 from optuna_swarm.svm.solvers import libsvm
 from optuna_swarm.svm.solvers.qp import (
-    Program,
+    QuadraticProgram,
     Solution,
     midpoint,
     newton,
@@ -27,12 +27,16 @@ _GOOD_FOR_GRADIENTS = 1e-6
 _GOOD_FOR_PREDICTION = 1e-3  # SVC's default
 
 
-def _margin_program(signs: Floats, costs: Floats | float) -> Program:
-    return Program(signs, np.where(signs > 0, 0.0, -costs), np.where(signs > 0, costs, 0.0), 0.0)
+def _margin_program(signs: Floats, costs: Floats | float) -> QuadraticProgram:
+    return QuadraticProgram(
+        signs, np.where(signs > 0, 0.0, -costs), np.where(signs > 0, costs, 0.0), 0.0
+    )
 
 
-def _ball_program(diagonal: Floats) -> Program:
-    return Program(diagonal / 2, np.zeros(len(diagonal)), np.full(len(diagonal), np.inf), 1.0)
+def _ball_program(diagonal: Floats) -> QuadraticProgram:
+    return QuadraticProgram(
+        diagonal / 2, np.zeros(len(diagonal)), np.full(len(diagonal), np.inf), 1.0
+    )
 
 
 def _iteration_limit(n_rows: int) -> int:

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from optuna_swarm.svm.arrays import Floats, Indices, blocks
+from optuna_swarm.data.arrays import Floats, Indices, blocks
 
 _SAMPLE = 512  # rows, which give a node's direction well enough
 _POWER_STEPS = 6

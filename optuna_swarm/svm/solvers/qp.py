@@ -20,8 +20,8 @@ import piqp
 from scipy.linalg import LinAlgError
 from scipy.optimize import brentq
 
-from optuna_swarm.svm.arrays import Floats
-from optuna_swarm.svm.errors import SolverError, SolverWarning
+from optuna_swarm.data.arrays import Floats
+from optuna_swarm.data.errors import SolverError, SolverWarning
 from optuna_swarm.svm.solvers.systems import DenseSystem, System
 
 _EPS = float(np.finfo(float).eps)
@@ -29,7 +29,7 @@ _USABLE = 1e-2  # The most that the optimality conditions may be violated, in un
 
 
 @dataclass(frozen=True)
-class Program:
+class QuadraticProgram:
     """The linear term and the constraints."""
 
     linear: Floats
@@ -68,7 +68,7 @@ class _Point(NamedTuple):
 
 
 def newton(
-    system: System, program: Program, start: Floats, tolerance: float, max_steps: int = 200
+    system: System, program: QuadraticProgram, start: Floats, tolerance: float, max_steps: int = 200
 ) -> Solution:
     """Solve a program with a ridge. Of ``start``, only its place within the bounds matters.
 
@@ -106,7 +106,7 @@ def newton(
     raise LinAlgError("Newton's method did not converge.")
 
 
-def _line_search(program: Program, ridge: Floats, point: _Point, target: _Point) -> _Point:
+def _line_search(program: QuadraticProgram, ridge: Floats, point: _Point, target: _Point) -> _Point:
     """Return the least point of the dual function on a segment."""
     step = _Point(target.x - point.x, target.product - point.product, target.bias - point.bias)
     change = step.product + step.bias
@@ -125,7 +125,7 @@ def _line_search(program: Program, ridge: Floats, point: _Point, target: _Point)
     )
 
 
-def _best_bias(program: Program, ridge: Floats, product: Floats) -> float:
+def _best_bias(program: QuadraticProgram, ridge: Floats, product: Floats) -> float:
     """Return the b at which the variables have the right sum."""
     residual = program.linear - product
     reach = 1.0 + ridge.max() * abs(program.total)
@@ -138,7 +138,7 @@ def _best_bias(program: Program, ridge: Floats, product: Floats) -> float:
 
 
 def solve_with_ridge(
-    system: DenseSystem, program: Program, start: Floats, tolerance: float
+    system: DenseSystem, program: QuadraticProgram, start: Floats, tolerance: float
 ) -> Solution:
     """Solve a program with a ridge, however small."""
     try:
@@ -148,7 +148,7 @@ def solve_with_ridge(
 
 
 def solve_without_ridge(
-    K: Floats, program: Program, start: Floats, ridge: float, tolerance: float
+    K: Floats, program: QuadraticProgram, start: Floats, ridge: float, tolerance: float
 ) -> Solution:
     """Solve a program whose matrix may be singular, by proximal steps from ``start``.
 
@@ -176,7 +176,7 @@ def midpoint(low: float, high: float) -> float:
     return float(np.mean([end for end in (low, high) if np.isfinite(end)]))
 
 
-def interior_point(H: Floats, program: Program) -> Solution:
+def interior_point(H: Floats, program: QuadraticProgram) -> Solution:
     """Solve by PIQP, which is slower than Newton's method but needs no good conditioning.
 
     If it stops short, this warns, or raises `SolverError` where the result is of no use.

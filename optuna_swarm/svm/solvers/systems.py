@@ -13,8 +13,8 @@ import numpy as np
 from scipy.linalg import LinAlgError, blas, cho_factor, cho_solve, lapack, solve_triangular
 from scipy.sparse.linalg import LinearOperator, cg
 
-from optuna_swarm.svm.arrays import Floats, Indices, submatrix
-from optuna_swarm.svm.errors import SolverWarning
+from optuna_swarm.data.arrays import Floats, Indices, submatrix
+from optuna_swarm.data.errors import SolverWarning
 from optuna_swarm.svm.kernels.base import Kernel
 
 

@@ -22,15 +22,15 @@ from sklearn.utils import check_consistent_length, column_or_1d
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
+from optuna_swarm.data.arrays import Floats
+from optuna_swarm.data.ranges import already_checked
 from optuna_swarm.samplers import SAMPLER_NAMES
-from optuna_swarm.svm.arrays import Floats
 from optuna_swarm.svm.data import MAX_MATRIX_ROWS, dense
 from optuna_swarm.svm.kernels.named import KERNELS
-from optuna_swarm.svm.models.ranges import already_checked
 from optuna_swarm.svm.objectives.identity import relevances
 from optuna_swarm.svm.quiet import quiet
 from optuna_swarm.svm.tuning.inputs import (
-    Inputs,
+    Preprocessor,
     column_or_values,
     plain_targets,
     warn_of_identifiers,
@@ -201,7 +201,7 @@ class TunedEstimator(BaseEstimator, abc.ABC):  # type: ignore[misc]
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model file that ``optuna-swarm predict`` and ``tabular.load_model`` read."""
-        from optuna_swarm.tabular import Model  # It needs pandas.
+        from optuna_swarm.model_file.model import Model  # It needs pandas.
 
         check_is_fitted(self)
         labels = getattr(self.best_estimator_, "classes_", None)
@@ -218,12 +218,12 @@ class TunedEstimator(BaseEstimator, abc.ABC):  # type: ignore[misc]
         deadline = time.monotonic() + (math.inf if self.timeout is None else self.timeout)
         aside = [name for name in (groups, times) if isinstance(name, str)]
         groups, times = column_or_values(X, "groups", groups), column_or_values(X, "times", times)
-        inputs, numbers, labels = Inputs.read(self, X, y, columns, aside)
+        inputs, numbers, labels = Preprocessor.read(self, X, y, columns, aside)
         given = Given(inputs, numbers, *self._check_targets(labels), groups, sample_weight, times)
         if groups is None and times is None and columns is None:
             warn_of_identifiers(X, given.targets)
         training = Training.of(self._believed(given), standardize=self.standardize, cv=self.cv)
-        training.inputs.name_wild_cells(numbers)
+        training.inputs.name_outliers(numbers)
         runner = StageRunner(
             storage=get_storage(self.storage),
             sampler=self.sampler,

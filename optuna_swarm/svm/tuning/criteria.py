@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from optuna_swarm.svm.arrays import Floats, Gamma, Indices, Split
+from optuna_swarm.data.arrays import Floats, Gamma, Indices, Split
+from optuna_swarm.data.errors import OptionError, SubsampleWarning, warn
 from optuna_swarm.svm.data import ClassWeight, Loss, Rows, class_weights, encode
-from optuna_swarm.svm.errors import OptionError, SubsampleWarning, warn
 from optuna_swarm.svm.objectives.base import MAX_WIDTHS, SVMObjective, Widths
 from optuna_swarm.svm.objectives.cross_validation import CVAccuracy
 from optuna_swarm.svm.objectives.folds import make_splits

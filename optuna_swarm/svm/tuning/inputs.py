@@ -15,11 +15,11 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils import check_array, check_consistent_length, gen_batches
 from sklearn.utils.validation import validate_data
 
-from optuna_swarm.svm.arrays import Floats
+from optuna_swarm.data.arrays import Floats
+from optuna_swarm.data.dependence import is_missing
+from optuna_swarm.data.errors import OptionError, WildCellWarning, warn
+from optuna_swarm.data.ranges import Ranges
 from optuna_swarm.svm.data import check_size, dense
-from optuna_swarm.svm.dependence import is_missing
-from optuna_swarm.svm.errors import OptionError, WildCellWarning, warn
-from optuna_swarm.svm.models.ranges import Ranges
 from optuna_swarm.svm.objectives.base import MAX_WIDTHS, feature_names
 
 _BATCH_CELLS = 2**22
@@ -104,7 +104,7 @@ def _encode(X: Any, encoder: Any = None, aside: Sequence[str] = ()) -> tuple[Any
 
 
 @dataclass(frozen=True)
-class Inputs:
+class Preprocessor:
     """A raw frame goes through ``encoder`` alone. Numbers are tamed, and then scaled."""
 
     features: list[str]  # The names of the columns that the user passed.
@@ -117,7 +117,7 @@ class Inputs:
     @classmethod
     def read(
         cls, estimator: Any, X: Any, y: Any, columns: Sequence[str] | None, aside: list[str]
-    ) -> tuple[Inputs, Floats, Any]:
+    ) -> tuple[Preprocessor, Floats, Any]:
         """Check training data as scikit-learn does, and return X as numbers, not yet scaled.
 
         The columns in ``aside`` are no features.
@@ -145,29 +145,33 @@ class Inputs:
         inputs = cls(features, sources, [reported[name] for name in sources], encoder)
         return inputs, dense(numbers), y
 
-    def learn(self, X: Floats, weights: Floats | None, *, standardize: bool, tame: bool) -> Inputs:
+    def learn(
+        self, X: Floats, weights: Floats | None, *, standardize: bool, replaces_outliers: bool
+    ) -> Preprocessor:
         """Return these inputs with the ranges and the scales of the given numbers."""
         if self.encoder is not None:
             return self
-        ranges = Ranges.learn(X) if standardize and tame else Ranges.spanning(X)
+        ranges = Ranges.learn(X) if standardize and replaces_outliers else Ranges.spanning(X)
         scaler = (
-            StandardScaler().fit(ranges.tame(X), sample_weight=weights) if standardize else None
+            StandardScaler().fit(ranges.replace_outliers(X), sample_weight=weights)
+            if standardize
+            else None
         )
         return replace(self, ranges=ranges, scaler=scaler)
 
     def scale(self, X: Floats) -> Floats:
         """Return numbers as the kernel sees them."""
-        X = self.ranges.tame(X) if self.ranges else X
+        X = self.ranges.replace_outliers(X) if self.ranges else X
         # Not by `transform`, whose output depends on scikit-learn's global settings.
         return (X - self.scaler.mean_) / self.scaler.scale_ if self.scaler else X
 
-    def name_wild_cells(self, X: Floats) -> None:
+    def name_outliers(self, X: Floats) -> None:
         """Warn of the training cells that `scale` replaces."""
-        if self.ranges is None or not (wild := self.ranges.wild(X)).any():
+        if self.ranges is None or not (outliers := self.ranges.outliers(X)).any():
             return
         warn(
             "Cells that look like typing errors or codes for a missing value were replaced: "
-            f"{self.ranges.name_cells(X, wild, self.features)}.",
+            f"{self.ranges.name_cells(X, outliers, self.features)}.",
             WildCellWarning,
         )
 

@@ -18,7 +18,7 @@ from optuna import Study
 from optuna.exceptions import ExperimentalWarning
 
 from optuna_swarm import LocalOptimum
-from optuna_swarm.svm.arrays import Floats
+from optuna_swarm.data.arrays import Floats
 
 _MOST_RELEVANCES = 100  # MySQL holds 64 kB in an attribute.
 _LONGEST_NAME = 100

@@ -23,8 +23,8 @@ from optuna.trial import FrozenTrial, TrialState
 from threadpoolctl import ThreadpoolController
 
 from optuna_swarm import CLPSOBFGSSampler
+from optuna_swarm.data.errors import SolverError, StudyMismatchError
 from optuna_swarm.samplers import make_sampler, search_trace
-from optuna_swarm.svm.errors import SolverError, StudyMismatchError
 from optuna_swarm.svm.objectives.base import Criterion
 from optuna_swarm.svm.objectives.identity import Identity
 from optuna_swarm.svm.tuning.results import set_attr

@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
-from optuna_swarm.svm.arrays import Floats, Indices, Split
-from optuna_swarm.svm.errors import ScreeningWarning, warn
+from optuna_swarm.data.arrays import Floats, Indices, Split
+from optuna_swarm.data.errors import ScreeningWarning, warn
 from optuna_swarm.svm.kernels.gaussian import Gaussian
 from optuna_swarm.svm.objectives.base import MAX_WIDTHS, variances
 

@@ -28,7 +28,7 @@ _PER_FEATURE = Patience(5, 5e-3, 150), Patience(40, 3e-3, 150)
 _REFINEMENT = Patience(4, 3e-3, 20), Patience(12, 1e-3, 30)
 
 # Widths for d features lower the logarithm of the bound even where all features matter alike: on
-# n rows, by less than _CHANCE_PER_WIDTH * d / n, and because of the pull by less than _CHANCE.
+# n rows, by less than _CHANCE_PER_WIDTH * d / n, and because of the penalty by less than _CHANCE.
 _CHANCE_PER_WIDTH = 2.5
 _CHANCE = 0.15
 _HELD_OUT_CHANCE = 0.5  # The held-out loss falls by less than d / n, and less than this.
@@ -115,7 +115,7 @@ def _least_bound(study: Study) -> float:
 
 
 def _widths_pay(criteria: Criteria, shared: Study, per_feature: Study) -> bool:
-    """Tell whether the widths lowered the bound, pull included, by more than chance would."""
+    """Tell whether the widths lowered the bound, penalty included, by more than chance would."""
     gain = math.log(_least_bound(shared) / _least_bound(per_feature))
     per_row = np.count_nonzero(variances(criteria.X)) / criteria.n_independent
     if criteria.objective == "held-out":

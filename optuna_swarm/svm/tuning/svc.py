@@ -16,7 +16,8 @@ from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from optuna_swarm.svm.arrays import Floats, Indices
+from optuna_swarm.data.arrays import Floats, Indices
+from optuna_swarm.data.errors import OptionError
 from optuna_swarm.svm.data import (
     LOSSES,
     ClassWeight,
@@ -25,7 +26,6 @@ from optuna_swarm.svm.data import (
     class_weights,
     encode,
 )
-from optuna_swarm.svm.errors import OptionError
 from optuna_swarm.svm.models.calibration import check_calibratable
 from optuna_swarm.svm.models.classifier import KernelSVC
 from optuna_swarm.svm.objectives.base import variances

@@ -14,10 +14,10 @@ from sklearn.base import RegressorMixin
 from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.validation import check_is_fitted
 
-from optuna_swarm.svm.arrays import Floats, Indices
+from optuna_swarm.data.arrays import Floats, Indices
+from optuna_swarm.data.errors import WildCellWarning, warn
+from optuna_swarm.data.ranges import Ranges
 from optuna_swarm.svm.data import check_numbers, check_weights
-from optuna_swarm.svm.errors import WildCellWarning, warn
-from optuna_swarm.svm.models.ranges import Ranges
 from optuna_swarm.svm.models.regressor import KernelSVR
 from optuna_swarm.svm.objectives.scorers import Scoring
 from optuna_swarm.svm.tuning.averaging import plans
@@ -165,16 +165,16 @@ verbose, random_state
             return given
         y = given.y[:, None]
         ranges = Ranges.learn(y)
-        wild = ranges.mistaken(y)
-        if not wild.any():
+        outliers = ranges.mistaken(y)
+        if not outliers.any():
             return given
         warn(
             "Rows whose target looks like a typing error or a code for a missing value were left "
-            f"out: {ranges.name_cells(y, wild, ['y'])}. With standardize=False they are kept.",
+            f"out: {ranges.name_cells(y, outliers, ['y'])}. With standardize=False they are kept.",
             WildCellWarning,
         )
         weights = check_weights(given.sample_weight, len(y))
-        return replace(given, sample_weight=np.where(wild[:, 0], 0.0, weights))
+        return replace(given, sample_weight=np.where(outliers[:, 0], 0.0, weights))
 
     def _choose(self, training: Training, runner: StageRunner) -> tuple[Training, Outcome]:
         y, seed, scorer = training.y, runner.seed or 0, None

@@ -10,14 +10,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.model_selection import TimeSeriesSplit
 
-from optuna_swarm.svm.arrays import Floats, Indices, Split
+from optuna_swarm.data.arrays import Floats, Indices, Split
+from optuna_swarm.data.dependence import Dependence, first_rows, row_ids
+from optuna_swarm.data.errors import LeakWarning, NearCopyWarning, warn
+from optuna_swarm.data.near_copies import group_means, near_copies
 from optuna_swarm.svm.data import check_weights
-from optuna_swarm.svm.dependence import Dependence, first_rows, row_ids
-from optuna_swarm.svm.errors import LeakWarning, NearCopyWarning, warn
-from optuna_swarm.svm.near_copies import group_means, near_copies
 from optuna_swarm.svm.objectives.folds import make_splits
 from optuna_swarm.svm.objectives.identity import fingerprint
-from optuna_swarm.svm.tuning.inputs import Inputs
+from optuna_swarm.svm.tuning.inputs import Preprocessor
 
 _DISSENT = 0.05  # the share of replicates whose target may differ from that of their group
 
@@ -26,7 +26,7 @@ _DISSENT = 0.05  # the share of replicates whose target may differ from that of 
 class Given:
     """The checked arguments of ``fit``. X is encoded, but not yet tamed or scaled."""
 
-    inputs: Inputs
+    inputs: Preprocessor
     X: Floats
     y: NDArray[Any]
     targets: NDArray[Any]  # y as numbers: a classifier's codes.
@@ -72,7 +72,7 @@ class Training:
     """Scaled rows, in their given order. Copies of a row are one row with their summed weight."""
 
     given: Given
-    inputs: Inputs
+    inputs: Preprocessor
     X: Floats
     rows: Indices  # Where each row first stands among the given ones.
     raw_weights: Floats
@@ -82,7 +82,7 @@ class Training:
 
     @classmethod
     def of(
-        cls, given: Given, *, standardize: bool, inputs: Inputs | None = None, cv: Any = None
+        cls, given: Given, *, standardize: bool, inputs: Preprocessor | None = None, cv: Any = None
     ) -> Training:
         """Prepare the rows, with the ranges and scales of ``inputs`` or else with their own.
 
@@ -98,7 +98,7 @@ class Training:
         X = given.X if len(rows) == len(given.X) else given.X[rows]
         if inputs is None:
             unequal = weights if np.ptp(weights) else None
-            inputs = given.inputs.learn(X, unequal, standardize=standardize, tame=True)
+            inputs = given.inputs.learn(X, unequal, standardize=standardize, replaces_outliers=True)
         X = inputs.scale(X)
         if given.groups is None and times is None:
             dependence = _with_near_copies(dependence, X, given.targets[rows])
@@ -112,7 +112,7 @@ class Training:
     @classmethod
     def as_released(cls, given: Given, *, standardize: bool) -> Training:
         """Prepare the rows as the first release did: all of them, untamed, as if independent."""
-        inputs = given.inputs.learn(given.X, None, standardize=standardize, tame=False)
+        inputs = given.inputs.learn(given.X, None, standardize=standardize, replaces_outliers=False)
         rows = np.arange(len(given.X))
         return cls(
             given, inputs, inputs.scale(given.X), rows, np.ones(len(rows)), Dependence(rows), True
@@ -148,8 +148,8 @@ class Training:
         found: list[Any] = []
         if len(self.rows) < len(self.given.X) or self.weights is not None:
             found += ["weights", self.rows, (self.raw_weights / self.mean_weight).round(9)]
-        if self.inputs.ranges and (wild := self.inputs.ranges.wild(self.given.X)).any():
-            found += ["tamed", np.flatnonzero(wild)]
+        if self.inputs.ranges and (outliers := self.inputs.ranges.outliers(self.given.X)).any():
+            found += ["tamed", np.flatnonzero(outliers)]
         if self.replicates is not None:
             found += ["replicates", self.replicates]
         for name in ("groups", "steps"):

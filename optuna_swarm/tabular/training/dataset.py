@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from optuna_swarm.svm.data import MAX_ROWS
+from optuna_swarm.data.arrays import MAX_ROWS
 from optuna_swarm.tabular.columns import Columns
 from optuna_swarm.tabular.kinds import CATEGORICAL, chosen_kinds, feature_kinds
 from optuna_swarm.tabular.messages import (
@@ -28,7 +28,7 @@ from optuna_swarm.tabular.readers import Reading, read_file
 from optuna_swarm.tabular.schema import Schema
 from optuna_swarm.tabular.table import Floats
 from optuna_swarm.tabular.training import clues
-from optuna_swarm.tabular.training.targets import CLASSIFY, Target, find_target, target_column
+from optuna_swarm.tabular.training.targets import CLASSIFY, TargetColumn, find_target, target_column
 from optuna_swarm.tabular.training.times import read_times
 
 MAX_TRAINING_ROWS = MAX_ROWS
@@ -59,7 +59,7 @@ class Dataset:
     unit: str  # what the index of ``features`` counts
     roles: Roles  # with the group and the time as the table spells them
     schema: Schema
-    target: Target
+    target: TargetColumn
     features: pd.DataFrame  # from `Schema.features`
     y: NDArray[Any]
     notices: list[Notice]
@@ -79,7 +79,7 @@ class Dataset:
         if self.target.name not in source.table.cells:
             lack = f": {table.source} lacks the target column {self.target.name!r}"
             raise ColumnError(Option("test"), lack)
-        source, y = self.target.read(source, tame=not self.roles.keep_wild)
+        source, y = self.target.read(source, replaces_outliers=not self.roles.keep_wild)
         groups = None
         if self.groups is not None and self.roles.group in source.table.cells:
             groups = _groups(source, str(self.roles.group))
@@ -110,7 +110,7 @@ def read_dataset(path: str, reading: Reading, roles: Roles) -> Dataset:
     task = roles.task or (CLASSIFY if chosen.get(name) == CATEGORICAL else None)
     source, times = _dated(source, time) if time else (source, None)
     target, dated = find_target(source, name, task), source.table.index
-    source, y = target.read(source, tame=not roles.keep_wild)
+    source, y = target.read(source, replaces_outliers=not roles.keep_wild)
     kinds = feature_kinds(
         source, dict.fromkeys(filter(None, [group, time])) | chosen | {name: None}
     )

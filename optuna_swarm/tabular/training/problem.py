@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from optuna_swarm.svm.dependence import Dependence
-from optuna_swarm.svm.near_copies import near_copies
+from optuna_swarm.data.dependence import Dependence
+from optuna_swarm.data.near_copies import near_copies
 from optuna_swarm.tabular.encoding import Encoding
 from optuna_swarm.tabular.messages import (
     ColumnError,
@@ -29,7 +29,7 @@ from optuna_swarm.tabular.training.targets import CLASSIFY
 _FEW_COPIES = 0.05  # A smaller share of the rows hardly moves an estimate.
 
 
-class Sample(NamedTuple):
+class EncodedRows(NamedTuple):
     """Encoded rows, as an estimator's ``fit`` takes them."""
 
     X: Floats
@@ -37,8 +37,8 @@ class Sample(NamedTuple):
     groups: Indices | None = None
     times: Indices | None = None
 
-    def take(self, rows: Indices) -> Sample:
-        return Sample._make(None if part is None else part[rows] for part in self)
+    def take(self, rows: Indices) -> EncodedRows:
+        return EncodedRows._make(None if part is None else part[rows] for part in self)
 
 
 @dataclass(frozen=True)
@@ -49,8 +49,8 @@ class Problem:
     test_data: Dataset | None  # None where the test rows are a part of ``data``
     dependence: Dependence  # of all rows of ``data``
     encoding: Encoding
-    train: Sample
-    test: Sample
+    train: EncodedRows
+    test: EncodedRows
     notices: list[Notice]
 
     @classmethod
@@ -60,13 +60,13 @@ class Problem:
         near = near_copies(X, data.y) if data.groups is None and data.times is None else None
         dependence = Dependence.of(X, data.groups if near is None else near, data.times)
         del X
-        problem = _drawn(data, test, seed, dependence, tame=not data.roles.keep_wild)
+        problem = _drawn(data, test, seed, dependence, replaces_outliers=not data.roles.keep_wild)
         return replace(problem, notices=[*_about_near_copies(near), *problem.notices])
 
     def as_first_released(self, share: float, seed: int) -> Problem:
         """Return the problem of a study that took all rows as independent and all cells as true."""
         plain = Dependence(np.arange(len(self.data.y)))
-        problem = _drawn(self.data, self.test_data or share, seed, plain, tame=False)
+        problem = _drawn(self.data, self.test_data or share, seed, plain, replaces_outliers=False)
         is_misled = self.dependence.units.max() + 1 < (1 - _FEW_COPIES) * len(self.data.y)
         warning = (DependentRowsWarning if is_misled else TableWarning)(
             "The stored study is continued on the rows that it began with, where copies may vouch "
@@ -84,10 +84,10 @@ class Problem:
         for train, test in self.dependence.folds(n_folds, self.strata, seed):
             yield _split(self.data, self.dependence, train, test, not self.data.roles.keep_wild)
 
-    def everything(self) -> Sample:
+    def everything(self) -> EncodedRows:
         """Return all rows of the data, held-out ones too, encoded as the training rows are."""
         ties = self.dependence.groups, self.dependence.steps
-        return Sample(self.encoding.apply(self.data.features), self.data.y, *ties)
+        return EncodedRows(self.encoding.apply(self.data.features), self.data.y, *ties)
 
     def study_name(self, *settings: object) -> str:
         """Return a name that changes with the training rows and with ``settings``."""
@@ -100,21 +100,26 @@ class Problem:
 
 
 def _drawn(
-    data: Dataset, test: Dataset | float, seed: int, dependence: Dependence, *, tame: bool
+    data: Dataset,
+    test: Dataset | float,
+    seed: int,
+    dependence: Dependence,
+    *,
+    replaces_outliers: bool,
 ) -> Problem:
     rows = np.arange(len(data.y))
     strata = data.y if data.target.task == CLASSIFY else None
     if isinstance(test, Dataset) or not test:
-        problem = _split(data, dependence, rows, rows[:0], tame)
+        problem = _split(data, dependence, rows, rows[:0], replaces_outliers)
         return _tested_on(problem, test) if isinstance(test, Dataset) else problem
     if dependence.is_plain:
         held = _hold_out(data, 0 * rows if strata is None else strata, test, seed)
-        return _split(data, dependence, rows[~held], rows[held], tame)
-    return _split(data, dependence, *dependence.hold_out(test, strata, seed), tame)
+        return _split(data, dependence, rows[~held], rows[held], replaces_outliers)
+    return _split(data, dependence, *dependence.hold_out(test, strata, seed), replaces_outliers)
 
 
 def _split(
-    data: Dataset, dependence: Dependence, train: Indices, test: Indices, tame: bool
+    data: Dataset, dependence: Dependence, train: Indices, test: Indices, replaces_outliers: bool
 ) -> Problem:
     if len(np.unique(data.y[train])) < 2:
         raise ColumnError(
@@ -128,8 +133,10 @@ def _split(
             f" leaves one group of {data.source} to tune on, and the search needs two or more, "
             "besides those for the estimate",
         )
-    encoding = Encoding.learn(data.features.iloc[train], data.schema.kinds, tame=tame)
-    whole = Sample(encoding.apply(data.features), data.y, dependence.groups, dependence.steps)
+    encoding = Encoding.learn(
+        data.features.iloc[train], data.schema.kinds, replaces_outliers=replaces_outliers
+    )
+    whole = EncodedRows(encoding.apply(data.features), data.y, dependence.groups, dependence.steps)
     notices = encoding.remarks(data.features, data.unit, are_new=False)
     return Problem(data, None, dependence, encoding, whole.take(train), whole.take(test), notices)
 
@@ -145,7 +152,7 @@ def _tested_on(problem: Problem, test: Dataset) -> Problem:
         notices.append(DependentRowsWarning(message))
     groups = None if test.groups is None else pd.factorize(test.groups)[0]
     test = replace(test, notices=[*test.notices, *notices])
-    return replace(problem, test_data=test, test=Sample(X, test.y, groups))
+    return replace(problem, test_data=test, test=EncodedRows(X, test.y, groups))
 
 
 def _hold_out(data: Dataset, strata: Indices, share: float, seed: int) -> NDArray[np.bool_]:

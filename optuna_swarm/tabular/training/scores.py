@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from scipy import stats
 from sklearn.metrics import confusion_matrix, r2_score, roc_auc_score
 
-from optuna_swarm.svm.dependence import Dependence
+from optuna_swarm.data.dependence import Dependence
 from optuna_swarm.tabular.table import Floats, Indices
 from optuna_swarm.tabular.training.problem import Problem
 from optuna_swarm.tabular.training.targets import REGRESS

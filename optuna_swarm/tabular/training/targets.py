@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from optuna_swarm.svm.models.ranges import Ranges
+from optuna_swarm.data.ranges import Ranges
 from optuna_swarm.tabular import cells
 from optuna_swarm.tabular.columns import Categories, Columns
 from optuna_swarm.tabular.encoding import WildCellWarning
@@ -25,7 +25,7 @@ _FEWEST_GRADES = 4  # Fewer distinct whole numbers are seldom a scale.
 
 
 @dataclass(frozen=True)
-class Target:
+class TargetColumn:
     """What is predicted. A label is coded as its place in ``classes``, and any other as -1."""
 
     name: str
@@ -36,13 +36,13 @@ class Target:
     def task(self) -> str:
         return CLASSIFY if self.classes else REGRESS
 
-    def read(self, source: Columns, *, tame: bool) -> tuple[Columns, NDArray[Any]]:
+    def read(self, source: Columns, *, replaces_outliers: bool) -> tuple[Columns, NDArray[Any]]:
         """Return the rows that have a label or a value, and their codes or values."""
         y: NDArray[Any]
         if self.task == REGRESS:
             y = source.numbers(self.name)
             known = _with_target(source.table, self.name, ~np.isnan(y), [])
-            known &= ~_wild(source.table, self.name, y) if tame else True
+            known &= ~_outliers(source.table, self.name, y) if replaces_outliers else True
         else:
             found = source.categories(self.name)
             known = _with_target(source.table, self.name, found.keys != "", found.blanked)
@@ -77,7 +77,7 @@ def target_column(table: Table, name: str | None) -> str:
     return table.target or table.columns[-1]
 
 
-def find_target(source: Columns, name: str, task: str | None) -> Target:
+def find_target(source: Columns, name: str, task: str | None) -> TargetColumn:
     """Return the target of this task. Without one, only many distinct numbers are a measurement."""
     if task == REGRESS:
         subject = f"{source.table.source}: the target {name!r}"
@@ -86,7 +86,7 @@ def find_target(source: Columns, name: str, task: str | None) -> Target:
             raise ColumnError(*cause, *_others(source, name))
         if len(distinct := pd.unique(pd.Series(source.numbers(name)).dropna())) == 1:
             raise ColumnError(f"{subject} is {distinct[0]:g} in every row")
-        return Target(name, [], [])
+        return TargetColumn(name, [], [])
     plain = source.plain(name)
     # The first test spares a long column of measurements the slow reading as categories.
     if task or plain is None or pd.Series(plain).nunique() <= 10 * _MOST_WHOLE_CLASSES:
@@ -97,7 +97,7 @@ def find_target(source: Columns, name: str, task: str | None) -> Target:
         "The target has many distinct numbers, so it is predicted as a measurement. ",
         *(Option("task", CLASSIFY), " takes them as classes."),
     )
-    return Target(name, [], [])
+    return TargetColumn(name, [], [])
 
 
 def _no_labels(table: Table, name: str) -> ColumnError:
@@ -119,20 +119,20 @@ def _with_target(table: Table, name: str, known: Any, words: list[str]) -> NDArr
     return np.array(known)
 
 
-def _wild(table: Table, name: str, y: Floats) -> NDArray[np.bool_]:
+def _outliers(table: Table, name: str, y: Floats) -> NDArray[np.bool_]:
     """Mark and name the values that are typos or codes. Far ones that may be real stay."""
     ranges = Ranges.learn(y[:, None])
-    wild: NDArray[np.bool_] = ranges.mistaken(y[:, None])[:, 0]
-    if wild.any():
-        first = np.flatnonzero(wild)[:3]
+    outliers: NDArray[np.bool_] = ranges.mistaken(y[:, None])[:, 0]
+    if outliers.any():
+        first = np.flatnonzero(outliers)[:3]
         found = [f"{y[i]:.12g} on {table.unit} {table.index[i]}" for i in first]
         message = (
-            f"Left out {count(int(wild.sum()), 'row')} where {name!r}, otherwise "
+            f"Left out {count(int(outliers.sum()), 'row')} where {name!r}, otherwise "
             f"{ranges.low[0]:g} to {ranges.high[0]:g}, looks like a typo or a code: "
-            f"{listing(found, 3, int(wild.sum()))}. "
+            f"{listing(found, 3, int(outliers.sum()))}. "
         )
         table.notices.append(WildCellWarning(message, Option("keep_wild", True), " keeps them."))
-    return wild
+    return outliers
 
 
 def _is_continuous(found: Categories) -> bool:
@@ -150,7 +150,7 @@ def _is_mostly_unique(found: Categories) -> bool:
     return len(found.spellings) > max(int(np.sum(found.keys != "")) / 2, 2)
 
 
-def _classes(source: Columns, name: str, found: Categories, *, hint: bool) -> Target:
+def _classes(source: Columns, name: str, found: Categories, *, hint: bool) -> TargetColumn:
     table, subject = source.table, f"{source.table.source}: the target {name!r}"
     sizes = found.keys.value_counts().drop("", errors="ignore")
     if not len(sizes):
@@ -172,7 +172,7 @@ def _classes(source: Columns, name: str, found: Categories, *, hint: bool) -> Ta
             f"The target's {len(keys)} numbers are taken as classes. If they measure something, ",
             *(Option("task", REGRESS), " uses their order and their distances."),
         )
-    return Target(name, keys, [found.spellings[key] for key in keys])
+    return TargetColumn(name, keys, [found.spellings[key] for key in keys])
 
 
 def _why_one_class(source: Columns, name: str, found: Categories) -> tuple[str | Option, ...]:

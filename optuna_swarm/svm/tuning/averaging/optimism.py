@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from optuna_swarm.svm.models.ranges import already_checked
+from optuna_swarm.data.ranges import already_checked
 from optuna_swarm.svm.models.regressor import KernelSVR
 from optuna_swarm.svm.tuning.averaging.outcomes import Found
 from optuna_swarm.svm.tuning.averaging.sample import Sample

@@ -11,7 +11,7 @@ import numpy as np
 from optuna import Study
 
 from optuna_swarm import local_optima
-from optuna_swarm.svm.arrays import Floats
+from optuna_swarm.data.arrays import Floats
 from optuna_swarm.svm.models.member import Member
 from optuna_swarm.svm.tuning.averaging.plans import Kind
 from optuna_swarm.svm.tuning.results import Outcome

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from optuna_swarm.svm.kernels.named import Inputs, KernelName
+from optuna_swarm.svm.kernels.named import InputKind, KernelName
 
 _NAMES = {"rbf": "Gaussian", "matern": "Matérn", "laplace": "Laplace", "additive": "additive"}
 
@@ -14,7 +14,7 @@ class Kind(NamedTuple):
     """A candidate's kernel, and what it is applied to."""
 
     kernel: KernelName
-    inputs: Inputs
+    inputs: InputKind
 
     @property
     def suffix(self) -> str:
@@ -44,8 +44,8 @@ _FOR_QUANTITIES = [
 # On so many rows the low rank limits a model, and the additive kernel needs less of it. With
 # more features, its time would outweigh all else.
 _ADDITIVE_ROWS, _ADDITIVE_FEATURES = 50_000, 32
-_PULL = 0.5
-# The pull is divided by the number of independent rows, so among few groups the usual one would
+_PENALTY = 0.5
+# The penalty is divided by the number of independent rows, so among few groups the usual one would
 # leave all widths equal.
 _FEW_GROUPS = Plan("SwarmSVC", [Kind("laplace", "ranks")], "auto", pull=0.1, svm_weight=1 / 3)
 
@@ -62,7 +62,7 @@ def _kinds(kernel: str, default: list[Kind]) -> list[Kind]:
 
 def for_classes(kernel: str) -> Plan:
     """Return the classifier's plan."""
-    return Plan("SwarmSVC", _kinds(kernel, _FOR_CLASSES), "auto", _PULL, svm_weight=0.5)
+    return Plan("SwarmSVC", _kinds(kernel, _FOR_CLASSES), "auto", _PENALTY, svm_weight=0.5)
 
 
 def for_few_groups() -> Plan:
@@ -74,4 +74,4 @@ def for_quantities(kernel: str, objective: str, n_rows: int, n_features: int) ->
     """Return the regressor's plan."""
     is_long = n_rows >= _ADDITIVE_ROWS and n_features <= _ADDITIVE_FEATURES
     default = _FOR_QUANTITIES + [Kind("additive", "values")] * is_long
-    return Plan("SwarmSVR", _kinds(kernel, default), objective, _PULL)
+    return Plan("SwarmSVR", _kinds(kernel, default), objective, _PENALTY)

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from optuna_swarm.svm.arrays import Floats
-from optuna_swarm.svm.models.ranges import already_checked
+from optuna_swarm.data.arrays import Floats
+from optuna_swarm.data.ranges import already_checked
 from optuna_swarm.svm.models.regressor import KernelSVR
 
 _ROWS = 256

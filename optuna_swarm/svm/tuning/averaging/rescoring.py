@@ -11,9 +11,9 @@ from numpy.typing import ArrayLike
 from optuna.trial import BaseTrial
 from sklearn.metrics import get_scorer
 
-from optuna_swarm.svm.arrays import Indices, Split
+from optuna_swarm.data.arrays import Indices, Split
+from optuna_swarm.data.ranges import already_checked
 from optuna_swarm.svm.models.member import Member
-from optuna_swarm.svm.models.ranges import already_checked
 from optuna_swarm.svm.objectives.base import Criterion
 from optuna_swarm.svm.objectives.identity import Identity
 from optuna_swarm.svm.objectives.scorers import Scoring, scorer_name, takes_weights

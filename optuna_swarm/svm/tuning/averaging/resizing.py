@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 from optuna.trial import BaseTrial
 
 from optuna_swarm import report_gradient
-from optuna_swarm.svm.arrays import Gamma
+from optuna_swarm.data.arrays import Gamma
 from optuna_swarm.svm.data import check_gamma
 from optuna_swarm.svm.kernels.named import KERNELS
 from optuna_swarm.svm.models.member import Member
@@ -25,7 +25,7 @@ from optuna_swarm.svm.objectives.closed_forms import ErrorResult, leave_one_out
 from optuna_swarm.svm.objectives.identity import Identity, gamma_of, width_names
 from optuna_swarm.svm.targets import Targets
 
-_PULL = 0.25  # toward the subsample's point, where the error is flat
+_PENALTY = 0.25  # toward the subsample's point, where the error is flat
 # The least widths at the two starts, as shares of their mean. Features that matter only together
 # have no slope at the first. The second suits them, but is worse where features are idle.
 _LEAST_WIDTH, _LIFTED_WIDTH = 0.1, 0.4
@@ -58,7 +58,7 @@ class Resizing(Criterion):
         member, point = self.member(params), np.array(list(params.values()))
         result = self.evaluate(C=member.C, gamma=member.gamma)
         offsets = np.log(point / list(self.starts[0].values()))
-        weight = _PULL / sum(map(len, self.blocks))
+        weight = _PENALTY / sum(map(len, self.blocks))
         slopes = np.append(result.gradient["C"], self._slopes(result.gradient["gamma"]))
         slopes = slopes / result.value + 2 * weight * offsets / point
         value = result.value * math.exp(weight * offsets @ offsets)

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 from sklearn.metrics import get_scorer
 
-from optuna_swarm.svm.arrays import Floats, Indices, Split
+from optuna_swarm.data.arrays import Floats, Indices, Split
 from optuna_swarm.svm.kernels.ranks import Ranks
 from optuna_swarm.svm.models.average import as_seen_by
 from optuna_swarm.svm.models.member import Member

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from optuna_swarm.svm.arrays import Floats, Gamma, Indices
+from optuna_swarm.data.arrays import Floats, Gamma, Indices
 from optuna_swarm.svm.models.average import stack
 from optuna_swarm.svm.models.member import Member
 from optuna_swarm.svm.objectives.base import Criterion

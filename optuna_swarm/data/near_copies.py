@@ -14,8 +14,8 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 from sklearn.neighbors import NearestNeighbors
 
-from optuna_swarm.svm.arrays import Floats, Indices
-from optuna_swarm.svm.dependence import first_rows, row_ids
+from optuna_swarm.data.arrays import Floats, Indices
+from optuna_swarm.data.dependence import first_rows, row_ids
 
 MAX_ROWS = 100_000  # Beyond, finding every row's neighbours could take longer than the search.
 _PROBED = 500  # rows whose neighbours tell whether there are near copies

@@ -15,6 +15,7 @@ Mask: TypeAlias = NDArray[np.bool_]
 Gamma: TypeAlias = float | Floats
 Split: TypeAlias = tuple[Indices, Indices]  # Training rows and test rows.
 
+MAX_ROWS = 2_000_000  # to learn from
 BLOCK_CELLS = 2**17
 
 

@@ -12,8 +12,8 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from optuna_swarm.svm.arrays import Floats, Indices, Mask, Split
-from optuna_swarm.svm.errors import OptionError
+from optuna_swarm.data.arrays import Floats, Indices, Mask, Split
+from optuna_swarm.data.errors import OptionError
 
 # With so few possible rows, new rows will equal training rows too, and the distinct ones are too
 # few to validate on: a function of three yes/no columns could not be learnt.

@@ -1,4 +1,4 @@
-"""The range of each column in training: it tames wild cells, and shows when new rows leave it.
+"""The range of each column in training: it finds outliers, and shows when new rows leave it.
 
 One cell of 37800 among values near 40 inflates the column's standard deviation so much that a
 kernel no longer sees the column. The *span* of a column is the width of its range without them.
@@ -14,12 +14,12 @@ from typing import Any
 
 import numpy as np
 
-from optuna_swarm.svm.arrays import Floats, Indices, Mask
-from optuna_swarm.svm.errors import OutOfRangeWarning, warn
+from optuna_swarm.data.arrays import Floats, Indices, Mask
+from optuna_swarm.data.errors import OutOfRangeWarning, warn
 
 _CODES = np.array([10.0**digits - 1 for digits in range(2, 11)])  # 99, 999, ..., of either sign
 _CODE_GAP = 1.0  # in spans. A negative code among values that are not negative needs no gap.
-_MOST_WILD = 0.05  # of a column's cells, on each side. Codes may be any share.
+_MOST_OUTLIERS = 0.05  # of a column's cells, on each side. Codes may be any share.
 _GAP = 4.0  # in spans; a slipped decimal point is usually further out.
 _COARSE_GAP = 20.0  # With few distinct values, the span says little.
 _FEW_VALUES = 5
@@ -54,7 +54,7 @@ def _is_code(values: Floats, low: Any, high: Any) -> Mask:
     return is_code
 
 
-def _last_tame(ordered: Floats, other_end: float, start: int) -> float:
+def _last_inlier(ordered: Floats, other_end: float, start: int) -> float:
     """Go up the sorted values from ``start``, and return the last before a wide gap."""
     spans, gaps = ordered[start:-1] - other_end, np.diff(ordered[start:])
     for k in np.flatnonzero(gaps > _GAP * spans) + start:
@@ -74,20 +74,20 @@ def _describe(column: Floats) -> tuple[float, float, float, float, bool]:
         if len(others):
             values = values[~_is_code(values, others[0], others[-1])]
     n = len(values)
-    tail = min(max(1, int(_MOST_WILD * n)), (n - 1) // 4)
+    tail = min(max(1, int(_MOST_OUTLIERS * n)), (n - 1) // 4)
     if values[tail] == values[n - 1 - tail]:  # Its rare values are all that such a column says.
         reach = _ENDLESS if values[0] < values[-1] else 0.0
         return values[0], values[-1], values[tail], reach, True
-    high = _last_tame(values, values[tail], n - 1 - tail)
-    low = -_last_tame(-values[::-1], -values[n - 1 - tail], n - 1 - tail)
-    tame = values[(values >= low) & (values <= high)]
-    lower, middle, upper = (tame[len(tame) * k // 4] for k in (1, 2, 3))
-    is_coarse = np.count_nonzero(np.diff(tame)) < _FEW_VALUES - 1
+    high = _last_inlier(values, values[tail], n - 1 - tail)
+    low = -_last_inlier(-values[::-1], -values[n - 1 - tail], n - 1 - tail)
+    inliers = values[(values >= low) & (values <= high)]
+    lower, middle, upper = (inliers[len(inliers) * k // 4] for k in (1, 2, 3))
+    is_coarse = np.count_nonzero(np.diff(inliers)) < _FEW_VALUES - 1
     reach = (_COARSE_GAP if is_coarse else _GAP) * (high - low)
-    if n > len(tame):  # The gaps were measured against a narrower span.
+    if n > len(inliers):  # The gaps were measured against a narrower span.
         beyond = np.maximum(low - values, values - high)
         reach = min(reach, 0.9 * beyond[beyond > 0].min())
-    has_tail = high - low > _LONG_TAIL * (upper - lower) or n - len(tame) > _MOST_TYPOS
+    has_tail = high - low > _LONG_TAIL * (upper - lower) or n - len(inliers) > _MOST_TYPOS
     return low, high, middle, reach, has_tail
 
 
@@ -104,7 +104,7 @@ class Ranges:
     low: Floats
     high: Floats
     middle: Floats
-    reach: Floats  # A cell that is further outside the range is wild. With 0, none is.
+    reach: Floats  # A cell that is further outside the range is an outlier. With 0, none is.
     has_tail: Mask  # Whether far cells may be real.
 
     @classmethod
@@ -120,24 +120,24 @@ class Ranges:
         middle = np.median(X[:: 1 + len(X) // _MEDIAN_ROWS], axis=0)
         return cls(low, high, middle, none, none > 0)
 
-    def wild(self, X: Floats) -> Mask:
-        """Mark the cells that `tame` replaces."""
+    def outliers(self, X: Floats) -> Mask:
+        """Mark the cells that `replace_outliers` replaces."""
         is_far = (self.low - self.reach > X) | (self.high + self.reach < X)
         return (is_far | _is_code(X, self.low, self.high)) & (self.reach > 0)
 
     def mistaken(self, X: Floats) -> Mask:
-        """Mark the wild cells that cannot be real, which `tame` puts at the median."""
-        return self.wild(X) & (~self.has_tail | _is_code(X, self.low, self.high))
+        """Mark the outliers that cannot be real, which are put at the median."""
+        return self.outliers(X) & (~self.has_tail | _is_code(X, self.low, self.high))
 
-    def tame(self, X: Floats) -> Floats:
-        """Return a copy with wild cells at the median or, if they may be real, just outside."""
-        rows, columns = np.nonzero(self.wild(X))
+    def replace_outliers(self, X: Floats) -> Floats:
+        """Return a copy with outliers at the median or, if they may be real, just outside."""
+        rows, columns = np.nonzero(self.outliers(X))
         cells, low, high = X[rows, columns], self.low[columns], self.high[columns]
         may_be_real = self.has_tail[columns] & ~_is_code(cells, low, high)
         near = np.clip(cells, low - _MARGIN * (high - low), high + _MARGIN * (high - low))
-        tamed = X.copy()
-        tamed[rows, columns] = np.where(may_be_real, near, self.middle[columns])
-        return tamed
+        replaced = X.copy()
+        replaced[rows, columns] = np.where(may_be_real, near, self.middle[columns])
+        return replaced
 
     def shifted(self, X: Floats) -> Indices:
         """Return the columns that seem to be in another unit: well outside, or shrunk toward 0."""
@@ -150,11 +150,11 @@ class Ranges:
             has_shrunk[k] = len(np.unique(X[:, k])) >= _FEW_CELLS
         return np.flatnonzero((has_moved | has_shrunk) & (margin > 0))
 
-    def name_cells(self, X: Floats, wild: Mask, names: Sequence[str]) -> str:
+    def name_cells(self, X: Floats, outliers: Mask, names: Sequence[str]) -> str:
         """Describe the first of the marked cells in each column."""
-        columns, items = np.flatnonzero(wild.any(axis=0)), []
+        columns, items = np.flatnonzero(outliers.any(axis=0)), []
         for k in columns[:_NAMED]:
-            rows = np.flatnonzero(wild[:, k])
+            rows = np.flatnonzero(outliers[:, k])
             others = f" and {len(rows) - 1:,} more" if len(rows) > 1 else ""
             items.append(
                 f"{names[k]!r} has {X[rows[0], k]:g} at position {rows[0]}{others}, and otherwise "
@@ -163,10 +163,10 @@ class Ranges:
         return listing(items, len(columns))
 
     def warn(self, X: Floats, names: Sequence[str], hint: str = "Is the unit the same?") -> None:
-        """Give an `OutOfRangeWarning` for shifted columns, and one for other wild cells."""
+        """Give an `OutOfRangeWarning` for shifted columns, and one for other outliers."""
         if _is_checked.get():
             return
-        shifted, wild = self.shifted(X), self.wild(X)
+        shifted, outliers = self.shifted(X), self.outliers(X)
         if len(shifted):
             items = [
                 f"{names[k]!r} is around {np.nanmedian(X[:, k]):.4g}, against {self.low[k]:.4g} to "
@@ -178,9 +178,9 @@ class Ranges:
                 f"{listing(items, len(shifted))}. {hint}"
             )
             warn(message, OutOfRangeWarning)
-        wild[:, shifted] = False
-        if wild.any():
-            cells = self.name_cells(X, wild, names)
+        outliers[:, shifted] = False
+        if outliers.any():
+            cells = self.name_cells(X, outliers, names)
             message = f"Cells far outside what training saw were replaced: {cells}."
             warn(message, OutOfRangeWarning)
 

@@ -1,0 +1,1 @@
+"""The model file, and the model in it, which takes raw tables. Its predictor comes from above."""

@@ -1,0 +1,177 @@
+"""The model file: a NumPy archive with a JSON description and the kernel machine's arrays.
+
+Nothing in it is a pickle. Every format that was ever written must stay readable.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from optuna_swarm import __version__
+from optuna_swarm.data.ranges import already_checked
+from optuna_swarm.tabular.encoder import TableEncoder
+from optuna_swarm.tabular.encoding import Encoding
+from optuna_swarm.tabular.frames import as_table
+from optuna_swarm.tabular.messages import ModelFileError, TableError, first_line, warn_of
+from optuna_swarm.tabular.readers import Reading, read_file
+from optuna_swarm.tabular.readers.base import check_archive
+from optuna_swarm.tabular.saving import replacing
+from optuna_swarm.tabular.schema import Schema
+from optuna_swarm.tabular.table import Floats, column_names
+
+Restore: TypeAlias = Callable[[Mapping[str, NDArray[Any]]], Any]  # A predictor from its arrays.
+
+FORMAT = 2
+MAX_UNPACKED_BYTES = 4_000_000_000  # The largest table's two members take less.
+
+_DESCRIPTION = "optuna_swarm_model"
+_SVM = "svm."
+
+
+@dataclass(frozen=True)
+class Model:
+    """A tuned model that takes raw tables. `load_model` returns one.
+
+    Attributes
+    ----------
+    encoder : TableEncoder
+    predictor : KernelSVC or KernelSVR
+        It takes the encoder's outputs.
+    classes : list of str or None
+        The label of each of the predictor's classes; None if it predicts numbers.
+    target : str
+        The name of the column that is predicted.
+    """
+
+    encoder: TableEncoder
+    predictor: Any
+    classes: Sequence[str] | None
+    target: str = "label"
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """Return the label or number of each row of a pandas or polars frame, matrix or file."""
+        return self.answers(self._inputs(X))
+
+    def predict_proba(self, X: Any) -> Floats:
+        """Return each row's calibrated probability of each of ``classes``."""
+        self.check_offers("probabilities")
+        return self.probabilities(self._inputs(X))
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> Floats:
+        """Return a lower and an upper bound for each row, which hold that share of new values."""
+        self.check_offers("intervals")
+        return self.intervals(self._inputs(X), coverage)
+
+    def check_offers(self, what: Literal["probabilities", "intervals"]) -> None:
+        """Raise a `TableError` that says why, unless the model gives these."""
+        if (self.classes is None) != (what == "intervals"):
+            has = "numbers, with intervals" if self.classes is None else "classes"
+            raise TableError(f"the model has no {what}: it predicts {has}")
+        if what == "probabilities" and not hasattr(self.predictor, "predict_proba"):
+            raise TableError(
+                "the model was saved without probabilities: save it again with optuna-swarm tune "
+                "--model, or from SwarmSVC(probability=True), with two rows or more of each class"
+            )
+
+    def answers(self, inputs: Floats) -> NDArray[Any]:
+        """As `predict`, for the encoder's outputs."""
+        found = self._apply(self.predictor.predict, inputs)
+        if self.classes is None:
+            return found
+        labels = np.array(self.classes, dtype=object)
+        return labels[np.searchsorted(self.predictor.classes_, found) if len(found) else []]
+
+    def probabilities(self, inputs: Floats) -> Floats:
+        """As `predict_proba`, for the encoder's outputs."""
+        return self._apply(self.predictor.predict_proba, inputs, len(self.classes or ()))
+
+    def intervals(self, inputs: Floats, coverage: float) -> Floats:
+        """As `predict_interval`, for the encoder's outputs."""
+        return self._apply(partial(self.predictor.predict_interval, coverage=coverage), inputs, 2)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model file. An older file is replaced in one step, and only on success."""
+        schema = self.encoder.schema_
+        if not schema.target:  # The encoder was fitted on features alone.
+            schema = replace(schema, target=column_names([*schema.columns, self.target])[-1])
+        description = {
+            "format": FORMAT,
+            "written_by": f"optuna-swarm {__version__}",
+            "schema": asdict(schema),
+            "classes": None if self.classes is None else list(map(str, self.classes)),
+            "preprocessing": self.encoder.encoding_.to_json(),
+        }
+        arrays = {_SVM + key: array for key, array in self.predictor.to_arrays().items()}
+        if self.classes is not None:
+            arrays[_SVM + "classes"] = np.arange(len(self.classes))
+        arrays[_DESCRIPTION] = np.array(json.dumps(description).encode())
+        with replacing(path) as file:
+            np.savez_compressed(file, **arrays)
+
+    @staticmethod
+    def _apply(method: Callable[[Floats], Any], inputs: Floats, *width: int) -> NDArray[Any]:
+        with already_checked():  # by the encoder, in the table's own units
+            return np.asarray(method(inputs)) if len(inputs) else np.empty((0, *width))
+
+    def _inputs(self, X: Any) -> Floats:
+        if isinstance(X, str | os.PathLike):
+            table = read_file(X, Reading(), self.encoder.schema_.columns)
+        else:
+            table = as_table(X)
+        inputs, notices = self.encoder.encode(table, self.encoder.decimal)
+        warn_of(notices, stacklevel=4)
+        return inputs
+
+
+def read_model(path: str | os.PathLike[str], classifier: Restore, regressor: Restore) -> Model:
+    """Read a model file, or raise `ModelFileError`."""
+    name, path = os.fspath(path), Path(path).expanduser()
+    try:
+        file = path.open("rb")
+    except OSError as error:
+        raise ModelFileError(f"cannot read the model {name}: {error.strerror or error}") from None
+    try:
+        with file:
+            if file.read(2) == b"PK":
+                check_archive(name, path, MAX_UNPACKED_BYTES)
+                file.seek(0)
+                with np.load(file, allow_pickle=False) as archive:
+                    if _DESCRIPTION in archive:
+                        return _from_archive(name, archive, classifier, regressor)
+    except TableError as error:
+        raise ModelFileError(*error.args) from None
+    except Exception as error:  # zipfile, zlib, NumPy and json each have several for damage
+        raise ModelFileError(f"the model {name} is damaged: {first_line(error)}") from None
+    raise ModelFileError(f"{name} is not a model file of optuna-swarm")
+
+
+def _from_archive(
+    name: str, archive: Mapping[str, NDArray[Any]], classifier: Restore, regressor: Restore
+) -> Model:
+    description = json.loads(archive[_DESCRIPTION].item())
+    if description["format"] > FORMAT:
+        raise ModelFileError(
+            f"{name} is a model of format {description['format']}, and this version reads "
+            f"formats up to {FORMAT}: upgrade optuna-swarm"
+        )
+    schema = Schema.from_json(description["schema"])
+    encoding = Encoding.from_json(description["preprocessing"], schema.kinds)
+    arrays = {key.removeprefix(_SVM): archive[key] for key in archive if key.startswith(_SVM)}
+    classes = description["classes"]
+    predictor = (regressor if classes is None else classifier)(arrays)
+    has_its_labels = classes is None or (
+        classes == list(map(str, classes))
+        and predictor.classes_.tolist() == list(range(len(classes)))
+    )
+    if predictor.n_features_in_ != len(encoding.input_columns) or not has_its_labels:
+        raise ValueError("its parts do not fit together")
+    return Model(TableEncoder.of(schema, encoding), predictor, classes, schema.target)
