@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from scipy import sparse
 
 from optuna_swarm.tabular import cells
 from optuna_swarm.tabular.columns import Columns
 from optuna_swarm.tabular.kinds import NUMERIC, Content, content
-from optuna_swarm.tabular.messages import ColumnError
-from optuna_swarm.tabular.readers.arrays import from_arrays
+from optuna_swarm.tabular.messages import ColumnError, FileError
 from optuna_swarm.tabular.table import Floats, Table, Text, column_names
 
 SOURCE = "the table"
@@ -47,6 +47,32 @@ def as_table(X: Any) -> Table:
         sparse=X.attrs.get("sparse", False),
         from_frame=True,
     )
+
+
+def from_arrays(
+    source: str,
+    X: NDArray[Any],
+    y: NDArray[Any] | None = None,
+    names: NDArray[Any] | None = None,
+    first: int = 1,
+) -> Table:
+    """Return a matrix as a table, with the labels as a last column."""
+    if not X.size:
+        raise FileError(f"{source} has no data")
+    if names is None:
+        header = [f"feature {first + i}" for i in range(X.shape[1])]
+    else:
+        header = [cells.from_value(name) for name in names.ravel().tolist()]
+    *header, target = column_names([*header, "label"])
+    columns: dict[str, Text | Floats] = {
+        name: column.astype(float, copy=False) if X.dtype.kind in "biuf" else Text.of(column)
+        for name, column in zip(header, X.T, strict=True)
+    }
+    table = Table(source, columns, np.arange(1, len(X) + 1), named=names is not None)
+    if y is None:
+        return table
+    columns[target] = y.ravel().astype(float) if y.dtype.kind == "f" else Text.of(y.ravel())
+    return replace(table, target=target)
 
 
 def as_frame(source: Columns, chosen: Mapping[str, str | None]) -> pd.DataFrame:

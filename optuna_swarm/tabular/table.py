@@ -93,6 +93,8 @@ class Table:
     sparse: bool = False  # an absent column is a column of zeros
     separator: str | None = None
     from_frame: bool = False  # another reader has been at it
+    not_missing: tuple[str, ...] = ()  # words such as "NA" that the format declares to be values
+    typed: dict[str, pd.Series[Any]] = field(default_factory=dict)  # as stored, for `read_table`
     notices: list[Notice] = field(default_factory=list)
 
     def __len__(self) -> int:

@@ -7,15 +7,13 @@ import zipfile
 import zlib
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from optuna_swarm.tabular import cells
+from optuna_swarm.tabular.frames import from_arrays
 from optuna_swarm.tabular.messages import FileError, first_line, listing
 from optuna_swarm.tabular.readers.base import Lines, check_archive
-from optuna_swarm.tabular.table import Floats, Table, Text, check_size, column_names, find_column
+from optuna_swarm.tabular.table import Table, check_size, find_column
 
 BUNDLED = ("breast_cancer", "digits", "iris", "wine")
 MAX_UNPACKED_BYTES = 1_000_000_000
@@ -77,29 +75,3 @@ def read_bundled(name: str) -> Table:
     bunch = getattr(datasets, f"load_{name}")()
     labels = np.asarray(bunch.target_names)[bunch.target]
     return from_arrays(name, bunch.data, labels, np.asarray(bunch.feature_names))
-
-
-def from_arrays(
-    source: str,
-    X: NDArray[Any],
-    y: NDArray[Any] | None = None,
-    names: NDArray[Any] | None = None,
-    first: int = 1,
-) -> Table:
-    """Return a matrix as a table, with the labels as a last column."""
-    if not X.size:
-        raise FileError(f"{source} has no data")
-    if names is None:
-        header = [f"feature {first + i}" for i in range(X.shape[1])]
-    else:
-        header = [cells.from_value(name) for name in names.ravel().tolist()]
-    *header, target = column_names([*header, "label"])
-    columns: dict[str, Text | Floats] = {
-        name: column.astype(float, copy=False) if X.dtype.kind in "biuf" else Text.of(column)
-        for name, column in zip(header, X.T, strict=True)
-    }
-    table = Table(source, columns, np.arange(1, len(X) + 1), named=names is not None)
-    if y is None:
-        return table
-    columns[target] = y.ravel().astype(float) if y.dtype.kind == "f" else Text.of(y.ravel())
-    return replace(table, target=target)

@@ -96,6 +96,7 @@ def read_dataset(path: str, reading: Reading, roles: Roles) -> Dataset:
     table = read_file(path, reading, most_rows=MAX_TRAINING_ROWS)
     if len(table) > MAX_TRAINING_ROWS:
         raise LimitError.of_rows(path, count(len(table), "row"), MAX_TRAINING_ROWS)
+    roles = replace(roles, not_missing=[*roles.not_missing, *table.not_missing])
     source = Columns(table, reading.decimal, reading.missing, roles.not_missing, roles.keep_case)
     name = target_column(table, roles.target)
     group = roles.group and table.resolve("group", roles.group)
