@@ -32,8 +32,8 @@ from optuna_swarm.svm.objectives.identity import width_names
 from optuna_swarm.svm.solvers import machines
 from optuna_swarm.svm.solvers.systems import DenseSystem
 
-# The penalty on unequal widths is added to the loss. As a factor it would fade with the loss, and the
-# widths could then fit the held-out rows until none had any slack.
+# The penalty on unequal widths is added to the loss. As a factor it would fade with the loss, and
+# the widths could then fit the held-out rows until none had any slack.
 _PENALTY = 1.0
 _FLOOR = 1e-3  # Added to a trial's value, so that gains on a separable table soon stop counting.
 

@@ -83,7 +83,7 @@ class LeafSystem:
         self._lower = {t: np.ascontiguousarray(self.W.T, dtype=t) for t in (np.float32, np.float64)}
 
     def solve(self, watched: Mask, progress: Progress) -> tuple[Floats, Floats, Floats, Floats]:
-        """Return alpha, the coefficients, the bias, and leave-one-out residuals in the watched rows."""
+        """Return alpha, the coefficients, the bias, and the watched rows' left-out residuals."""
         solved = len(self.X) > _FEW_ROWS and self._weights(np.float32, progress)
         solved = solved or self._weights(np.float64, progress)
         if not solved:
