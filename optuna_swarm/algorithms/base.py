@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import bisect
+import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
@@ -31,6 +33,8 @@ class Cube:
     """Moves each row to where a trial proposed there would be observed, up to rounding."""
     objectives: int = 1
     """How many values a point has."""
+    known_constraints: Callable[[Array], Array] | None = None
+    """Maps a point to values that must be at most 0 in every trial."""
 
     @cached_property
     def size(self) -> int:
@@ -40,6 +44,27 @@ class Cube:
     def ordered(self) -> Mask:
         """The coordinates on which distance has a meaning."""
         return np.asarray(self.choices == 0)
+
+    def allows(self, x: Array) -> bool:
+        return self.known_constraints is None or bool((self.known_constraints(x) <= 0).all())
+
+
+class Status(Enum):
+    """What became of a trial."""
+
+    COMPLETE = auto()
+    PRUNED = auto()  # after it had reported a finite value
+    FAILED = auto()  # it raised an error, gave NaN or an infinity, or was pruned without a word
+    DIVERGED = auto()  # its value is absurdly bad, as the 1e9 that stands for a crash is
+    OUT_OF_RANGE = auto()  # of today's ranges, or of today's value of a fixed parameter
+
+
+class Curve(NamedTuple):
+    """What a trial reported on its way."""
+
+    steps: Array
+    values: Array
+    """A row for each step, and a column for each objective, minimised."""
 
 
 class Fit(NamedTuple):
@@ -61,7 +86,7 @@ class Observation:
     value: float = math.inf
     """Infinite if the trial gave no usable value."""
     violation: float = math.inf
-    """0 if feasible; infinite if the trial gave no usable value."""
+    """0 if feasible; infinite if the trial neither gave a usable value nor broke a constraint."""
     merit: float = math.inf
     """The quantity that ``gradient`` belongs to, which is usually ``value``."""
     gradient: Array | None = None
@@ -74,11 +99,18 @@ class Observation:
     gradients: Mapping[int, Array] = field(default_factory=dict)
     """Those of ``values`` that were reported, by their places, with NaN for what was left out."""
     constraints: Mapping[str, float] = field(default_factory=dict)
-    """By name; at most 0 is feasible."""
+    """By name, whatever became of the trial; at most 0 is feasible."""
     constraint_gradients: Mapping[str, Array] = field(default_factory=dict)
     """Those that were reported, with NaN for the coordinates that were left out."""
     fit: Callable[[], Fit] | None = None
     """Reads the residuals, if the trial has any. They are too large to keep for every trial."""
+    status: Status = Status.COMPLETE
+    measured: Observation | None = None
+    """If it diverged or is out of range, the trial as it was measured, maybe outside the cube."""
+    curve: Callable[[], Curve | None] = lambda: None
+    """Reads the learning curve, if the trial has one."""
+    cost: float = math.nan
+    """As reported, or else the seconds that the trial took. NaN if neither is known."""
     rank: tuple[float, float, tuple[float, float], int] = field(init=False)
     """Lower is better: feasible trials by value, infeasible by violation, pruned, failed."""
 
@@ -91,7 +123,17 @@ class Observation:
 
     @property
     def pruned(self) -> bool:
-        return self.progress[0] < math.inf
+        return self.status is Status.PRUNED
+
+    @property
+    def informative(self) -> bool:
+        """Whether the trial can be ranked: by a value, a learning curve or a broken constraint."""
+        return self.violation < math.inf or self.pruned
+
+    @property
+    def at_its_place(self) -> Observation:
+        """The trial as a model takes it: one that is out of range still says what it measured."""
+        return self.measured if self.measured and self.status is Status.OUT_OF_RANGE else self
 
 
 @dataclass(slots=True)
@@ -120,6 +162,28 @@ class Context:
     """The coordinates that the user has not fixed; None if the trial must not be a local step."""
     pending: Callable[[], Sequence[Observation]] = tuple
     """Returns where the unfinished trials are, as far as they have been suggested."""
+    fixed: Array | None = None
+    """Where the user holds coordinates in this trial, with NaN for the free ones."""
+    guess: Array | None = None
+    """Where the user expects the optimum, with NaN for the coordinates left open."""
+    wasted: Sequence[int] = ()
+    """The numbers, in order, of the finished trials that are not informative."""
+
+    def since(self, number: int) -> int:
+        """Count the trials from ``number`` up to this one that have told something, or yet may.
+
+        This is the searches' clock: a trial's own number says nothing of the evidence.
+        """
+        return self.number - number - len(self.wasted) + bisect.bisect_left(self.wasted, number)
+
+    def failing(self) -> int:
+        """Count the trials in a row, just before this one, that have told nothing."""
+        pairs = zip(reversed(self.wasted), range(self.number - 1, -1, -1), strict=False)
+        return sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
+
+    def held(self, x: Array) -> Array:
+        """Return points with the fixed coordinates in their places."""
+        return x if self.fixed is None else np.where(np.isnan(self.fixed), x, self.fixed)
 
 
 class Algorithm(Protocol):
@@ -148,6 +212,10 @@ def rank_of(observation: Observation) -> tuple[float, float, tuple[float, float]
 
 def positions(observations: Sequence[Observation]) -> Array:
     return np.array([observation.x for observation in observations])
+
+
+def number_of(observation: Observation) -> int:
+    return observation.number
 
 
 def keep_inside(x: Array, origin: Array, rng: np.random.Generator) -> Array:

@@ -111,12 +111,14 @@ class Note:
     """The ant's serial number."""
     diversity: float | None = None
     """The swarm's local diversity index before the move."""
-    epoch: int = 0
+    restart: int = 0
     """The trial at which the quadratic model last started afresh."""
     busy: int = 0
     """How many earlier trials were unfinished when this one was placed."""
-    kernel: Sequence[float] = ()
-    """The Gaussian process's parameters, if they were fitted for this trial."""
+    gp_hyperparameters: Sequence[float] = ()
+    """Those of the surrogate, if they were fitted for this trial."""
+    suggestion: int | None = None
+    """The checksum of the guess, or of the related study's setting, that the trial tries."""
     claim: Claim | None = None
     ended: Ending | None = None
     """The search that was found to have ended when this trial was placed."""

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
+from optuna import Study
 from optuna.distributions import BaseDistribution
 
 from optuna_swarm.algorithms.base import Algorithm, Cube
@@ -17,6 +18,7 @@ from optuna_swarm.samplers.checks import (
     check_population,
     check_real,
 )
+from optuna_swarm.samplers.known import KnownConstraintsFunc
 
 
 class APSSampler(SwarmSampler):
@@ -34,6 +36,8 @@ class APSSampler(SwarmSampler):
         Not needed: the space is learnt from finished trials.
     constraints_func : callable, optional
         Returns the constraints of a finished trial, as for ``TPESampler``. At most 0 is feasible.
+    known_constraints, guess, related
+        See :class:`CLPSOBFGSSampler`. Here a guess is only tried first.
     alpha : float
         How strongly an ant's rank weights its pheromone.
     beta : float
@@ -65,12 +69,15 @@ class APSSampler(SwarmSampler):
         budget: int | None = None,
         search_space: Mapping[str, BaseDistribution] | None = None,
         constraints_func: ConstraintsFunc | None = None,
+        known_constraints: KnownConstraintsFunc | None = None,
+        guess: Mapping[str, Any] | None = None,
+        related: Iterable[Study] = (),
         alpha: float = 6.0,
         beta: float = 0.8,
         rho: float = 0.2,
         elitist: bool = True,
     ) -> None:
-        super().__init__(seed, search_space, constraints_func)
+        super().__init__(seed, search_space, constraints_func, known_constraints, guess, related)
         check_count("budget", budget)
         self._settings = APSSettings(
             population_size=check_population(population_size, 2),

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import abc
+import math
 import secrets
 import threading
 import warnings
 import weakref
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -19,9 +21,8 @@ from optuna.samplers import BaseSampler
 from optuna.storages import BaseStorage
 from optuna.trial import FrozenTrial, TrialState
 
-from optuna_swarm.algorithms.base import Algorithm, Context, Cube, Mask, Proposal
+from optuna_swarm.algorithms.base import Algorithm, Cube
 from optuna_swarm.algorithms.notes import Claim, Note
-from optuna_swarm.algorithms.swarms.mixed import Mixed
 from optuna_swarm.samplers import internals, records
 from optuna_swarm.samplers.checks import (
     ConstraintsFunc,
@@ -29,97 +30,93 @@ from optuna_swarm.samplers.checks import (
     check_integer,
     check_search_space,
 )
+from optuna_swarm.samplers.fold import Fold
 from optuna_swarm.samplers.history import History
-from optuna_swarm.samplers.positional import adapted
+from optuna_swarm.samplers.known import KnownConstraints, KnownConstraintsFunc
+from optuna_swarm.samplers.priors import Priors, check_names, check_ranges
 from optuna_swarm.samplers.reports.arguments import to_array
-from optuna_swarm.samplers.space import Axis, Space
-
-
-class _Fold:
-    """An algorithm that has been told a study's finished trials. It can be thrown away."""
-
-    def __init__(self, history: History, start: Callable[[Cube], Algorithm]) -> None:
-        self.history = history
-        self.proposed: dict[int, dict[str, Any]] = {}
-        self.has_warned = False
-        self._start = start
-        self._restart()
-
-    def _restart(self) -> None:
-        self.space: Space = self.history.space
-        cube = replace(self.space.cube, objectives=len(self.history.signs))
-        self._algorithm = Mixed(adapted(self._start(cube)), cube, self.space.snap)
-        self._told = 0
-
-    def ask(self, number: int, rng: np.random.Generator, movable: Mask | None) -> Proposal:
-        history = self.history
-        if history.space is not self.space:
-            self._restart()
-        for trial in history.finished[self._told :]:
-            self._algorithm.tell(history.observe(trial))
-            self.proposed.pop(trial.number, None)
-            self._told += 1
-        return self._algorithm.ask(
-            Context(number, rng, history.running(), movable, history.pending)
-        )
+from optuna_swarm.samplers.space import Axis
 
 
 class SwarmSampler(BaseSampler, abc.ABC):
     """Runs an algorithm of the unit cube on a study, which holds all of its state."""
+
+    # What a sampler that an earlier release pickled lacks.
+    _constraints_func: ConstraintsFunc | None = None
+    _known: KnownConstraints | None = None
+    _priors = Priors()
 
     def __init__(
         self,
         seed: int | None,
         search_space: Mapping[str, BaseDistribution] | None,
         constraints_func: ConstraintsFunc | None = None,
+        known_constraints: KnownConstraintsFunc | None = None,
+        guess: Mapping[str, Any] | None = None,
+        related: Iterable[Study] = (),
     ) -> None:
         self._seed = secrets.randbits(64) if seed is None else check_integer("seed", seed, 0)
         self._declared = check_search_space(search_space)
         self._constraints_func = check_constraints_func(constraints_func)
+        self._priors = Priors.given(guess, related)
+        check_ranges(self._priors.guess, self._declared)
+        if self._declared and (
+            unknown := sorted(self._priors.guess.keys() - self._declared.keys())
+        ):
+            raise ValueError(
+                f"The guess names {unknown}, but search_space has only {sorted(self._declared)}."
+            )
+        if known_constraints is not None:
+            self._known = KnownConstraints(known_constraints, self._declared)
         self._clear_cache()
 
     @abc.abstractmethod
     def _start(self, cube: Cube) -> Algorithm:
         """Return the algorithm, before it has seen any trial."""
 
+    def _models_values(self) -> bool:
+        """Tell whether the algorithm needs diverged trials set apart. Ranks alone do not."""
+        return False
+
     def _clear_cache(self) -> None:
-        self._lock = threading.Lock()
-        self._folds: weakref.WeakKeyDictionary[BaseStorage, dict[int, _Fold]]
+        self._lock = threading.RLock()  # an interrupt cannot shut its own thread out
+        self._folds: weakref.WeakKeyDictionary[BaseStorage, dict[int, Fold]]
         self._folds = weakref.WeakKeyDictionary()
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key not in ("_lock", "_folds")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({"_constraints_func": None} | state)
+        vars(self).update(state)
         self._clear_cache()
+
+    def before_trial(self, study: Study, trial: FrozenTrial) -> None:
+        if not self._known:
+            return
+        given = internals.fixed_params(study) | internals.given_params(trial)
+        is_whole = all(name in given or d.single() for name, d in self._declared.items())
+        if is_whole and not self._known.allows(given):
+            study.tell(trial.number, state=TrialState.FAIL)
+            raise ValueError(f"Trial {trial.number} was not run: {given} breaks known_constraints.")
 
     def infer_relative_search_space(
         self, study: Study, trial: FrozenTrial
     ) -> dict[str, BaseDistribution]:
-        with self._lock:
-            space = self._refreshed(study, trial).history.space
-        return {name: axis.distribution for name, axis in space.axes.items()}
+        with self._fold(study, trial, refresh=True) as fold:
+            return {name: axis.distribution for name, axis in fold.history.space.axes.items()}
 
     def sample_relative(
         self, study: Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
     ) -> dict[str, Any]:
         rng = np.random.default_rng([self._seed, trial.number])
-        with self._lock:
-            fold = self._cached(study)
-            if fold is None or trial.number not in fold.history.unfinished:
-                fold = self._refreshed(study, trial)
-            movable = None
-            if not internals.is_partly_fixed(trial):
-                movable = np.array([name in search_space for name in fold.history.space.axes], bool)
-            for attempt in (movable, movable, None):  # the last claims nothing
-                proposal = fold.ask(trial.number, rng, attempt)
-                records.write_note(study, trial, proposal.note)
-                claim = proposal.note.claim
-                if not (claim and self._is_contested(study, trial, claim, fold)):
+        with self._fold(study, trial) as fold:
+            for movable in (search_space, search_space, None):  # the last claims nothing
+                note = fold.propose(trial, rng, movable)
+                records.write_note(study, trial, note)
+                if not (note.claim and _is_contested(study, trial, note.claim, fold.history)):
                     break
-            params = fold.proposed[trial.number] = fold.space.decode(proposal.x)
-        records.write_label(study, trial, proposal.note)
+            params = fold.proposed[trial.number]
+        records.write_label(study, trial, note)
         return {name: value for name, value in params.items() if name in search_space}
 
     def sample_independent(
@@ -130,16 +127,25 @@ class SwarmSampler(BaseSampler, abc.ABC):
         param_distribution: BaseDistribution,
     ) -> Any:
         """Sample a parameter that is new, or whose range excludes the proposed value."""
+        if self._known and param_name in self._declared:
+            raise ValueError(
+                f"The objective suggests {param_name!r} from {param_distribution}, but "
+                f"search_space has {self._declared[param_name]}. With known_constraints they "
+                "must be the same."
+            )
         name_seed = zlib.crc32(param_name.encode())
         x = np.random.default_rng([self._seed, trial.number, 1, name_seed]).random()
         axis = Axis(param_distribution)
         with self._lock:
             fold = self._cached(study)
             proposed = fold.proposed.get(trial.number, {}) if fold else {}
+        if fold and not fold.is_guess_checked:
+            check_ranges(self._priors.guess, {param_name: param_distribution})
         if param_name in proposed and not param_distribution.single():
-            wanted = axis.encode(proposed[param_name])
-            wall = min(max(wanted, 0.0), 1.0)
-            x = wall - x * min(max(wanted - wall, -1.0), 1.0)  # bounce back from the wall
+            if axis.holds(value := proposed[param_name]):
+                return value
+            if not math.isnan(wall := axis.locate(value)):
+                x = wall - x * min(max(axis.encode(value) - wall, -1.0), 1.0)  # it bounces back
         return axis.decode(x)
 
     def after_trial(
@@ -150,7 +156,23 @@ class SwarmSampler(BaseSampler, abc.ABC):
         if self._constraints_func and state in (TrialState.COMPLETE, TrialState.PRUNED):
             _store_constraints(study, trial, self._constraints_func)
         elif state == TrialState.COMPLETE:
+            records.mirror_constraints(study, trial)
             self._warn_of_lost_constraints(study, trial)
+        if self._priors.guess and state != TrialState.FAIL:
+            self._check_guess(study, trial)
+
+    def _check_guess(self, study: Study, trial: FrozenTrial) -> None:
+        """Store the guess once trials have shown that it fits the objective."""
+        with self._lock:
+            if (fold := self._cached(study)) is None or fold.is_guess_checked:
+                return
+            guess, trials = self._priors.guess, [*fold.history.finished, trial]
+            known = {name: d for each in trials for name, d in each.distributions.items()}
+            check_ranges(guess, known)
+            ran = [each for each in trials if each.state != TrialState.FAIL]
+            fold.is_guess_checked = check_names(guess, known, ran)
+            if fold.is_guess_checked:
+                fold.priors.store(study)
 
     def _warn_of_lost_constraints(self, study: Study, trial: FrozenTrial) -> None:
         with self._lock:
@@ -166,33 +188,48 @@ class SwarmSampler(BaseSampler, abc.ABC):
             stacklevel=2,
         )
 
-    def _cached(self, study: Study) -> _Fold | None:
+    def _cached(self, study: Study) -> Fold | None:
         storage, study_id = internals.identity(study)
         return self._folds.get(storage, {}).get(study_id)
 
-    def _refreshed(self, study: Study, trial: FrozenTrial) -> _Fold:
-        storage, study_id = internals.identity(study)
-        folds = self._folds.setdefault(storage, {})
-        # Out of the cache while it is read, so that an error leaves nothing half updated.
-        fold = folds.pop(study_id, None)
-        if fold is None or not fold.history.describes(study):
-            fold = _Fold(History(study, self._declared), self._start)
-        fold.history.refresh(study, trial.number)
-        folds[study_id] = fold
+    @contextmanager
+    def _fold(self, study: Study, trial: FrozenTrial, *, refresh: bool = False) -> Iterator[Fold]:
+        """Lend the study's fold. It is out of the cache meanwhile, so any error throws it away."""
+        with self._lock:
+            storage, study_id = internals.identity(study)
+            folds = self._folds.setdefault(storage, {})
+            fold = folds.pop(study_id, None)
+            if fold is None or refresh or trial.number not in fold.history.unfinished:
+                if fold is None or not fold.history.describes(study):
+                    fold = self._new_fold(study, trial)
+                else:
+                    fold.history.refresh(study, trial.number)
+            yield fold
+            folds[study_id] = fold
+
+    def _new_fold(self, study: Study, trial: FrozenTrial) -> Fold:
+        history = History(study, self._declared, finds_diverged=self._models_values())
+        history.refresh(study, trial.number)
+        stored = Priors.stored(study)
+        fold = Fold(history, self._start, self._priors.over(stored, study), self._known)
+        fold.is_guess_checked = bool(self._declared) or fold.priors.guess == stored.guess
+        if not fold.is_guess_checked:
+            check_ranges(
+                fold.priors.guess, {n: a.distribution for n, a in history.space.axes.items()}
+            )
+        checked = fold.priors if fold.is_guess_checked else replace(fold.priors, guess=stored.guess)
+        if checked != stored:
+            checked.store(study)
         return fold
 
-    def _is_contested(self, study: Study, trial: FrozenTrial, claim: Claim, fold: _Fold) -> bool:
-        """Look for a rival after writing a claim. Both may yield; both never go ahead."""
-        history = fold.history
-        known = len(history.finished)
-        history.refresh(study, trial.number)
-        notes = history.running() | {
-            t.number: records.read_note(t) for t in history.finished[known:]
-        }
-        ignored = (trial.number, *claim.replaces)
-        return any(
-            claim.conflicts_with(note.claim) for n, note in notes.items() if n not in ignored
-        )
+
+def _is_contested(study: Study, trial: FrozenTrial, claim: Claim, history: History) -> bool:
+    """Look for a rival after writing a claim. Both may yield; both never go ahead."""
+    known = len(history.finished)
+    history.refresh(study, trial.number)
+    notes = history.running() | {t.number: records.read_note(t) for t in history.finished[known:]}
+    ignored = (trial.number, *claim.replaces)
+    return any(claim.conflicts_with(note.claim) for n, note in notes.items() if n not in ignored)
 
 
 def _store_constraints(study: Study, trial: FrozenTrial, function: ConstraintsFunc) -> None:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
+from optuna import Study
 from optuna.distributions import BaseDistribution
 
 from optuna_swarm.algorithms.base import Algorithm, Cube
@@ -19,6 +20,7 @@ from optuna_swarm.samplers.checks import (
     check_population,
     check_real,
 )
+from optuna_swarm.samplers.known import KnownConstraintsFunc
 
 PUBLISHED: dict[str, Any] = {
     "population_size": 10,
@@ -48,6 +50,8 @@ class CLPSOSampler(SwarmSampler):
         Not needed: the space is learnt from finished trials.
     constraints_func : callable, optional
         Returns the constraints of a finished trial, as for ``TPESampler``. At most 0 is feasible.
+    known_constraints, guess, related
+        See :class:`CLPSOBFGSSampler`. Here a guess is only tried first.
     inertia : (float, float)
         The share of its velocity that a particle keeps, at first and in the end.
     acceleration : float
@@ -82,13 +86,16 @@ class CLPSOSampler(SwarmSampler):
         budget: int | None = None,
         search_space: Mapping[str, BaseDistribution] | None = None,
         constraints_func: ConstraintsFunc | None = None,
+        known_constraints: KnownConstraintsFunc | None = None,
+        guess: Mapping[str, Any] | None = None,
+        related: Iterable[Study] = (),
         inertia: tuple[float, float] = (0.7, 0.3),
         acceleration: float = 1.49445,
         refresh_gap: int = 3,
         max_velocity: float = 0.3,
         fly_outside: bool = False,
     ) -> None:
-        super().__init__(seed, search_space, constraints_func)
+        super().__init__(seed, search_space, constraints_func, known_constraints, guess, related)
         self._settings = swarm_settings(
             population_size, budget, inertia, acceleration, refresh_gap, max_velocity, fly_outside
         )

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
+from optuna import Study
 from optuna.distributions import BaseDistribution
 
 from optuna_swarm.algorithms.base import Algorithm, Cube
-from optuna_swarm.algorithms.hybrid.crew import Crew
-from optuna_swarm.algorithms.hybrid.default import DefaultSchedule
-from optuna_swarm.algorithms.hybrid.driver import Hybrid
-from optuna_swarm.algorithms.hybrid.eager import EagerSchedule
+from optuna_swarm.algorithms.hybrid.adaptive import AdaptiveSchedule
+from optuna_swarm.algorithms.hybrid.allocator import Allocator
 from optuna_swarm.algorithms.hybrid.front import TOLERANCE, FrontSchedule
 from optuna_swarm.algorithms.hybrid.paper import PaperSchedule
 from optuna_swarm.algorithms.hybrid.swarm import RepulsedSwarm
@@ -23,10 +22,11 @@ from optuna_swarm.algorithms.swarms.clpso import CLPSO
 from optuna_swarm.samplers.base import SwarmSampler
 from optuna_swarm.samplers.checks import ConstraintsFunc, check_count, check_flag, check_real
 from optuna_swarm.samplers.clpso import PUBLISHED, swarm_settings
+from optuna_swarm.samplers.known import KnownConstraintsFunc
 
 
 class CLPSOBFGSSampler(SwarmSampler):
-    """A swarm proposes trials, a model picks among them, and local searches descend from the best.
+    """A model picks trials among a swarm's moves, and local searches descend from the best.
 
     It takes mixed and conditional spaces, pruners and several objectives, with no setting.
     BFGS uses the gradient from :func:`report_gradient`, or finite differences, each of which is a
@@ -45,6 +45,16 @@ class CLPSOBFGSSampler(SwarmSampler):
         Not needed: the space is learnt from finished trials.
     constraints_func : callable, optional
         Returns the constraints of a finished trial, as for ``TPESampler``. At most 0 is feasible.
+    known_constraints : callable, optional
+        Takes a dict of parameters, and returns numbers that must be at most 0. No trial breaks
+        them. It must be cheap, and it needs ``search_space``.
+    guess : mapping of str to value, optional
+        Where you expect the optimum, for some or all parameters. A wrong guess fades.
+    related : list of Study, optional
+        Studies of the same model on other data. Their best settings are tried first.
+    cost_aware : bool
+        Whether to seek the best result for the cost spent: that of :func:`report_cost`, or else
+        the trials' durations. With durations, a seed no longer fixes the trials.
     n_startup_trials : int, optional
         How many trials finish before the first local search starts from the best of them.
     tolerance : float
@@ -73,6 +83,8 @@ class CLPSOBFGSSampler(SwarmSampler):
     2.0
     """
 
+    _cost_aware = False  # in a sampler that an earlier release pickled
+
     def __init__(
         self,
         *,
@@ -81,6 +93,10 @@ class CLPSOBFGSSampler(SwarmSampler):
         budget: int | None = None,
         search_space: Mapping[str, BaseDistribution] | None = None,
         constraints_func: ConstraintsFunc | None = None,
+        known_constraints: KnownConstraintsFunc | None = None,
+        guess: Mapping[str, Any] | None = None,
+        related: Iterable[Study] = (),
+        cost_aware: bool = False,
         n_startup_trials: int | None = None,
         tolerance: float = 1e-12,
         initial_step: float = 0.1,
@@ -92,8 +108,11 @@ class CLPSOBFGSSampler(SwarmSampler):
         max_velocity: float = 0.3,
         fly_outside: bool = False,
     ) -> None:
-        super().__init__(seed, search_space, constraints_func)
+        super().__init__(seed, search_space, constraints_func, known_constraints, guess, related)
         self._adaptive = check_flag("adaptive", adaptive)
+        self._cost_aware = check_flag("cost_aware", cost_aware)
+        if cost_aware and not adaptive:
+            raise ValueError("cost_aware needs adaptive=True: the paper's schedule has no model.")
         self._swarm = swarm_settings(
             population_size, budget, inertia, acceleration, refresh_gap, max_velocity, fly_outside
         )
@@ -121,13 +140,16 @@ class CLPSOBFGSSampler(SwarmSampler):
         clpso, timing = CLPSO(self._swarm, cube), (self._swarm.budget, self._n_startup_trials)
         swarm = RepulsedSwarm(clpso, cube, self._threshold, forgetful=self._adaptive)
         if cube.objectives > 1:
-            front = FrontSchedule(cube, self._n_startup_trials, guided=self._adaptive)
+            front = FrontSchedule(self._n_startup_trials, guided=self._adaptive)
             sqp = SQP(max(self._bfgs.tolerance, TOLERANCE), self._bfgs.initial_step)
-            return Hybrid(cube, swarm, front, [sqp, self._bfgs])
+            return Allocator(cube, swarm, front, [sqp, self._bfgs], cost_aware=self._cost_aware)
         if not self._adaptive:
-            return Hybrid(cube, swarm, PaperSchedule(*timing), [self._bfgs])
-        schedule = EagerSchedule(DefaultSchedule(cube, *timing), self._n_startup_trials)
-        return Hybrid(cube, swarm, schedule, self._methods(), Crew())
+            return Allocator(cube, swarm, PaperSchedule(*timing), [self._bfgs])
+        schedule, methods = AdaptiveSchedule(*timing), self._methods()
+        return Allocator(cube, swarm, schedule, methods, parallel=True, cost_aware=self._cost_aware)
+
+    def _models_values(self) -> bool:
+        return self._adaptive
 
     def _methods(self) -> list[LocalMethod]:
         """Return the local methods, those that make use of more of a trial first."""

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Mapping
-from functools import partial
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -14,28 +16,41 @@ from optuna.distributions import BaseDistribution
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
-from optuna_swarm.algorithms.base import Array, Fit, Observation
+from optuna_swarm.algorithms.base import Array, Curve, Fit, Mask, Observation, Status
 from optuna_swarm.algorithms.notes import Note
 from optuna_swarm.samplers import internals, records
+from optuna_swarm.samplers.divergence import Ceiling
 from optuna_swarm.samplers.reports import arrays
+from optuna_swarm.samplers.reports.cost import read_cost
+from optuna_swarm.samplers.reports.steps import read_curve
 from optuna_swarm.samplers.space import Space, SpaceLearner
 
 _ROUNDING = 1e-12
 
 
 class History:
-    """A study as the algorithms see it: on the unit cube, minimising. It is only a cache."""
+    """A study as the algorithms see it: on the unit cube, minimising. It is only a cache.
 
-    def __init__(self, study: Study, declared: Mapping[str, BaseDistribution]) -> None:
+    Unless it ``finds_diverged`` trials, it takes every finite value as it is.
+    """
+
+    def __init__(
+        self, study: Study, declared: Mapping[str, BaseDistribution], *, finds_diverged: bool = True
+    ) -> None:
         self.signs = [-1.0 if d == StudyDirection.MAXIMIZE else 1.0 for d in study.directions]
-        self._sign = self.signs[0]
+        self._declared = declared
         self._learner = SpaceLearner(declared)
+        self._fixed: Mapping[str, Any] = {}
+        self._ceilings = [Ceiling() for _ in self.signs if finds_diverged]
         self.space = self._learner.space()
+        self.revision = 0
+        """Rises whenever a trial that has finished would now be observed in another way."""
         self.finished: list[FrozenTrial] = []
         self.unfinished: dict[int, FrozenTrial | None] = {}
         self.is_constrained = False
         """Whether any finished trial has constraints."""
         self._next = 0
+        self._newest = self._last_change = -1  # of the finished trials, and of those with news
 
     def describes(self, study: Study) -> bool:
         """Tell whether ``study`` is still the one that was read: SQLite reuses a deleted id."""
@@ -53,17 +68,40 @@ class History:
         end = max([self._next, *(t.number + 1 for t in trials[-1:]), 0 if own is None else own + 1])
         self.unfinished |= dict.fromkeys(range(self._next, end))
         self._next = end
-        changed = False
+        changed, is_disordered = not self.finished, False
         for trial in trials:
-            if trial.state.is_finished():
-                del self.unfinished[trial.number]
-                self.finished.append(trial)
-                self.is_constrained = self.is_constrained or bool(records.read_constraints(trial))
-                changed |= self._learner.learn(trial.distributions)
-            else:
+            if not trial.state.is_finished():
                 self.unfinished[trial.number] = trial
-        if changed:
-            self.space = self._learner.space()
+                continue
+            del self.unfinished[trial.number]
+            self._take(trial)
+            if self._learner.learn(trial.distributions):
+                changed, self._last_change = True, max(self._last_change, trial.number)
+                is_disordered |= trial.number < self._newest
+            is_disordered |= trial.number < self._last_change
+            self._newest = max(self._newest, trial.number)
+        fixed = {} if own is None else internals.fixed_params(study)
+        if is_disordered:  # the latest range is that of the highest number, whenever it finished
+            self._learner = self._learnt_from(sorted(self.finished, key=lambda t: t.number))
+        if changed or is_disordered or fixed != self._fixed:
+            # Until a trial has finished, the running ones tell the space.
+            running = None if self.finished else filter(None, self.unfinished.values())
+            learner = self._learnt_from(running) if running else self._learner
+            self.space, self._fixed = learner.space(fixed), fixed
+            self.revision += 1
+
+    def _learnt_from(self, trials: Iterable[FrozenTrial]) -> SpaceLearner:
+        learner = SpaceLearner(self._declared)
+        for trial in trials:
+            learner.learn(trial.distributions)
+        return learner
+
+    def _take(self, trial: FrozenTrial) -> None:
+        self.finished.append(trial)
+        self.is_constrained = self.is_constrained or bool(records.read_constraints(trial))
+        is_typical = "slot" not in records.read(trial, records.RECORD_KEY)
+        for ceiling, value in zip(self._ceilings, self._values(trial), strict=False):
+            self.revision += ceiling.learn(trial.number, value, is_typical=is_typical)
 
     def running(self) -> dict[int, Note]:
         """Return the notes of the unfinished trials that have one."""
@@ -75,23 +113,50 @@ class History:
         return [self.observe(trial) for trial in self.unfinished.values() if trial]
 
     def observe(self, trial: FrozenTrial) -> Observation:
+        """Say what a trial means for a search. Nothing else looks at its state or its ranges."""
         x = self.space.encode(trial.params)
         active = ~np.isnan(x)
         if not active.all():
             x[~active] = np.random.default_rng(trial.number).random(len(x))[~active]
-        inside = np.abs(x - 0.5).max(initial=0.0) <= 0.5 + _ROUNDING
-        x = x.clip(0.0, 1.0)
-        number, note = trial.number, records.read_note(trial)
+        is_inside = np.abs(x - 0.5).max(initial=0.0) <= 0.5 + _ROUNDING
+        is_inside &= all(trial.params.get(n, v) == v for n, v in self.space.fixed.items())
+        seen = self._as_measured(trial, x.clip(0.0, 1.0) if is_inside else x, active)
+        pairs = zip(seen.values, self._ceilings, strict=False)
+        if seen.usable and self._ceilings and all(value > top.value for value, top in pairs):
+            seen = replace(
+                self._valueless(trial, seen.x, active), status=Status.DIVERGED, measured=seen
+            )
+        if is_inside:
+            return seen
+        x, status = x.clip(0.0, 1.0), Status.OUT_OF_RANGE
+        return Observation(trial.number, x, active, note=seen.note, status=status, measured=seen)
 
-        if inside and trial.state == TrialState.PRUNED and (step := trial.last_step) is not None:
-            last = self._sign * trial.intermediate_values[step]
-            progress = (-step, math.inf if math.isnan(last) else last)
-            return Observation(number, x, active, progress=progress, note=note)
-        values = trial.values if inside and trial.state == TrialState.COMPLETE else None
-        if not values or not all(map(math.isfinite, values)):
-            return Observation(number, x, active, note=note)
+    def _values(self, trial: FrozenTrial) -> tuple[float, ...]:
+        values = trial.values if trial.state == TrialState.COMPLETE else ()
+        is_finite = all(map(math.isfinite, values))
+        return tuple(map(operator.mul, self.signs, values)) if is_finite else ()
 
-        value = values[0]
+    def _valueless(self, trial: FrozenTrial, x: Array, active: Mask) -> Observation:
+        return Observation(
+            trial.number,
+            x,
+            active,
+            violation=min(records.violation(trial), sys.float_info.max) or math.inf,
+            note=records.read_note(trial),
+            constraints=records.read_constraints(trial),
+            status=Status.FAILED,
+            cost=_cost(trial),
+        )
+
+    def _as_measured(self, trial: FrozenTrial, x: Array, active: Mask) -> Observation:
+        read = cache(partial(_read_curve, trial, self.signs))
+        if not (values := self._values(trial)):
+            seen = self._valueless(trial, x, active)
+            if trial.state != TrialState.PRUNED or not (curve := read()):
+                return seen
+            progress = -len(curve.steps), float(curve.values[-1, 0])
+            return replace(seen, status=Status.PRUNED, progress=progress, curve=read)
+
         reports = [records.read_gradient(trial, i) for i in range(len(self.signs))]
         gradients = {
             i: self.signs[i] * _on_cube(self.space, trial, slopes)
@@ -101,20 +166,37 @@ class History:
         merit = reports[0][1]
         normals = arrays.read_constraint_gradients(trial)
         return Observation(
-            number,
+            trial.number,
             x,
             active,
-            value=self._sign * value,
-            violation=records.violation(trial),
-            merit=self._sign * (value if merit is None else merit),
+            value=values[0],
+            violation=min(records.violation(trial), sys.float_info.max),
+            merit=values[0] if merit is None else self.signs[0] * merit,
             gradient=gradients.get(0),
-            note=note,
-            values=tuple(map(operator.mul, self.signs, values)),
+            note=records.read_note(trial),
+            values=values,
             gradients=gradients,
             constraints=records.read_constraints(trial),
             constraint_gradients={k: _on_cube(self.space, trial, n) for k, n in normals.items()},
             fit=partial(_read_fit, self.space, trial) if arrays.has_residuals(trial) else None,
+            curve=read,
+            cost=_cost(trial),
         )
+
+
+def _cost(trial: FrozenTrial) -> float:
+    if (reported := read_cost(trial)) is not None:
+        return reported
+    return trial.duration.total_seconds() if trial.duration is not None else math.nan
+
+
+def _read_curve(trial: FrozenTrial, signs: Sequence[float]) -> Curve | None:
+    """A curve that ends without a finite value has diverged, and says no more than a crash."""
+    reports = read_curve(trial)
+    steps, values = np.array([*reports], dtype=float), np.array([*reports.values()])
+    if values.shape[1:] != (len(signs),) or not (finite := np.isfinite(values).all(axis=1))[-1]:
+        return None
+    return Curve(steps[finite], values[finite] * signs)
 
 
 def _on_cube(space: Space, trial: FrozenTrial, derivatives: Mapping[str, Any]) -> Array:

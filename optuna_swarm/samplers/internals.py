@@ -8,6 +8,7 @@ from typing import Any
 
 from optuna import Study, Trial
 from optuna.distributions import BaseDistribution
+from optuna.samplers import PartialFixedSampler
 from optuna.storages import BaseStorage, GrpcStorageProxy, _CachedStorage
 from optuna.trial import BaseTrial, FrozenTrial
 
@@ -25,10 +26,31 @@ def distributions_of(trial: BaseTrial) -> Mapping[str, BaseDistribution]:
     return (trial._cached_frozen_trial if isinstance(trial, Trial) else trial).distributions
 
 
-def is_partly_fixed(trial: FrozenTrial) -> bool:
-    """Tell whether an enqueued or retried trial brings some of its parameters along."""
-    given = any(not distribution.single() for distribution in trial.distributions.values())
-    return given or bool(trial.system_attrs.get("fixed_params"))
+def is_retry(trial: FrozenTrial) -> bool:
+    return "failed_trial" in trial.system_attrs
+
+
+def given_params(trial: FrozenTrial) -> dict[str, Any]:
+    """Return the parameters that an enqueued or retried trial brings along."""
+    retried = {n: trial.params[n] for n, d in trial.distributions.items() if not d.single()}
+    return retried | dict(trial.system_attrs.get("fixed_params") or {})
+
+
+def fixed_params(study: Study) -> dict[str, Any]:
+    """Return the parameters that ``PartialFixedSampler`` holds, however often it is nested."""
+    fixed: dict[str, Any] = {}
+    sampler = study.sampler
+    while isinstance(sampler, PartialFixedSampler):
+        fixed, sampler = dict(sampler._fixed_params) | fixed, sampler._base_sampler
+    return fixed
+
+
+def study_system_attrs(study: Study) -> dict[str, Any]:
+    return study._storage.get_study_system_attrs(study._study_id)
+
+
+def set_study_system_attr(study: Study, key: str, value: Any) -> None:
+    study._storage.set_study_system_attr(study._study_id, key, value)
 
 
 def identity(study: Study) -> tuple[BaseStorage, int]:

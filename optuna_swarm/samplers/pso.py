@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
+from optuna import Study
 from optuna.distributions import BaseDistribution
 
 from optuna_swarm.algorithms.base import Algorithm, Cube
 from optuna_swarm.algorithms.swarms.pso import PSO, PSOSettings
 from optuna_swarm.samplers.base import SwarmSampler
 from optuna_swarm.samplers.checks import ConstraintsFunc, check_count, check_population, check_real
+from optuna_swarm.samplers.known import KnownConstraintsFunc
 
 
 class PSOSampler(SwarmSampler):
@@ -28,6 +30,8 @@ class PSOSampler(SwarmSampler):
         Not needed: the space is learnt from finished trials.
     constraints_func : callable, optional
         Returns the constraints of a finished trial, as for ``TPESampler``. At most 0 is feasible.
+    known_constraints, guess, related
+        See :class:`CLPSOBFGSSampler`. Here a guess is only tried first.
     inertia : float
         The share of its velocity that a particle keeps.
     cognitive, social : float
@@ -58,13 +62,16 @@ class PSOSampler(SwarmSampler):
         budget: int | None = None,
         search_space: Mapping[str, BaseDistribution] | None = None,
         constraints_func: ConstraintsFunc | None = None,
+        known_constraints: KnownConstraintsFunc | None = None,
+        guess: Mapping[str, Any] | None = None,
+        related: Iterable[Study] = (),
         inertia: float = 0.4,
         cognitive: float = 1.2,
         social: float = 1.6,
         max_velocity: float = 0.3,
         turbulence: float = 0.2,
     ) -> None:
-        super().__init__(seed, search_space, constraints_func)
+        super().__init__(seed, search_space, constraints_func, known_constraints, guess, related)
         check_count("budget", budget)
         self._settings = PSOSettings(
             population_size=check_population(population_size, 2),

@@ -6,10 +6,12 @@ The format is described in docs/sharing.md.
 from __future__ import annotations
 
 import dataclasses
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any, cast
 
 from optuna import Study, Trial
+from optuna.storages import InMemoryStorage
 from optuna.trial import FrozenTrial
 
 from optuna_swarm.algorithms.notes import (
@@ -30,12 +32,15 @@ RECORD_KEY = "optuna_swarm:record"
 GRADIENT_KEY = "optuna_swarm:gradient"
 CONSTRAINTS_KEY = "constraints"
 """Where Optuna's own samplers store what ``constraints_func`` returns."""
+MIRROR_KEY = "optuna_swarm:mirrored"
+"""Marks a trial whose list of constraints only repeats the worst of its named ones."""
 USER_KEY = "swarm"
 
 _SLOPES_PER_PART = 100  # keeps a part under MySQL's 65,535 bytes, even with long names
-_PLAIN_NAMES = ("role", "particle", "iteration", "born", "ant", "diversity", "epoch", "busy")
-_PLAIN_FIELDS = {name: getattr(Note(), name) for name in (*_PLAIN_NAMES, "kernel")}
-"""The fields of a note that are stored as they are, unless they have these defaults."""
+_SAME_KEYS = ("role", "particle", "iteration", "born", "ant", "diversity", "busy", "suggestion")
+_FIELDS = {key: key for key in _SAME_KEYS} | {"epoch": "restart", "kernel": "gp_hyperparameters"}
+"""By key, the fields of a note that are stored as they are, unless they have their defaults."""
+_DEFAULTS = Note()
 
 
 def _upgrade_1(record: Record) -> Record:
@@ -64,8 +69,9 @@ def read(trial: FrozenTrial, key: str) -> Record:
             f"Trial {trial.number} was stored in format {version}, but this release of "
             f"optuna-swarm reads formats up to {FORMAT}. Upgrade optuna-swarm to use the study."
         )
-    # A retry and ``add_trial`` copy the record to a trial that it does not describe.
-    if record["number"] != trial.number:
+    # ``add_trial`` copies records. The reports still describe the copy, but the note describes
+    # its part in another study. A retry copies them too, to a trial that is yet to run.
+    if record["number"] != trial.number and (key == RECORD_KEY or internals.is_retry(trial)):
         return {}
     for earlier in range(record["format"], FORMAT):
         record = _UPGRADES[earlier](record)
@@ -79,9 +85,9 @@ def write(study: Study, trial: Trial | FrozenTrial, key: str, record: Record) ->
 
 def to_record(note: Note) -> Record:
     record = dict(note.extra)
-    for name, default in _PLAIN_FIELDS.items():
-        if (value := getattr(note, name)) != default:
-            record[name] = value
+    for key, name in _FIELDS.items():
+        if (value := getattr(note, name)) != getattr(_DEFAULTS, name):
+            record[key] = value
     if flight := note.flight:
         record["velocity"] = flight.velocity
         if flight.exemplars:
@@ -97,7 +103,7 @@ def to_record(note: Note) -> Record:
 
 def to_note(record: Record) -> Note:
     rest = {key: value for key, value in record.items() if key not in ("format", "number")}
-    note = Note(**{name: rest.pop(name) for name in _PLAIN_FIELDS if name in rest})
+    note = Note(**{name: rest.pop(key) for key, name in _FIELDS.items() if key in rest})
     if "velocity" in rest:
         note.flight = Flight(
             rest.pop("velocity"), rest.pop("exemplars", ()), rest.pop("stalled", 0)
@@ -183,7 +189,19 @@ def read_constraints(trial: FrozenTrial) -> dict[str, float]:
     named: dict[str, float] | None = getattr(trial, "constraints", None)
     if named is None:
         return {str(i): c for i, c in enumerate(trial.system_attrs.get(CONSTRAINTS_KEY) or ())}
-    return named
+    return {k: v for k, v in named.items() if k != "0" or MIRROR_KEY not in trial.system_attrs}
+
+
+def mirror_constraints(study: Study, trial: FrozenTrial) -> None:
+    """Store the worst of ``set_constraint``'s values in the list that optuna-dashboard reads.
+
+    Optuna then shows it in ``trial.constraints`` as "0", which a study in memory is spared.
+    """
+    named = read_constraints(trial)
+    if named and "0" not in named and not isinstance(internals.identity(study)[0], InMemoryStorage):
+        worst = min(max(-sys.float_info.max, *named.values()), sys.float_info.max)
+        internals.set_system_attr(study, trial, MIRROR_KEY, True)
+        internals.set_system_attr(study, trial, CONSTRAINTS_KEY, [worst])
 
 
 def violation(trial: FrozenTrial) -> float:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -61,6 +62,22 @@ class Axis:
             return -math.inf
         return (self._warp(value) - self.start) / self.width
 
+    def locate(self, value: Any) -> float:
+        """Return the coordinate nearest to a value from elsewhere; NaN for another kind."""
+        return min(max(self.encode(value), 0.0), 1.0) if self._is_its_kind(value) else math.nan
+
+    def covers(self, value: Any) -> bool:
+        return self._is_its_kind(value) and (self.choices > 0 or self.low <= value <= self.high)
+
+    def holds(self, value: Any) -> bool:
+        """Tell whether a value can be passed on as it is, without a rounding error."""
+        return self.step is None and isinstance(value, float) and self.covers(value)
+
+    def _is_its_kind(self, value: Any) -> bool:
+        if isinstance(self.distribution, CategoricalDistribution):
+            return value in self.distribution.choices
+        return isinstance(value, Real) and math.isfinite(value)
+
     def decode(self, x: float) -> Any:
         value = self.start + x * self.width
         if self.log:
@@ -103,13 +120,15 @@ class _Grid:
 class Space:
     """Axes in the order of their names, which is the same on every storage."""
 
-    def __init__(self, axes: Mapping[str, Axis]) -> None:
+    def __init__(self, axes: Mapping[str, Axis], fixed: Mapping[str, Any] | None = None) -> None:
         if len(axes) > MAX_PARAMETERS:
             raise ValueError(
                 f"The study has {len(axes)} parameters, but optuna-swarm's samplers handle at "
                 f"most {MAX_PARAMETERS}."
             )
         self.axes = dict(sorted(axes.items()))
+        self.fixed = {name: value for name, value in (fixed or {}).items() if name in axes}
+        """The parameters that the user now holds at one value."""
         self.cube = Cube(
             continuous=np.array([axis.step is None for axis in self.axes.values()], dtype=bool),
             choices=np.array([axis.choices for axis in self.axes.values()], dtype=np.int64),
@@ -120,6 +139,16 @@ class Space:
         """Return the point of a trial, with NaN for the parameters that it lacks."""
         axes = self.axes.items()
         return np.array([axis.encode(params[n]) if n in params else np.nan for n, axis in axes])
+
+    def locate(self, params: Mapping[str, Any]) -> Array | None:
+        """Return the point nearest to parameters from elsewhere, with NaN for the others."""
+        axes = self.axes.items()
+        x = (
+            [axis.locate(params[n]) if n in params else np.nan for n, axis in axes]
+            if params
+            else []
+        )
+        return None if np.isnan(x).all() else np.array(x)
 
     def decode(self, x: Array) -> dict[str, Any]:
         return {
@@ -137,8 +166,13 @@ class _Range:
     trials: int = 0
     restless: bool = False
 
+    @property
+    def is_held(self) -> bool:
+        """Whether the range has been cut to a single value. Earlier trials keep their axis."""
+        return self.latest.single() and not self.restless
+
     def axis(self) -> Axis:
-        return Axis(self.latest, self.hull if self.restless else None)
+        return Axis(self.latest, self.hull if self.restless or self.is_held else None)
 
 
 class SpaceLearner:
@@ -173,10 +207,18 @@ class SpaceLearner:
             known.trials += 1
         return changed
 
-    def space(self) -> Space:
+    def space(self, fixed: Mapping[str, Any] | None = None) -> Space:
+        """``fixed`` holds parameters that the user has fixed, maybe outside their ranges."""
         axes = {name: known.axis() for name, known in self._ranges.items()}
         axes |= {name: Axis(distribution) for name, distribution in self._declared.items()}
-        return Space({name: axis for name, axis in axes.items() if axis.low < axis.high})
+        axes = {name: axis for name, axis in axes.items() if axis.low < axis.high}
+        held = {n: Axis(r.latest).decode(0.0) for n, r in self._ranges.items() if r.is_held}
+        held |= fixed or {}
+        for name in held.keys() & axes.keys():
+            axis, value = axes[name], held[name]
+            if not axis.choices and math.isfinite(axis.locate(value) + axis.encode(value)):
+                axes[name] = Axis(axis.distribution, (min(axis.low, value), max(axis.high, value)))
+        return Space(axes, held)
 
 
 def _bounds(distribution: BaseDistribution) -> tuple[float, float] | None:

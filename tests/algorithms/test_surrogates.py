@@ -28,7 +28,7 @@ def truth(x):
 @pytest.fixture(scope="module")
 def fitted():
     x = sample(50)
-    inputs, prior = gp.Inputs(CUBE, x), gp.prior(CUBE, x, np.arange(4) == 0)
+    inputs, prior = gp.FeatureMap(CUBE, x), gp.prior(CUBE, x, np.arange(4) == 0)
     return inputs, x, prior, gp.fit(inputs, inputs.features(x), truth(x), prior, prior.mean, 200)
 
 

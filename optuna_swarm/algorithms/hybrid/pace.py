@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import bisect
+import math
 from collections.abc import Sequence
 
 from optuna_swarm.algorithms.base import Observation
 from optuna_swarm.algorithms.local.replay import Replay
+
+_ROUNDING = 1e-12  # of the value: a smaller gain is none
 
 
 class Records:
@@ -31,6 +34,25 @@ class Records:
             if not record.note.claim:
                 gain += self._trials[at - 1].value - record.value
         return gain / max(len(window), 1)
+
+
+def is_gaining(replay: Replay, start: Observation, window: int) -> bool:
+    """Tell whether a search's last ``window`` trials have done better than as many before them.
+
+    A search that closes in on a constraint from outside gains by halving its violation.
+    """
+    slots = replay.search.slots
+    if len(slots) < window:
+        return True
+    trials = [s for slot in range(len(slots) - 2 * window, len(slots)) if (s := slots.get(slot))]
+    earlier, recent = [start, *trials[:-window]], trials[-window:]
+    bar = min((seen.merit for seen in earlier if not seen.violation), default=math.inf)
+    bar = min(bar * (1 - _ROUNDING), bar * (1 + _ROUNDING))
+    before, now = (
+        min((seen.violation for seen in part if seen.merit < bar), default=math.inf)
+        for part in (earlier, recent)
+    )
+    return now < before / 2
 
 
 def search_pace(replay: Replay, start: Observation, window: int) -> float:

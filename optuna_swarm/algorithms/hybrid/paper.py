@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from optuna_swarm.algorithms.base import Context, Mask, Observation, Proposal, positions, rank_of
-from optuna_swarm.algorithms.hybrid.schedule import State
+from optuna_swarm.algorithms.base import Context, Mask, Observation, positions, rank_of
+from optuna_swarm.algorithms.hybrid.schedule import Source, Start, State
 from optuna_swarm.algorithms.hybrid.swarm import RepulsedSwarm
 from optuna_swarm.algorithms.local.replay import Replay
 
@@ -25,39 +25,35 @@ class PaperSchedule:
     budget: int | None
     n_startup_trials: int | None
 
+    def allocate(self, state: State, context: Context, search: Replay | None) -> Source:
+        if search:
+            return Source.LOCAL
+        return Source.RESTART if _is_stranded(state.swarm, context) else Source.SWARM
+
     def tell(self, state: State, observation: Observation) -> None:
         state.swarm.clpso.tell(observation)
 
-    def choose_start(self, state: State, number: int, movable: Mask) -> Observation | None:
+    def choose_start(self, state: State, context: Context, movable: Mask) -> Observation | None:
         if state.can_start(best := state.swarm.gathered_at(), movable):
             return best
-        leader = state.ledger.leader
+        incumbent = state.ledger.incumbent
         due = self.n_startup_trials or _FINAL_SEARCH * (self.budget or math.inf)
         # A point that the user gave has stood up to the first iteration of the swarm.
         has_moved = all(particle.moves for particle in state.swarm.particles)
-        given = has_moved and leader is not None and leader.note.is_external
-        if (len(state.ledger.trials) >= due or given) and state.can_start(leader, movable):
-            return leader
+        given = has_moved and incumbent is not None and incumbent.note.is_external
+        finished = len(state.ledger.trials) - len(context.wasted)
+        if (finished >= due or given) and state.can_start(incumbent, movable):
+            return incumbent
         return None
 
-    def goal(self, state: State, start: Observation) -> None:
-        return None
-
-    def spread(self, state: State, start: Observation) -> float | None:
-        return None
+    def start_at(self, state: State, trial: Observation) -> Start:
+        return Start(trial)
 
     def known(self, state: State, before: float) -> Sequence[Observation]:
         return ()
 
     def abandons(self, state: State, replay: Replay) -> bool:
         return False
-
-    def is_due(self, state: State, replay: Replay, context: Context) -> bool:
-        return True
-
-    def explore(self, state: State, context: Context) -> Proposal:
-        swarm = state.swarm
-        return swarm.repulse(context) if _is_stranded(swarm, context) else swarm.move(context)
 
 
 def _is_stranded(swarm: RepulsedSwarm, context: Context) -> bool:

@@ -1,25 +1,63 @@
-"""What the driver leaves to a schedule: where to start, when to stop, what to do meanwhile."""
+"""What the allocator leaves to a schedule: who gets a trial, and where searches start and end."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from enum import Enum, auto
+from typing import NamedTuple, Protocol
 
-from optuna_swarm.algorithms.base import Context, Cube, Mask, Observation, Proposal
+from optuna_swarm.algorithms.base import Context, Cube, Mask, Observation
 from optuna_swarm.algorithms.hybrid.swarm import RepulsedSwarm
 from optuna_swarm.algorithms.local.ledger import Ledger
 from optuna_swarm.algorithms.local.replay import Replay
 from optuna_swarm.algorithms.notes import Scalarization
+from optuna_swarm.algorithms.surrogates.pool import TrialPool
+from optuna_swarm.algorithms.surrogates.trend import Trend
+from optuna_swarm.algorithms.swarms.archive import Archive
+
+STARTUP = 6
+"""Trials before which a model knows too little."""
+
+
+class Source(Enum):
+    """What places a trial."""
+
+    DESIGN = auto()  # a random point, before there is enough to model
+    MODEL = auto()  # the surrogate's choice among the swarm's candidates
+    TREND = auto()  # a cheap quadratic's choice
+    SWARM = auto()  # a particle's move
+    RESTART = auto()  # a particle is thrown to a random place
+    CROSSOVER = auto()  # likewise, but with half of the best trial's parameters
+    LOCAL = auto()  # a step of a local search
+
+
+class Start(NamedTuple):
+    """Where a local search begins."""
+
+    trial: Observation
+    spread: float | None = None
+    """The typical difference between values, if smoothness is to be tested."""
+    goal: Scalarization | None = None
+    """What it descends, if the study has several objectives."""
 
 
 @dataclass(frozen=True)
 class State:
-    """What the driver knows of the study."""
+    """What the finished trials say, as each part of the search has folded them."""
 
     cube: Cube
     swarm: RepulsedSwarm
     ledger: Ledger
+    pool: TrialPool
+    trend: Trend
+
+    @property
+    def archive(self) -> Archive:
+        return self.swarm.clpso.swarm.archive
+
+    def floats(self, seen: Observation) -> int:
+        return int((seen.active & self.cube.continuous).sum())
 
     def free(self, start: Observation, movable: Mask) -> Mask:
         """Return the coordinates that a search from ``start`` would move."""
@@ -33,28 +71,28 @@ class State:
             return False
         return bool(self.free(start, movable).any())
 
+    def can_model(self) -> bool:
+        """Tell whether enough is known for a surrogate. A failure tells half as much as a value."""
+        trials = self.pool.sample()
+        informative = sum(seen.at_its_place.informative for seen in trials)
+        return bool(self.cube.size and informative) and informative + len(trials) >= 2 * STARTUP
+
 
 class Schedule(Protocol):
+    def allocate(self, state: State, context: Context, search: Replay | None) -> Source:
+        """Decide what places the next trial. ``search`` has a use for it."""
+
     def tell(self, state: State, observation: Observation) -> None:
         """Take in a trial, and pass it to the swarm if that is to learn from it."""
 
-    def choose_start(self, state: State, number: int, movable: Mask) -> Observation | None:
+    def choose_start(self, state: State, context: Context, movable: Mask) -> Observation | None:
         """Return the trial that a search starts from now, if one does. None is under way."""
 
-    def goal(self, state: State, start: Observation) -> Scalarization | None:
-        """Return what a search from ``start`` descends, if the study has several objectives."""
-
-    def spread(self, state: State, start: Observation) -> float | None:
-        """Return the typical difference between values, if smoothness is to be tested."""
+    def start_at(self, state: State, trial: Observation) -> Start:
+        """Return what a search from a trial is told."""
 
     def known(self, state: State, before: float) -> Sequence[Observation]:
         """Return the optima, of searches of lower index than ``before``, not to find again."""
 
     def abandons(self, state: State, replay: Replay) -> bool:
         """Tell whether a search is to end before it has converged."""
-
-    def is_due(self, state: State, replay: Replay, context: Context) -> bool:
-        """Tell whether a search that is under way gets this trial."""
-
-    def explore(self, state: State, context: Context) -> Proposal:
-        """Place a trial that no search takes."""

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 
-from optuna_swarm.algorithms.attendance import Attendance
 from optuna_swarm.algorithms.base import Observation
 from optuna_swarm.algorithms.notes import Ending, SearchPlan, StopReason
+from optuna_swarm.algorithms.workers import WorkerCount
 
 
 @dataclass(eq=False)
@@ -25,9 +25,9 @@ class Search:
 class Ledger:
     def __init__(self) -> None:
         self.trials: dict[int, Observation] = {}
-        self.leader: Observation | None = None
+        self.incumbent: Observation | None = None
         """The best trial."""
-        self.attendance = Attendance()
+        self.workers = WorkerCount()
         self.current: Search | None = None
         """The newest search, whether or not it has ended."""
         self.open: dict[int, Search] = {}
@@ -45,18 +45,18 @@ class Ledger:
     @property
     def newest(self) -> int:
         """The number of the last finished trial."""
-        return self.attendance.newest
+        return self.workers.newest
 
     def tell(self, observation: Observation) -> None:
         number, claim = observation.number, observation.note.claim
         self.trials[number] = observation
-        self.attendance.tell(number, observation.note.busy)
+        self.workers.tell(number, observation.note.busy)
         self.awaited.discard(number)
-        if self.leader is None or observation.rank < self.leader.rank:
-            self.leader = observation
+        if self.incumbent is None or observation.rank < self.incumbent.rank:
+            self.incumbent = observation
         if observation.note.ended:
             self._record(observation.note.ended, number)
-        if claim is None:
+        if claim is None or not observation.active.any():  # or it never got to its point
             return
         self.starts.add(claim.plan.start)
         self._await(claim.plan.start)

@@ -9,11 +9,11 @@ import math
 
 import numpy as np
 
-from optuna_swarm.algorithms.attendance import Attendance
 from optuna_swarm.algorithms.base import Array, Context, Observation, Proposal, Running, rank_of
 from optuna_swarm.algorithms.local.ledger import Search
 from optuna_swarm.algorithms.local.method import ROUNDING, Batch, Result, Steps, oblique
 from optuna_swarm.algorithms.notes import Claim, Note, StopReason
+from optuna_swarm.algorithms.workers import WorkerCount
 
 _MISS = 0.05  # a trial answers a slot if it misses the point by less than this share of the step
 _BESIDE = 1e-4  # a step this short is taken not to switch a conditional parameter off
@@ -55,9 +55,9 @@ class Replay:
         # The trials are those of another method, other settings or other ranges.
         return Result(StopReason.SUPERSEDED, self.best)
 
-    def vacancies(self, running: Running, attendance: Attendance) -> list[int]:
+    def vacancies(self, running: Running, workers: WorkerCount) -> list[int]:
         """Return the slots that are wanted now, and that no live trial has claimed."""
-        live = {slot for n, slot in self._claims(running).items() if not attendance.has_lapsed(n)}
+        live = {slot for n, slot in self._claims(running).items() if not workers.has_lapsed(n)}
         wanted = range(self._first_slot, self._first_slot + len(self._batch.points))
         return [slot for slot in wanted if slot not in self.search.slots and slot not in live]
 

@@ -1,89 +1,72 @@
-"""What a trial is expected to be worth, given normal beliefs about its outcomes.
+"""What a trial is expected to be worth, given what a surrogate predicts of it.
 
-Expected improvement is weighted by the chance of being feasible (Gardner et al., ICML 2014).
+Expected improvement is weighted by the chance of being feasible (Gardner et al., ICML 2014) and of
+not failing (Gelbart, Snoek and Adams, UAI 2014).
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 from scipy.special import erfcx, log_ndtr
 
-from optuna_swarm.algorithms.base import Array, Observation
-from optuna_swarm.algorithms.surrogates.targets import constraint_targets, objective_targets
+from optuna_swarm.algorithms.base import Array
+from optuna_swarm.algorithms.surrogates.surrogate import Predictions, Surrogate
+from optuna_swarm.algorithms.surrogates.targets import Output
+
+_CAUTION = 0.5  # a pending trial is assumed to be this many deviations worse than expected
 
 
-class Belief(NamedTuple):
-    """One outcome of some points."""
-
-    mean: Array
-    deviation: Array
-
-
-class Worth(Protocol):
-    """What to model of some trials, and how to score the models' beliefs."""
-
-    @property
-    def targets(self) -> Sequence[Array]:
-        """For each outcome, a standardised value for each trial, or NaN. Lower is better."""
+class Acquisition(Protocol):
+    """Scores what a surrogate predicts of some points."""
 
     @property
     def standing(self) -> Array:
         """One standardised number for each trial, by which branches are compared."""
 
-    def score(self, beliefs: Sequence[Belief], rival: int) -> Array:
+    def score(self, predictions: Predictions, rival: int) -> Array:
         """Return the logarithm of each point's worth. ``rival`` is the trial to beat."""
 
-    def assume(self, beliefs: Sequence[Belief]) -> Sequence[Array]:
-        """Return the outcomes to assume of pending trials, so that new ones go elsewhere."""
+    def assume(self, predictions: Predictions) -> dict[Output, Array]:
+        """Return the outcomes to assume of points without any, so that new ones go elsewhere."""
 
 
-_CAUTION = 0.5  # a pending trial is assumed to be this many deviations worse than expected
+class ExpectedImprovement:
+    """Of one objective, over what the surrogate makes of the rival: a lucky draw is no bar."""
 
+    def __init__(self, surrogate: Surrogate) -> None:
+        y = surrogate.targets.columns[0].y
+        self._levels = surrogate.predict(surrogate.x)[0].mean
+        self.standing = np.where(np.isnan(y), np.nan_to_num(y).max(), y)
 
-class Improvement:
-    """The expected improvement of one objective. ``trials`` are ordered best first."""
+    def score(self, predictions: Predictions, rival: int) -> Array:
+        mean, deviation = predictions[0]
+        return log_expected_improvement(self.standing[rival] - mean, deviation)
 
-    def __init__(self, trials: Sequence[Observation]) -> None:
-        self.standing = objective_targets(trials)
-        self.targets = [self.standing]
-
-    def score(self, beliefs: Sequence[Belief], rival: int) -> Array:
-        ((mean, deviation),) = beliefs
-        return log_expected_improvement(self.targets[0][rival] - mean, deviation)
-
-    def assume(self, beliefs: Sequence[Belief]) -> Sequence[Array]:
-        ((mean, deviation),) = beliefs
-        return [np.maximum(mean + _CAUTION * deviation, self.targets[0][0])]
+    def assume(self, predictions: Predictions) -> dict[Output, Array]:
+        mean, deviation = predictions[0]
+        return {0: np.maximum(mean + _CAUTION * deviation, self.standing[0])}
 
 
 class Constrained:
-    """Adds a model of the worst constraint. Until a trial is feasible, only that one counts."""
+    """Adds the chance of being feasible. Until a trial is, only the worst constraint counts."""
 
-    def __init__(self, inner: Worth, trials: Sequence[Observation]) -> None:
+    def __init__(self, inner: Acquisition, surrogate: Surrogate) -> None:
         self._inner = inner
-        self._worst, self._limit = constraint_targets(trials)
-        self.targets = [*inner.targets, self._worst]
+        self._worst, _, self._limit, _ = surrogate.targets.columns["constraint"]
         self.standing = np.where(self._worst > self._limit, inner.standing.max(), inner.standing)
 
-    def score(self, beliefs: Sequence[Belief], rival: int) -> Array:
-        *objectives, (mean, deviation) = beliefs
+    def score(self, predictions: Predictions, rival: int) -> Array:
+        mean, deviation = predictions["constraint"]
         if self._worst[rival] > self._limit:
             return log_expected_improvement(self._worst[rival] - mean, deviation)
         chance = log_ndtr((self._limit - mean) / deviation)
-        return np.asarray(self._inner.score(objectives, rival) + chance)
+        return np.asarray(self._inner.score(predictions, rival) + chance)
 
-    def assume(self, beliefs: Sequence[Belief]) -> Sequence[Array]:
-        return [*self._inner.assume(beliefs[:-1]), beliefs[-1].mean]
-
-
-def with_constraints(worth: Worth, trials: Sequence[Observation]) -> Worth:
-    if any(seen.usable and seen.violation for seen in trials):
-        return Constrained(worth, trials)
-    return worth
+    def assume(self, predictions: Predictions) -> dict[Output, Array]:
+        return self._inner.assume(predictions) | {"constraint": predictions["constraint"].mean}
 
 
 def log_expected_improvement(gain: Array, deviation: Array) -> Array:

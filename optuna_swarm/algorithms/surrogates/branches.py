@@ -13,6 +13,8 @@ from optuna_swarm.algorithms.surrogates.conditions import Conditions
 
 _SHARE = 0.3  # at most, of the model steps, goes to other branches than the best trial's
 _OPTIMISM = 1.5  # what a branch may yet gain at one trial per parameter, in deviations of y
+_FEW_CHOICES = 8  # so many the model tries by itself
+_UNTRIED_SHARE = 0.6  # of the model steps, while no choice has been tried
 
 
 def choose_branch(
@@ -38,3 +40,17 @@ def choose_branch(
     hope = bests - _OPTIMISM * np.sqrt(sizes * np.log(len(x)) / (counts + 1e-9))
     hope[levels[y.argmin()]] = np.inf
     return (switch, (int(hope.argmin()) + 0.5) / choices) if hope.min() < y.min() else None
+
+
+def untried_choice(cube: Cube, x: Array, rng: np.random.Generator) -> tuple[int, float] | None:
+    """Return, at times, a choice that no trial has made, in a parameter of the best one, ``x[0]``.
+
+    A model sees nothing in one such choice that it does not see in all the others, and stops
+    trying them long before it has found the best of many.
+    """
+    for i in np.flatnonzero((cube.choices > _FEW_CHOICES) & ~np.isnan(x[0])).tolist():
+        choices = cube.choices[i]
+        untried = np.setdiff1d(np.arange(choices), np.floor(x[:, i] * choices))
+        if rng.random() < _UNTRIED_SHARE * len(untried) / choices:
+            return i, (rng.choice(untried) + 0.5) / choices
+    return None

@@ -5,7 +5,8 @@ y       their standardised values
 w       a weight for each coordinate
 r       the distance: r^2 is the sum of w (x - x')^2 over numbers, and of w over unequal choices
 k       the kernel: 1, plus a Matern 5/2 function of r, plus terms in one coordinate each
-theta   the logarithms of w, of the amplitudes of those two parts, and of the noise
+theta   the logarithms of w, of the amplitudes of those two parts, of the noise, and of s
+s       the variance of the further error of a y that is only an estimate, and of their shared bias
 
 The one-coordinate terms are a parabola for each number and an effect for each choice. They carry
 what a few trials say about one parameter to places where no trial has been.
@@ -31,7 +32,9 @@ _BOUND = 4.0  # theta stays within this many deviations of its prior mean
 # _FEW parameters; with more, each matters less (Hvarfner, Hellsten and Nardi, ICML 2024).
 _FEW = 4
 _NUMBER_WEIGHT, _CHOICE_WEIGHT, _SWITCH_WEIGHT, _WEIGHT_DEVIATION = 2.0, 0.3, 1.0, 1.5
-_AMPLITUDES, _AMPLITUDE_DEVIATIONS = (1.0, 0.3, 0.02), (0.7, 1.0, 2.0)
+_AMPLITUDES, _AMPLITUDE_DEVIATIONS = (1.0, 0.3, 0.02, 0.1), (0.7, 1.0, 2.0, 1.0)
+AMPLITUDES = len(_AMPLITUDES)
+"""How many entries of ``theta`` follow the weights."""
 
 
 class Features(NamedTuple):
@@ -43,7 +46,21 @@ class Features(NamedTuple):
     """The same columns, and each number's square."""
 
 
-class Inputs:
+class Data(NamedTuple):
+    """What a process is fitted to."""
+
+    x: Features
+    y: Array
+    estimated: Mask
+
+    def errors(self, noise: float, s: float) -> Array:
+        """Return the covariance of the errors of ``y``."""
+        matrix = s * np.outer(self.estimated, self.estimated)
+        matrix.flat[:: len(self.y) + 1] += noise + _JITTER + s * self.estimated
+        return np.asarray(matrix)
+
+
+class FeatureMap:
     """Turns points into features. A missing number sits in the middle of its range."""
 
     def __init__(self, cube: Cube, x: Array) -> None:
@@ -76,9 +93,11 @@ class Inputs:
 class GaussianProcess:
     """The posterior, given ``theta``."""
 
-    def __init__(self, inputs: Inputs, theta: Array, x: Features, y: Array) -> None:
-        w = np.exp(theta[:-3])
-        self._smooth, additive, noise = np.exp(theta[-3:])
+    def __init__(self, inputs: FeatureMap, theta: Array, data: Data) -> None:
+        w, x, self._y = np.exp(theta[:-AMPLITUDES]), data.x, data.y
+        self._smooth, additive, noise, s = np.exp(theta[-AMPLITUDES:])
+        self.noise = float(noise)
+        """The variance of a value's noise."""
         self._column_weights = 5 * w[inputs.owners]
         self._number_weights = self._column_weights * inputs.ordered[inputs.owners]
         self._choice_norm = 2.5 * w[~inputs.ordered].sum()  # also for choices without a column
@@ -86,10 +105,8 @@ class GaussianProcess:
         self._norms = self._norms_of(x)
         self._columns = (-2 * x.columns * self._column_weights).T
         self._terms = (x.terms * self._term_weights).T
-        matrix = self._kernel(x)
-        matrix.flat[:: len(y) + 1] += noise + _JITTER
-        self._whitener = _inverse_factor(matrix).T
-        self._whitened = y @ self._whitener
+        self._whitener = _inverse_factor(self._kernel(x) + data.errors(noise, s)).T
+        self._whitened = data.y @ self._whitener
 
     @property
     def evidence(self) -> float:
@@ -102,6 +119,19 @@ class GaussianProcess:
         prior = 1 + self._smooth + x.terms**2 @ self._term_weights
         variance = prior - np.einsum("ij,ij->i", cross, cross)
         return cross @ self._whitened, np.sqrt(np.maximum(variance, 1e-12))
+
+    def leave_one_out(self) -> tuple[Array, Array]:
+        """Return the mean and the deviation of each ``y``, given all the others: (5.12)."""
+        precision = np.einsum("ij,ij->i", self._whitener, self._whitener)
+        return self._y - self._whitener @ self._whitened / precision, precision**-0.5
+
+    def covariance(self, x: Features) -> Array:
+        """Return the covariance of the noise-free values at some points: (2.24)."""
+        norms, cross = self._norms_of(x), self._kernel(x) @ self._whitener
+        squared = norms[:, None] + norms - 2 * (x.columns * self._column_weights) @ x.columns.T
+        np.fill_diagonal(squared, 0.0)
+        smooth = _matern(np.abs(squared), self._smooth)[0]
+        return np.asarray(1 + smooth + (x.terms * self._term_weights) @ x.terms.T - cross @ cross.T)
 
     def _norms_of(self, x: Features) -> Array:
         return np.asarray(x.columns**2 @ self._number_weights + self._choice_norm)
@@ -130,6 +160,8 @@ def _matern(squared: Array, amplitude: float) -> tuple[Array, Array]:
 
 def _inverse_factor(matrix: Array) -> Array:
     """Return the inverse of the lower Cholesky factor. ``matrix`` is overwritten."""
+    if not matrix.size:
+        return matrix
     factor = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True)[0]
     return np.asarray(lapack.dtrtri(factor, lower=True, overwrite_c=True)[0])
 
@@ -141,32 +173,33 @@ class Prior(NamedTuple):
     deviation: Array
 
 
-def prior(cube: Cube, x: Array, switches: Mask) -> Prior:
-    """``switches`` marks the parameters that decide which others a trial has."""
+def prior(cube: Cube, x: Array, switches: Mask, noise: float = 1.0) -> Prior:
+    """``switches`` marks the parameters that decide which others a trial has.
+
+    ``noise`` is a factor on the noise that is expected.
+    """
     used = ~np.isnan(x)
     # For each coordinate, how many parameters the trials that have it have.
     company = np.minimum((used.sum(axis=1) @ used + 1) / (used.sum(axis=0) + 1e-9), cube.size)
     w = np.where(cube.ordered, _NUMBER_WEIGHT, _CHOICE_WEIGHT) * _FEW / np.maximum(company, _FEW)
     w[switches] = _SWITCH_WEIGHT
     deviation = np.array([*np.full(cube.size, _WEIGHT_DEVIATION), *_AMPLITUDE_DEVIATIONS])
-    return Prior(np.log([*w, *_AMPLITUDES]), deviation)
+    return Prior(np.log([*w, *np.multiply(_AMPLITUDES, (1, 1, noise, 1))]), deviation)
 
 
-def fit(inputs: Inputs, x: Features, y: Array, belief: Prior, start: Array, effort: int) -> Array:
+def fit(inputs: FeatureMap, data: Data, belief: Prior, start: Array, effort: int) -> Array:
     """Return the most probable ``theta``, as far as about ``effort`` evaluations find it."""
-    size = len(inputs.ordered)
+    (x, y, estimated), size = data, len(inputs.ordered)
 
     def loss(z: Array) -> tuple[float, Array]:
         theta = np.exp(belief.mean + belief.deviation * z)
-        w, (smooth, additive, noise) = theta[:-3], theta[-3:]
+        w, (smooth, additive, noise, s) = theta[:size], theta[size:]
         scaled = x.columns * np.sqrt(5 * w[inputs.owners])
         products = scaled @ scaled.T
         norms = products.diagonal()
         matern, slope = _matern(np.abs(norms[:, None] + norms - 2 * products), smooth)
         terms = x.terms * np.sqrt(additive * w[inputs.term_owners])
-        matrix = matern + terms @ terms.T + 1
-        matrix.flat[:: len(y) + 1] += noise + _JITTER
-        whitener = _inverse_factor(matrix)
+        whitener = _inverse_factor(matern + terms @ terms.T + 1 + data.errors(noise, s))
         inverse = whitener.T @ whitener
         alpha = inverse @ y
         value = y @ alpha / 2 - np.log(whitener.diagonal()).sum() + z @ z / 2  # (5.8)
@@ -177,7 +210,8 @@ def fit(inputs: Inputs, x: Features, y: Array, belief: Prior, start: Array, effo
         by_column = np.einsum("ij,ij->j", slope @ scaled, scaled) - slope.sum(axis=0) @ scaled**2
         by_weight = np.bincount(inputs.owners, by_column / 3, size)
         by_weight += np.bincount(inputs.term_owners, by_term, size)
-        rest = [np.vdot(m, matern), by_term.sum(), noise * m.trace()]
+        by_estimate = (m @ estimated + m.diagonal()) @ estimated
+        rest = [np.vdot(m, matern), by_term.sum(), noise * m.trace(), s * by_estimate]
         return value, np.concatenate([by_weight, rest]) * belief.deviation + z
 
     def bounded(z: Array) -> tuple[float, Array]:

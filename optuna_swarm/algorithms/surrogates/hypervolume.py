@@ -16,8 +16,8 @@ import numpy as np
 from scipy.special import ndtri
 
 from optuna_swarm.algorithms.base import Array, Observation
-from optuna_swarm.algorithms.surrogates.acquisition import Belief
-from optuna_swarm.algorithms.surrogates.targets import Warp
+from optuna_swarm.algorithms.surrogates.surrogate import Predictions
+from optuna_swarm.algorithms.surrogates.targets import Output, Targets, Warp
 from optuna_swarm.algorithms.swarms.archive import Archive
 
 _DRAWS, _DIRECTIONS = 8, 24  # of the outcome, and for each draw
@@ -25,29 +25,27 @@ _MARGINS = (0.1, 1.0)  # r lies beyond the front by a share of it that is log-un
 _FAR = 0.3  # the quantile of the trials that r may lie at, so that a short front can grow
 
 
-class FrontGain:
-    """``trials`` must include members of the archive."""
+def reference_point(
+    archive: Archive, trials: Sequence[Observation], rng: np.random.Generator
+) -> Array:
+    """Return r. ``trials`` must include members of the archive."""
+    u, (low, high) = archive.scaled([seen for seen in trials if seen.usable]), _MARGINS
+    reach = np.maximum(archive.scaled(archive.pool()[0]).max(axis=0), np.quantile(u, _FAR, axis=0))
+    return np.asarray(np.where(reach > 0, reach, 1.0) * (1 + low * (high / low) ** rng.random()))
 
-    def __init__(self, archive: Archive, trials: Sequence[Observation], rng: np.random.Generator):
-        rated = np.array([seen.usable for seen in trials])
-        u = np.full((len(trials), len(archive.ideal)), np.inf)
-        u[rated] = archive.scaled([seen for seen in trials if seen.usable])
-        front, m = archive.scaled(archive.pool()[0]), u.shape[1]
 
-        low, high = _MARGINS
-        reach = np.maximum(front.max(axis=0), np.quantile(u[rated], _FAR, axis=0))
-        self._reference = np.where(reach > 0, reach, 1.0) * (1 + low * (high / low) ** rng.random())
-        self._warps = [
-            Warp(column, keep) for column, keep in zip(u.T, self._reference, strict=True)
-        ]
-        self.targets = [warp.y for warp in self._warps]
-
+class HypervolumeImprovement:
+    def __init__(
+        self, archive: Archive, targets: Targets, reference: Array, rng: np.random.Generator
+    ) -> None:
+        self._archive, self._warps, self._reference = archive, targets.warps, reference
+        front, m = archive.scaled(archive.pool()[0]), len(reference)
         w = np.abs(ndtri(0.5 + _stratified(_DRAWS * _DIRECTIONS, m, rng) / 2)) + 1e-9
         w /= np.linalg.norm(w, axis=1, keepdims=True)
         self._inverse = (1 / w.T).reshape(m, _DIRECTIONS, _DRAWS, 1).astype(np.float32)
         self._noise = ndtri(_stratified(_DRAWS, m, rng).clip(0.01, 0.99)).T[..., None]
         self._best = self._lengths(front.T[:, None]).max(axis=2, keepdims=True)
-        self.standing = Warp(archive.lags(trials)).y
+        self.standing = Warp(archive.lags(targets.trials)).y
 
     def _lengths(self, u: Array) -> Array:
         """Return s by direction, draw and point, for u by objective, draw and point."""
@@ -57,20 +55,25 @@ class FrontGain:
             np.minimum(lengths, room[objective] * self._inverse[objective], out=lengths)
         return np.asarray(lengths)
 
-    def score(self, beliefs: Sequence[Belief], rival: int) -> Array:
-        draws = zip(self._warps, beliefs, self._noise, strict=True)
-        u = np.array([warp.values(mean + z * deviation) for warp, (mean, deviation), z in draws])
+    def _scaled(self, y: Sequence[Array]) -> Array:
+        """Return u for the warped objectives ``y``. Both run over the objectives first."""
+        f = np.array([warp.values(part) for warp, part in zip(self._warps, y, strict=True)])
+        return self._archive.scale(f.T).T
+
+    def score(self, predictions: Predictions, rival: int) -> Array:
+        noise = enumerate(self._noise)
+        u = self._scaled([predictions[i].mean + z * predictions[i].deviation for i, z in noise])
         lead = (self._lengths(u) - self._best).reshape(-1, u.shape[2])
         slope = (self._best ** (len(u) - 1)).ravel()  # of s^M, up to a factor
         gain = slope @ np.maximum(lead, 0.0) / slope.sum()
         # Among points that add nothing, the nearest miss is best.
         return np.asarray(np.log(gain + 1e-9) + 1e-3 * lead.max(axis=0), dtype=float)
 
-    def assume(self, beliefs: Sequence[Belief]) -> Sequence[Array]:
-        means = [belief.mean for belief in beliefs]
-        u = np.array([warp.values(mean) for warp, mean in zip(self._warps, means, strict=True)])
-        self._best = np.maximum(self._best, self._lengths(u[:, None]).max(axis=2, keepdims=True))
-        return means
+    def assume(self, predictions: Predictions) -> dict[Output, Array]:
+        means = [predictions[i].mean for i in range(len(self._warps))]
+        lengths = self._lengths(self._scaled(means)[:, None])
+        self._best = np.maximum(self._best, lengths.max(axis=2, keepdims=True))
+        return dict(enumerate(means))
 
 
 def _stratified(n: int, m: int, rng: np.random.Generator) -> Array:

@@ -29,11 +29,11 @@ def total_effects(cube: Cube, x: Array, values: Array) -> Array:
     conditions = Conditions(cube, x)
     kept = _spread_out(cube, x, int(values.argmin()))
     x, y = x[kept], Warp(values[kept], kept=values.max()).y
-    inputs, prior = gp.Inputs(cube, x), gp.prior(cube, x, conditions.dependants > 0)
-    features = inputs.features(x)
-    starts = prior.mean, prior.mean + np.log([*[_WAVY] * cube.size, 1.0, 1 / _WAVY, 1 / _WAVY])
-    thetas = (gp.fit(inputs, features, y, prior, start, _EFFORT) for start in starts)
-    models = (gp.GaussianProcess(inputs, theta, features, y) for theta in thetas)
+    inputs, prior = gp.FeatureMap(cube, x), gp.prior(cube, x, conditions.dependants > 0)
+    data = gp.Data(inputs.features(x), y, np.zeros(len(y), dtype=bool))
+    starts = prior.mean, prior.mean + np.log([*[_WAVY] * cube.size, 1.0, 1 / _WAVY, 1 / _WAVY, 1.0])
+    thetas = (gp.fit(inputs, data, prior, start, _EFFORT) for start in starts)
+    models = (gp.GaussianProcess(inputs, theta, data) for theta in thetas)
     model = max(models, key=lambda model: model.evidence)
 
     def f(points: Array) -> Array:

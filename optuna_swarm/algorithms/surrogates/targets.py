@@ -3,27 +3,46 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import compress
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from optuna_swarm.algorithms.base import Array, Observation
+from optuna_swarm.algorithms.base import Array, Mask, Observation
+from optuna_swarm.algorithms.surrogates.censoring import final_values
+from optuna_swarm.algorithms.surrogates.cost import log_costs
 
 _KNEE = 0.4  # the quantile of the values up to which their scale is about linear
-_CAP = 0.9  # values past this quantile, and failures, all count as that one
+_CAP = 0.9  # values past this quantile all count as that one
 _WIDEST = 1e6  # times the knee
+
+Output = int | Literal["constraint", "failure", "cost"]
+"""Something that is modelled: an objective, by its place, or another outcome of a trial."""
+
+
+class Column(NamedTuple):
+    """One output of some trials. Lower is better."""
+
+    y: Array
+    """Standardised, with NaN where a trial says nothing about it."""
+    estimated: Mask
+    """Marks the values that stand for what a pruned trial would have come to."""
+    limit: float = 0.0
+    """Of the constraint and of failure: above it, a trial is infeasible or has failed."""
+    scale: float = 1.0
+    """The deviation before it was standardised."""
 
 
 class Warp:
     """Stretches the differences among good values and squeezes those among bad ones.
 
     ``y`` holds the standardised logarithms of the values' distances to the best, plus a constant.
-    Values up to ``kept`` stay apart.
+    Values up to ``kept`` stay apart. NaN stays NaN.
     """
 
     def __init__(self, values: Array, kept: float = -np.inf) -> None:
         finite = np.isfinite(values)
-        self._low = values.min() if finite.any() else 0.0
+        self._low = values[finite].min() if finite.any() else 0.0
         gaps = values / 2 - self._low / 2  # halved, so that no difference overflows
         ordered = np.sort(gaps[finite])
         positive = ordered[ordered > 0]
@@ -33,36 +52,61 @@ class Warp:
             worst = max(ordered[round(_CAP * (len(ordered) - 1))], self._knee)
         worst = max(worst, min(kept / 2 - self._low / 2, 2 * ordered.max(initial=0.0)))
         y = np.log1p(np.minimum(gaps, min(worst, _WIDEST * self._knee)) / self._knee)
-        self._mean, self._scale = y.mean(), y.std() or 1.0
+        known = y[~np.isnan(y)] if finite.any() else np.zeros(1)
+        self._mean, self._scale = known.mean(), known.std() or 1.0
         self.y: Array = (y - self._mean) / self._scale
 
     def values(self, y: Array) -> Array:
         """Undo the warp."""
         gaps = self._knee * np.expm1(np.minimum(y * self._scale + self._mean, np.log(_WIDEST)))
-        return np.asarray(self._low + 2 * gaps)
+        with np.errstate(over="ignore"):
+            return np.asarray(self._low + 2 * gaps)
 
 
-def objective_targets(trials: Sequence[Observation]) -> Array:
-    """Return a standardised target for each trial.
+class Targets:
+    """What each of some trials says about each output. A trial out of range says what it measured.
 
-    Pruned trials have no value, but they do have an order. So where there are any, ranks are used.
+    The objectives are always there. So are the worst constraint if some trial broke one, failure
+    if some failed, and the logarithm of the cost if it is wanted and known. Failed trials have no
+    value, so that a crash says nothing of how good its neighbours are.
     """
-    if not any(seen.pruned for seen in trials):
-        return Warp(np.array([seen.value for seen in trials])).y
-    keys = [(seen.value, seen.progress) for seen in trials]
-    order = sorted(range(len(keys)), key=keys.__getitem__)
-    levels = np.cumsum([0, *(keys[a] != keys[b] for a, b in pairwise(order))])
-    ranks = np.empty(len(keys))
-    ranks[order] = levels.searchsorted(levels) + levels.searchsorted(levels, side="right")
-    return Warp(ranks).y
+
+    def __init__(
+        self,
+        trials: Sequence[Observation],
+        objectives: int = 1,
+        kept: Sequence[float] | Array | None = None,
+        *,
+        with_cost: bool = False,
+    ) -> None:
+        """For each objective, values up to ``kept`` stay apart, however bad they are."""
+        self.trials = [seen.at_its_place for seen in trials]
+        self.values = final_values(self.trials, objectives)
+        """A row for each trial, with estimates for pruned ones and NaN for failed ones."""
+        limits = [-np.inf] * objectives if kept is None else kept
+        self.warps = [Warp(*pair) for pair in zip(self.values.T, limits, strict=True)]
+        self._pruned = np.array([seen.pruned for seen in self.trials], dtype=bool)
+        self.columns: dict[Output, Column] = {
+            i: Column(warp.y, self._pruned) for i, warp in enumerate(self.warps)
+        }
+        if any(0 < seen.violation < np.inf for seen in self.trials):
+            self.columns["constraint"] = _standardised(*_worst_constraint(self.trials))
+        failed = np.array([not seen.informative for seen in self.trials])
+        if failed.any():
+            self.columns["failure"] = _standardised(failed.astype(float), 0.5)
+        if with_cost and np.isfinite(costs := log_costs(self.trials)).any():
+            self.columns["cost"] = _standardised(costs)._replace(estimated=self._pruned)
 
 
-def constraint_targets(trials: Sequence[Observation]) -> tuple[Array, float]:
-    """Return a standardised target for each trial's worst constraint, and the feasible limit.
+def _standardised(y: Array, limit: float = 0.0) -> Column:
+    mean, scale = np.nanmean(y), np.nanstd(y) or 1.0
+    return Column((y - mean) / scale, np.zeros(len(y), bool), (limit - mean) / scale, float(scale))
 
-    Some trial must be infeasible. Trials that gave no value get NaN.
-    """
-    rated = [seen for seen in trials if seen.usable]
+
+def _worst_constraint(trials: Sequence[Observation]) -> tuple[Array, float]:
+    """Return each trial's worst constraint, on a scale that they share, and the feasible limit."""
+    is_rated = [bool(seen.usable or seen.constraints) for seen in trials]
+    rated = list(compress(trials, is_rated))
     names = sorted({name for seen in rated for name in seen.constraints})
     c = np.array([[seen.constraints.get(name, 0.0) for name in names] for seen in rated])
     c = np.nan_to_num(c).clip(-1e150, 1e150)
@@ -72,8 +116,6 @@ def constraint_targets(trials: Sequence[Observation]) -> tuple[Array, float]:
     worst = np.arcsinh((c / np.maximum(typical, 1e-150)).max(axis=1).clip(-_WIDEST, _WIDEST))
     # A constraint that is only ever 0 or 1 has its limit halfway.
     is_flag = not (worst < 0).any() and (worst == 0).any() and worst.any()
-    limit = worst[worst > 0].min() / 2 if is_flag else 0.0
-    mean, scale = worst.mean(), worst.std() or 1.0
     y = np.full(len(trials), np.nan)
-    y[[seen.usable for seen in trials]] = (worst - mean) / scale
-    return y, (limit - mean) / scale
+    y[is_rated] = worst
+    return y, worst[worst > 0].min() / 2 if is_flag else 0.0

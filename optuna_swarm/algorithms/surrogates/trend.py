@@ -1,7 +1,7 @@
 """Cheap model steps, which follow the trend of the best trials.
 
-The quadratic is fitted to the trials of the current *epoch*. When it has nothing more to give, a
-new epoch starts from no trials, so that it can settle on another region.
+The quadratic is fitted to the trials since its last restart. When it has nothing more to give, it
+restarts from no trials, so that it can settle on another region.
 """
 
 from __future__ import annotations
@@ -18,12 +18,14 @@ from optuna_swarm.algorithms.base import (
     Elite,
     Observation,
     Proposal,
+    Running,
+    Status,
     positions,
 )
 from optuna_swarm.algorithms.notes import Note
 from optuna_swarm.algorithms.surrogates import quadratic
 
-_LATEST = 60  # the trials, of any epoch, among which failed and infeasible ones bar a step
+_LATEST = 60  # the trials, across restarts, among which failed and infeasible ones bar a step
 _COLLAPSED = 1e-6
 _CLOSING_IN = 0.03  # a region this small around a known optimum only finds it again
 
@@ -34,11 +36,11 @@ class Trend:
         self._dimension = int(cube.ordered.sum())
         self._latest: list[Observation] = []
         self._fit: tuple[list[Observation], quadratic.Quadratic] | None = None  # only a cache
-        self._start_epoch(0)
+        self._restart_at(0)
 
-    def _start_epoch(self, number: int) -> None:
-        self.epoch = number
-        """The trial at which the epoch began."""
+    def _restart_at(self, number: int) -> None:
+        self.restart = number
+        """The trial at which it last restarted."""
         self._sample = Elite(quadratic.sample_size(self._dimension))
         self._numbers: list[int] = []
         for observation in self._latest:
@@ -46,27 +48,35 @@ class Trend:
 
     @property
     def sample(self) -> list[Observation]:
-        """The epoch's best trials, best first."""
+        """The best trials since the restart, best first."""
         return self._sample.members
 
     def tell(self, observation: Observation) -> None:
-        if observation.note.epoch > self.epoch:
-            self._start_epoch(observation.note.epoch)
+        if observation.note.restart > self.restart:
+            self._restart_at(observation.note.restart)
+        if observation.status is Status.OUT_OF_RANGE:
+            return
         self._admit(observation)
         bisect.insort(self._latest, observation, key=lambda seen: seen.number)
         del self._latest[:-_LATEST]
 
     def _admit(self, observation: Observation) -> None:
         note = observation.note
-        if note.epoch == self.epoch or (note.is_external and observation.number > self.epoch):
+        is_current = note.restart == self.restart
+        is_current |= note.is_external and observation.number > self.restart
+        if is_current and observation.informative:
             bisect.insort(self._numbers, observation.number)
-            if observation.usable or observation.pruned:
-                self._sample.add(observation)
+            self._sample.add(observation)
+
+    def is_ready(self, running: Running, least: int) -> bool:
+        """Tell whether it has ``least`` trials to fit, and no running trial has restarted it."""
+        is_current = all(note.restart <= self.restart for note in running.values())
+        return is_current and self._dimension > 0 and len(self.sample) >= least
 
     def step(
         self, known: Callable[[], Sequence[Observation]], rng: np.random.Generator
     ) -> Proposal | None:
-        """Return None if the epoch is exhausted. ``known`` returns the optima found so far."""
+        """Return None if it is time to restart. ``known`` returns the optima found so far."""
         sample, ordered = self.sample, self._cube.ordered
         if self._fit is None or self._fit[0] != sample:
             x = positions(sample)[:, ordered]

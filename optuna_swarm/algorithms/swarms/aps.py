@@ -69,10 +69,10 @@ class APS:
         note = Note("ant", index, cycle, ant=ant)
 
         ants = self._draw_cycle(min(cycle - 1, self._newest), rng)
-        if len(ants) < 2 or not ants[0].usable:
+        if len(ants) < 2 or not ants[0].informative:
             return Proposal(rng.random(size), note)
         weights = np.arange(len(ants), 0, -1) / len(ants)
-        weights = (weights**settings.alpha * [ant.usable for ant in ants]).cumsum()
+        weights = (weights**settings.alpha * [ant.informative for ant in ants]).cumsum()
         centre = ants[weights.searchsorted(rng.random() * weights[-1])].x
 
         # A random combination of the deviations has the ants' covariance. That is singular when

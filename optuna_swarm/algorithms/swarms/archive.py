@@ -64,9 +64,16 @@ class Archive:
 
     def scaled(self, trials: Sequence[Observation]) -> Array:
         """Return u for trials that have values."""
-        f = np.array([seen.values for seen in trials]) / 2
+        return self.scale(np.array([seen.values for seen in trials]))
+
+    def scale(self, f: Array) -> Array:
+        """Return u for objectives along the last axis."""
         with np.errstate(over="ignore"):
-            return np.asarray(((f - self.ideal / 2) / self.extent).clip(max=1e100))
+            return np.asarray(((f / 2 - self.ideal / 2) / self.extent).clip(-1e100, 1e100))
+
+    def unscale(self, u: Array) -> Array:
+        with np.errstate(over="ignore"):
+            return np.asarray(self.ideal + 2 * (u * self.extent))
 
     def ends(self) -> list[Observation]:
         """Return the best member in each objective."""

@@ -13,7 +13,7 @@ from optuna_swarm.algorithms.base import Array, Cube, Mask
 _LEARNERS, _MUTANTS, _RANDOM = 53, 107, 40  # the candidates of the first round
 _FIRST_REACH = 0.4
 _LATER_REACHES = (0.3, 0.1)  # each later round mutates the best candidates so far
-_LATER_MUTANTS, _SURVIVORS = 80, 5
+_LATER_MUTANTS, SURVIVORS = 80, 5
 _SHORTEST = 0.1  # of the reach; the lengths of mutations are log-uniform from there
 _DISCRETE_REACH = 0.15  # a shorter step would mostly be rounded away
 _CHOICE_ODDS = 0.5  # a changed choice is a long step, so it is rarer than a changed number
@@ -42,7 +42,7 @@ def best_candidate(
     x[-_RANDOM:] = rng.random((_RANDOM, cube.size))
     points, scores = judge(Points(x, active))
     for reach in _LATER_REACHES:
-        kept = np.argsort(-scores)[:_SURVIVORS]
+        kept = np.argsort(-scores)[:SURVIVORS]
         rows = np.concatenate([kept, kept[rng.integers(len(kept), size=_LATER_MUTANTS)]])
         points = points.take(rows)
         points.x[len(kept) :] = _mutate(cube, points, reach, rng)[len(kept) :]

@@ -61,7 +61,7 @@ class CLPSO:
         if archive.members:  # the others' places are taken by trials from all over the front
             bests = [*islice(cycle(archive.draw(rng, len(bests))), len(bests))]
             bests[note.particle or 0] = own
-        if own is None or not any(best and best.usable for best in bests):
+        if own is None or not any(best and best.informative for best in bests):
             return Proposal(rng.random(size), note)
         known = [best or own for best in bests]
 
@@ -73,7 +73,7 @@ class CLPSO:
             exemplars, stalled = self._choose_exemplars(note.particle or 0, known, rng), 0
         p = np.array([best.x for best in known])[exemplars, np.arange(size)]
 
-        w = self._inertia(context.number)
+        w = self._inertia(context.since(0))
         x, v = last.x, particle.velocity(settings.max_velocity, rng, size)
         for _ in range(_LONGEST_FLIGHT if settings.fly_outside else 1):
             v = w * v + settings.acceleration * rng.random(size) * (p - x)
@@ -91,12 +91,12 @@ class CLPSO:
         note.flight = Flight(rounded(v), exemplars.tolist(), stalled)
         return Proposal(x, note)
 
-    def _inertia(self, number: int) -> float:
+    def _inertia(self, trials: int) -> float:
         first, final = self._settings.inertia
         if self._settings.budget is None:  # halfway down after ten iterations
-            progress = number / (number + 10 * len(self.swarm.particles))
+            progress = trials / (trials + 10 * len(self.swarm.particles))
         else:
-            progress = min(number / self._settings.budget, 1.0)
+            progress = min(trials / self._settings.budget, 1.0)
         return first + (final - first) * progress
 
     def _choose_exemplars(
@@ -106,7 +106,7 @@ class CLPSO:
         n, size = len(bests), self._size
         learning_probability = 0.05 + 0.45 * math.expm1(10 * index / (n - 1)) / math.expm1(10)
         learns = rng.random(size) < learning_probability
-        if not bests[index].usable:
+        if not bests[index].informative:
             learns[:] = True
         elif size and not learns.any():
             learns[rng.integers(size)] = True

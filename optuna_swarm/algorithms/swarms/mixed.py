@@ -1,9 +1,10 @@
-"""Gives any algorithm categorical and conditional coordinates, and keeps it off visited points."""
+"""Gives any algorithm categorical and conditional coordinates, and keeps it off barred points."""
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -16,12 +17,15 @@ from optuna_swarm.algorithms.base import (
     Mask,
     Observation,
     Proposal,
+    Status,
     keep_inside,
 )
+from optuna_swarm.algorithms.feasible import FeasibleRegion
 from optuna_swarm.algorithms.swarms.archive import Archive
 
 _ELITE = 8
 _ATTEMPTS = 40
+_SCAN = 8  # points of a discrete space, for each visited one, among which a free one is sought
 _CORNER = 1e-10  # nearer than this to a corner, so few floats are left that trials meet by chance
 _MOST_SHAPES = 32  # different sets of active coordinates that are checked for repeats
 
@@ -41,9 +45,12 @@ class Mixed:
         self._tried = {int(i): np.zeros(cube.choices[i]) for i in np.flatnonzero(cube.choices)}
         self._shapes: dict[bytes, Observation] = {}  # the best trial of each set of coordinates
         self._visited: set[int] = set()
+        self._regions: dict[bytes, FeasibleRegion] = {}  # for the last fixed coordinates
 
     def tell(self, observation: Observation) -> None:
         self._inner.tell(observation)
+        if observation.status is Status.OUT_OF_RANGE or not observation.active.any():
+            return
         self._visited.add(_key(observation.x, observation.active))
         shape = observation.active.tobytes()
         if shape not in self._shapes or observation.rank < self._shapes[shape].rank:
@@ -67,22 +74,45 @@ class Mixed:
             at_wall = (np.abs(np.subtract([proposal.x, proposal.origin], 0.5)) == 0.5).any()
             if self._is_visited(proposal.x, shapes, pending() if at_wall else ()):
                 proposal.x += rng.uniform(0.001, 0.01) * (proposal.origin - proposal.x)
+            proposal.x = self._allowed(proposal.x, context)
             return proposal
 
         self._keep_apart(proposal, context)
         x = proposal.x
         if not proposal.is_whole:
             self._choose(x, rng)
-            self._fill_dormant(x, shapes, rng)
+            self._fill_inactive(x, shapes, rng)
         # Only where a trial can be all discrete can it meet one in flight.
         is_discrete = any(not (shape.active & self._cube.continuous).any() for shape in shapes)
-        in_flight = pending() if is_discrete else ()
-        for attempt in range(_ATTEMPTS):
-            if not self._is_visited(proposal.x, shapes, in_flight):
-                break
-            reach = 0.01 * 1.15**attempt
-            proposal.x = keep_inside(x + reach * rng.standard_normal(len(x)), x, rng)
+        in_flight = [s for s in pending() if s.active.any()] if is_discrete or not shapes else []
+        shapes = shapes or in_flight[:_MOST_SHAPES]
+        proposal.x = self._allowed(x, context)
+        if self._is_visited(proposal.x, shapes, in_flight):
+            others = (self._allowed(other, context) for other in self._alternatives(x, context))
+            free = (other for other in others if not self._is_visited(other, shapes, in_flight))
+            proposal.x = next(free, proposal.x)
         return proposal
+
+    def _alternatives(self, x: Array, context: Context) -> Iterator[Array]:
+        """Yield points ever further from ``x``, and then those of the discrete space in turn."""
+        rng, cube = context.rng, self._cube
+        for attempt in range(_ATTEMPTS):
+            yield keep_inside(x + 0.01 * 1.15**attempt * rng.standard_normal(len(x)), x, rng)
+        most = _SCAN * (len(self._visited) + len(context.running) + 1)
+        grid = cube.snap(context.held(np.tile(np.linspace(0, 1, 4 * most)[:, None], cube.size)))
+        levels = [
+            x[i : i + 1] if cube.continuous[i] else rng.permutation(np.unique(grid[:, i]))
+            for i in range(cube.size)
+        ]
+        yield from map(np.array, itertools.islice(itertools.product(*levels), most))
+
+    def _allowed(self, x: Array, context: Context) -> Array:
+        """Return ``x`` with the fixed coordinates in place, inside the known constraints."""
+        if self._cube.allows(x := context.held(x)):
+            return x
+        key = b"" if context.fixed is None else context.fixed.tobytes()
+        self._regions = {key: self._regions.get(key) or FeasibleRegion(self._cube, context.fixed)}
+        return self._regions[key].pull_in(x, context.rng)
 
     def _keep_apart(self, proposal: Proposal, context: Context) -> None:
         """Vary a move that a trial in flight may share, even one that has no parameters yet."""
@@ -117,7 +147,7 @@ class Mixed:
             else:
                 x[i] = (np.argmin(tried + 1.5 * rng.random(len(tried))) + 0.5) / len(tried)
 
-    def _fill_dormant(
+    def _fill_inactive(
         self, x: Array, shapes: Sequence[Observation], rng: np.random.Generator
     ) -> None:
         """Sample the coordinates that the best trial lacks around the best trial that has them.
@@ -126,14 +156,14 @@ class Mixed:
         """
         if len(shapes) < 2:
             return
-        dormant = ~shapes[0].active & self._cube.ordered
+        inactive = ~shapes[0].active & self._cube.ordered
         for donor in shapes[1:]:
-            given = dormant & donor.active
+            given = inactive & donor.active
             if donor.usable and given.any():
                 reach = 10 ** rng.uniform(-1.5, -0.3)
                 near = donor.x[given] + reach * rng.standard_normal(given.sum())
                 x[given] = keep_inside(near, donor.x[given], rng)
-                dormant &= ~given
+                inactive &= ~given
 
 
 def _key(x: Array, active: Mask) -> int:

@@ -62,11 +62,11 @@ class PSO:
             bests = [other.last or leader for other in self._swarm.particles]
         else:
             leader = min(bests, key=rank_of)
-        if not leader.usable:
+        if not leader.informative:
             return Proposal(rng.random(size), note)
 
         x = (particle.last or own).x
-        attractor = own if own.usable else leader
+        attractor = own if own.informative else leader
         kept = settings.inertia * particle.velocity(settings.max_velocity, rng, size)
         v = (
             kept

@@ -1,111 +1,84 @@
-"""The driver of CLPSO-BFGS: a swarm finds regions, and local methods descend them."""
+"""The local searches that are under way: begins them, hands out their steps, and ends them."""
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from optuna_swarm.algorithms.base import Context, Cube, Mask, Observation, Proposal, rank_of
-from optuna_swarm.algorithms.hybrid.crew import Crew
+from optuna_swarm.algorithms.base import Context, Mask, Observation, Proposal, rank_of
+from optuna_swarm.algorithms.hybrid import workers
 from optuna_swarm.algorithms.hybrid.schedule import Schedule, State
-from optuna_swarm.algorithms.hybrid.swarm import RepulsedSwarm
-from optuna_swarm.algorithms.local.ledger import Ledger, Search, order_of
+from optuna_swarm.algorithms.local.ledger import Search, order_of
 from optuna_swarm.algorithms.local.method import Lattice, LocalMethod, Result, Surroundings
 from optuna_swarm.algorithms.local.replay import Replay
 from optuna_swarm.algorithms.notes import Ending, SearchPlan, StopReason
 
 
-class Hybrid:
-    """A new search takes the first of ``methods`` that suits its start.
+class Vacancy(NamedTuple):
+    """A point that a search wants, and that no live trial has claimed."""
 
-    Without a ``crew``, one search runs at a time, and it is the same for any number of workers.
-    """
+    replay: Replay
+    slot: int
 
+
+class LocalSearches:
     def __init__(
-        self,
-        cube: Cube,
-        swarm: RepulsedSwarm,
-        schedule: Schedule,
-        methods: Sequence[LocalMethod],
-        crew: Crew | None = None,
+        self, state: State, schedule: Schedule, methods: Sequence[LocalMethod], *, parallel: bool
     ) -> None:
-        self._crew = crew
-        self._state = State(cube, swarm, Ledger())
+        self._state = state
         self._schedule = schedule
         self._methods = {method.name: method for method in methods}
+        self._parallel = parallel
         self._cached: dict[object, Replay] = {}
 
-    def tell(self, observation: Observation) -> None:
-        self._state.ledger.tell(observation)
-        if observation.note.claim:
-            self._state.swarm.tell_searched(observation)
-        self._schedule.tell(self._state, observation)
-        if self._crew:
-            self._crew.tell(observation)
-
-    def ask(self, context: Context) -> Proposal:
-        ledger = self._state.ledger
-        if context.movable is None or ledger.awaited:
-            proposal = self._schedule.explore(self._state, context)
-        else:
-            proposal = self._place(context, context.movable)
-        proposal.note.busy = max(context.number - len(ledger.trials), 0)
-        return proposal
-
-    def _place(self, context: Context, movable: Mask) -> Proposal:
-        """Give the trial to the oldest search that has a use for it, or to a new one."""
+    def advance(self, context: Context) -> tuple[Vacancy | None, Ending | None]:
+        """Return a vacancy of the oldest search that has one, or of a new one; and an ending."""
+        movable, ledger = context.movable, self._state.ledger
+        if movable is None or ledger.awaited:
+            return None, None
         replays = self._under_way(context, movable)
         endings = {replay: self._ending(replay) for replay in replays}
-        endings |= self._joined([replay for replay in replays if not endings[replay]])
+        live = [replay for replay in replays if not endings[replay]]
+        if self._parallel:
+            endings |= {replay: self._ending(replay, live) for replay in live}
 
-        def vacancies() -> Iterator[tuple[Replay, int]]:
-            for replay in replays:
-                yield from () if endings[replay] else self._vacancies(replay, context)
+        def candidates() -> Iterator[Replay]:
+            yield from replays
             if new := self._begin(context, movable, replays):
                 endings[new] = self._ending(new)
-                yield from () if endings[new] else self._vacancies(new, context)
+                yield new
 
+        vacancies = (
+            Vacancy(replay, slot)
+            for replay in candidates()
+            if not endings[replay]
+            for slot in replay.vacancies(context.running, ledger.workers)
+        )
         # Workers that ask at the same moment take the slots in the order of their trials' numbers.
-        earlier = range(self._state.ledger.newest + 1, context.number)
-        undecided = sum(number not in context.running for number in earlier)
-        vacancy = next(itertools.islice(vacancies(), undecided, None), None)
-        proposal = self._step(*vacancy, context) if vacancy else None
-        proposal = proposal or self._schedule.explore(self._state, context)
+        undecided = sum(n not in context.running for n in range(ledger.newest + 1, context.number))
+        vacancy = next(itertools.islice(vacancies, undecided, None), None)
 
         # A search counts as under way until a trial that records its end has finished.
         reported = {note.ended.index for note in context.running.values() if note.ended}
         ended = filter(None, endings.values())
-        proposal.note.ended = min(ended, key=lambda ending: ending.index in reported, default=None)
-        return proposal
+        return vacancy, min(ended, key=lambda ending: ending.index in reported, default=None)
 
-    def _ending(self, replay: Replay) -> Ending | None:
+    def step(self, vacancy: Vacancy, context: Context) -> Proposal:
+        step, state = vacancy.replay.propose(vacancy.slot, context), self._state
+        start = state.ledger.trials[vacancy.replay.search.plan.start]
+        step.note.particle = state.swarm.clpso.swarm.index_of(start)
+        return step
+
+    def _ending(self, replay: Replay, others: Sequence[Replay] = ()) -> Ending | None:
         plan, result = replay.search.plan, replay.advance()
         if result is None and self._schedule.abandons(self._state, replay):
             result = Result(StopReason.STALLED, replay.here)
-        if result is None and self._crew and self._crew.is_misfit(self._state, replay):
+        if result is None and self._parallel and workers.is_misfit(self._state, replay):
             result = Result(StopReason.SUPERSEDED, replay.best)
+        if result is None and workers.has_joined(replay, others):
+            result = Result(StopReason.KNOWN, replay.here)
         return Ending(plan.index, plan.start, result.outcome, result.end.number) if result else None
-
-    def _joined(self, replays: Sequence[Replay]) -> dict[Replay, Ending]:
-        """Return an ending for each search that only follows another."""
-        return {
-            r: Ending(r.search.plan.index, r.search.plan.start, StopReason.KNOWN, r.here.number)
-            for r in replays
-            if self._crew and self._crew.has_joined(r, replays)
-        }
-
-    def _vacancies(self, replay: Replay, context: Context) -> list[tuple[Replay, int]]:
-        is_owed = self._crew and self._crew.is_owed(replay, context.running)
-        if not (is_owed or self._schedule.is_due(self._state, replay, context)):
-            return []
-        slots = replay.vacancies(context.running, self._state.ledger.attendance)
-        return [(replay, slot) for slot in slots]
-
-    def _step(self, replay: Replay, slot: int, context: Context) -> Proposal:
-        step, state = replay.propose(slot, context), self._state
-        start = state.ledger.trials[replay.search.plan.start]
-        step.note.particle = state.swarm.clpso.swarm.index_of(start)
-        return step
 
     def _under_way(self, context: Context, movable: Mask) -> list[Replay]:
         """Return the replays of the searches whose end no finished trial records, oldest first."""
@@ -124,22 +97,23 @@ class Hybrid:
         return list(self._cached.values())
 
     def _begin(self, context: Context, movable: Mask, others: Sequence[Replay]) -> Replay | None:
-        state, schedule, crew = self._state, self._schedule, self._crew
+        state, schedule = self._state, self._schedule
         if not others:
-            start = self._heir(movable) or schedule.choose_start(state, context.number, movable)
+            start = self._heir(movable) or schedule.choose_start(state, context, movable)
         else:
-            start = crew.another_start(state, movable, others) if crew else None
+            start = workers.another_start(state, movable, others) if self._parallel else None
         if start is None:
             return None
         indices = [other.search.plan.index for other in others]
         index = max([state.ledger.last_ended, *indices]) + 1
+        _, spread, goal = schedule.start_at(state, start)
         plan = SearchPlan(
             index,
             start.number,
             next(name for name, method in self._methods.items() if method.suits(start)),
-            schedule.spread(state, start),
-            schedule.goal(state, start),
-            width=crew.width(state, start) if crew else 1,
+            spread,
+            goal,
+            width=workers.search_width(state, start) if self._parallel else 1,
             beside=index - min(indices, default=index),
         )
         return self._replay(Search(plan), movable)
@@ -166,5 +140,7 @@ class Hybrid:
         cube = state.cube
         integers = start.active & cube.ordered & ~cube.continuous & movable
         lattice = Lattice(integers, cube.snap) if integers.any() else None
-        surroundings = Surroundings(plan.spread, known, plan.goal, plan.width, lattice)
+        surroundings = Surroundings(
+            plan.spread, known, plan.goal, plan.width, lattice, cube.known_constraints
+        )
         return Replay(search, start, method.run(start, free, surroundings))

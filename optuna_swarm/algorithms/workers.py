@@ -11,7 +11,7 @@ import bisect
 _GENERATIONS = 3  # trials that ran one after another; the newest has seen few others finish yet
 
 
-class Attendance:
+class WorkerCount:
     def __init__(self) -> None:
         self._finished: list[tuple[int, int]] = []  # number and busy, in order
 
@@ -22,7 +22,7 @@ class Attendance:
     def tell(self, number: int, busy: int) -> None:
         bisect.insort(self._finished, (number, busy))
 
-    def workers(self) -> int:
+    def count(self) -> int:
         """Return how many trials have lately run side by side."""
         most, place = 1, len(self._finished) - 1
         for _ in range(_GENERATIONS):
@@ -36,4 +36,4 @@ class Attendance:
     def has_lapsed(self, number: int) -> bool:
         """Presume a running trial dead once every live worker has overtaken it twice."""
         overtaken = len(self._finished) - bisect.bisect(self._finished, (number, 0))
-        return overtaken > 2 + 2 * self.workers()
+        return overtaken > 2 + 2 * self.count()

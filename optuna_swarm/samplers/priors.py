@@ -1,0 +1,187 @@
+"""What the user knows beforehand: a guess, and the best settings of related studies.
+
+Both are stored with the study, so that a sampler without them goes on in the same way. The format
+is described in docs/sharing.md.
+"""
+
+from __future__ import annotations
+
+import itertools
+import json
+import math
+import warnings
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from optuna import Study
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
+from optuna.study import StudyDirection
+from optuna.trial import FrozenTrial, TrialState
+
+from optuna_swarm.samplers import internals, records
+from optuna_swarm.samplers.space import Axis
+
+Params = dict[str, Any]
+
+FORMAT = 1
+KEY = "optuna_swarm:priors"
+
+_PART = 30_000  # characters of JSON, which stay under MySQL's 65,535 bytes when quoted again
+_MOST_RELATED = 8  # settings; each costs a trial, which is lost if the studies mislead
+_MOST_CHOICES = 20  # that trials must have had the chance to open, before a name is unknown
+
+
+@dataclass(frozen=True)
+class Priors:
+    guess: Params = field(default_factory=dict)
+    studies: list[str] = field(default_factory=list)
+    """The names of the related studies."""
+    settings: list[Params] = field(default_factory=list)
+    """Their best ones."""
+    directions: list[str] = field(default_factory=list)
+    """Theirs."""
+
+    @classmethod
+    def given(cls, guess: Mapping[str, Any] | None, related: Iterable[Study]) -> Priors:
+        """Check a sampler's arguments, and read the related studies once."""
+        studies = [] if isinstance(related, Study | str | None) else list(related)
+        if isinstance(related, Study | str) or not all(isinstance(s, Study) for s in studies):
+            raise TypeError(f"related must be a list of Optuna studies, got {related!r}.")
+        for study in studies[1:]:
+            _check_directions(study.study_name, _directions(study), _directions(studies[0]))
+        settings: list[Params] = []
+        for best in itertools.chain(*itertools.zip_longest(*map(_best_settings, studies))):
+            if best and best not in settings:
+                settings.append(best)
+        names, directions = (
+            [s.study_name for s in studies],
+            _directions(studies[0]) if studies else [],
+        )
+        return cls(_checked_guess(guess), names, settings[:_MOST_RELATED], directions)
+
+    @classmethod
+    def stored(cls, study: Study) -> Priors:
+        attrs = internals.study_system_attrs(study)
+        if (head := attrs.get(KEY)) is None:
+            return cls()
+        if head["format"] != FORMAT:
+            raise ValueError(
+                f"The study's guess and related settings were stored in format {head['format']}, "
+                f"but this release of optuna-swarm reads format {FORMAT}. Upgrade optuna-swarm."
+            )
+        parts = (attrs[f"{KEY}:{head['checksum']}:{part}"] for part in range(head["parts"]))
+        return cls(**json.loads("".join(parts)))
+
+    def store(self, study: Study) -> None:
+        """Write the parts and then their index, so that no worker reads half of them."""
+        text, checksum = json.dumps(vars(self)), checksum_of(vars(self))
+        starts = range(0, len(text), _PART)
+        for part, start in enumerate(starts):
+            internals.set_study_system_attr(
+                study, f"{KEY}:{checksum}:{part}", text[start : start + _PART]
+            )
+        head = {"format": FORMAT, "checksum": checksum, "parts": len(starts)}
+        internals.set_study_system_attr(study, KEY, head)
+
+    def over(self, stored: Priors, study: Study) -> Priors:
+        """Return these, with what they leave open from ``stored``.
+
+        The same related studies keep the settings that were stored, though they may have gone on.
+        """
+        if self.studies:
+            _check_directions(self.studies[0], self.directions, _directions(study))
+        is_new = self.settings and (self.studies != stored.studies or not stored.settings)
+        return replace(self if is_new else stored, guess=self.guess or stored.guess)
+
+    def suggestions(self) -> dict[int, Params]:
+        """Return the settings to try first, by checksum."""
+        return {checksum_of(params): params for params in (self.guess, *self.settings) if params}
+
+
+def checksum_of(params: Mapping[str, Any]) -> int:
+    return zlib.crc32(json.dumps(params, sort_keys=True).encode())
+
+
+def check_ranges(guess: Params, distributions: Mapping[str, BaseDistribution]) -> None:
+    for name in guess.keys() & distributions.keys():
+        d, value = distributions[name], guess[name]
+        if isinstance(d, CategoricalDistribution):
+            if value not in d.choices:
+                raise ValueError(f"The guess {name}={value!r} is not one of {list(d.choices)}.")
+        elif not Axis(d).covers(value):
+            low, high = Axis(d).low, Axis(d).high
+            raise ValueError(f"The guess {name}={value!r} is not in the range {low} to {high}.")
+
+
+def check_names(
+    guess: Params, known: Mapping[str, BaseDistribution], trials: Sequence[FrozenTrial]
+) -> bool:
+    """Refuse a name that the objective does not have. Tell whether all have been settled.
+
+    No space is declared, so a name may belong to a branch that no trial has taken yet.
+    """
+    unknown, others = sorted(guess.keys() - known.keys()), sorted(known.keys() - guess.keys())
+    if not unknown:
+        return True
+    switches = [Axis(known[n]) for n in others if not isinstance(known[n], FloatDistribution)]
+    patience = 3 + 2 * min(sum(axis.choices for axis in switches), _MOST_CHOICES) if switches else 1
+    is_branched = any(trial.params.keys() != trials[0].params.keys() for trial in trials)
+    if len(trials) < patience:
+        return False
+    message = f"The guess names {unknown}, but the objective suggests only {sorted(known)}."
+    if not is_branched:
+        raise ValueError(message)
+    warnings.warn(f"{message} The guess is used if a later trial has them.", stacklevel=2)
+    return True
+
+
+def _checked_guess(guess: Mapping[str, Any] | None) -> Params:
+    if guess is None:
+        return {}
+    if not isinstance(guess, Mapping) or not all(isinstance(name, str) for name in guess):
+        raise TypeError(f"guess must map names to values, such as {{'x': 0.1}}, got {guess!r}.")
+    plain = _plain(guess)
+    for name, value in guess.items():
+        if name not in plain:
+            raise ValueError(
+                f"The guess {name}={value!r} must be a finite number, or one of the choices."
+            )
+    return plain
+
+
+def _plain(params: Mapping[str, Any]) -> Params:
+    """Return the parameters that every storage can hold, as Python's own types."""
+    items = ((n, v.item() if isinstance(v, np.generic) else v) for n, v in params.items())
+    return {
+        name: value
+        for name, value in items
+        if isinstance(value, str | int | None)
+        or (isinstance(value, float) and math.isfinite(value))
+    }
+
+
+def _directions(study: Study) -> list[str]:
+    return [direction.name.lower() for direction in study.directions]
+
+
+def _check_directions(name: str, found: list[str], wanted: list[str]) -> None:
+    if found != wanted:
+        raise ValueError(
+            f"The related study {name!r} has the directions {found}, not {wanted}. A related "
+            "study must have the same objectives, on other data."
+        )
+
+
+def _best_settings(study: Study) -> list[Params]:
+    """Return the parameters of the best feasible trial in each objective."""
+    complete = study.get_trials(deepcopy=False, states=[TrialState.COMPLETE])
+    trials = [trial for trial in complete if all(map(math.isfinite, trial.values))]
+    signs = [-1 if d == StudyDirection.MAXIMIZE else 1 for d in study.directions]
+    bests = (
+        min(trials, key=lambda t: (records.violation(t), sign * t.values[i]), default=None)
+        for i, sign in enumerate(signs)
+    )
+    return [_plain(best.params) for best in bests if best]
