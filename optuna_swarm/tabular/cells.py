@@ -21,6 +21,10 @@ def _number_pattern(decimal: str, thousands: str) -> re.Pattern[str]:
 _NUMBER = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
 _PLAIN = {mark: re.compile(rf"-?[0-9]+(?:[{mark}][0-9]+)?") for mark in ".,"}
 _SIGNS = str.maketrans("\u2212\u2013\u2019", "--'", "$€£¥₹")
+# Fortran writes 1.5D+03, and 0.1500+101 for lack of room. A bare 3d6 or 12D4 is a code.
+_FORTRAN = re.compile(
+    r"(?<=\d)[dDqQ](?=[-+]\d\d+$)|([.,]\d*)[dDqQ](?=[-+]?\d+$)|([.,]\d{4,})(?=[-+][1-3]\d\d$)"
+)
 _INFINITY = re.compile(r"[-+]?inf(?:inity)?", re.IGNORECASE)
 _DECORATED = re.compile(r"[<>~≈≤≥=( ]*[-+]?[\d.,' ]*\d\D{0,12}")
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
@@ -32,6 +36,10 @@ _DATE = re.compile(
     rf"|{_YEAR}(?:[-/](?:0[1-9]|1[0-2])|[- ]?(?:Q[1-4]|W\d\d)|\d{{4}}[T ]\d\d:?\d\d.*)"
     rf"|(?:(?:0?[1-9]|1[0-2])[-/]|Q[1-4][- ]){_YEAR}|{_MONTH}[ -](?:{_YEAR}|\d\d)",
     re.IGNORECASE,
+)
+_DURATION = re.compile(
+    r"-?\d+ days?(?:,? \+?\d\d?:\d\d:\d\d(?:\.\d+)?)?"
+    r"|-?P(?=.*[DHMS])(?:\d+D)?T(?:\d+H)?(?:\d+M)?(?:[\d.]+S)?"
 )
 
 TWO_READINGS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
@@ -64,6 +72,16 @@ def is_missing_number(text: str) -> bool:
     return text.casefold() in _MISSING_NUMBER
 
 
+def like_missing(texts: Iterable[str]) -> tuple[str, ...]:
+    """Return the distinct words, such as "NA", that would be taken for gaps."""
+    return tuple(sorted({text for text in texts if text and is_missing(text)}))
+
+
+def is_duration(text: str) -> bool:
+    """Whether it is a length of time, as pandas, Python or ISO 8601 write one."""
+    return _DURATION.fullmatch(text) is not None
+
+
 def is_date(text: str) -> bool:
     return _DATE.fullmatch(text) is not None
 
@@ -74,7 +92,7 @@ def to_number(text: str, decimal: str) -> float | None:
         return float(text.replace(",", "."))
     text = unicodedata.normalize("NFKC", text).translate(_SIGNS)
     divisor = 100 if text.endswith("%") else 1
-    text = text.removesuffix("%").strip()
+    text = _FORTRAN.sub(r"\1\2e", text.removesuffix("%").strip())
     if _NUMBER[decimal].fullmatch(text):
         thousands = "," if decimal == "." else "."
         return float(re.sub(f"[{thousands} ']", "", text).replace(decimal, ".")) / divisor

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from optuna_swarm.tabular import cells
@@ -32,14 +34,14 @@ def read_table(
     categorical: Names = None,
     drop: Names = None,
 ) -> pd.DataFrame:
-    """Read a CSV, TSV, LIBSVM, ARFF, xlsx or npz file as ``optuna-swarm`` does.
+    """Read a CSV, TSV, xlsx, Parquet, Feather, ARFF, LIBSVM or npz file as ``optuna-swarm`` does.
 
     No option is needed until a `TableError` asks for it.
 
     Parameters
     ----------
     path : str or path
-        A file, or "breast_cancer", "digits", "iris" or "wine".
+        A file, or "breast_cancer", "digits", "iris" or "wine". Text may be compressed.
     encoding : str, default="utf-8"
     separator : str, optional
         One character.
@@ -62,8 +64,9 @@ def read_table(
     Returns
     -------
     pandas.DataFrame
-        Numbers and text, with NaN where missing. ``attrs["notices"]`` says what was skipped, and
-        ``attrs["target"]`` names the column of labels if the format has one.
+        Numbers and text, with NaN where missing; Parquet and Feather keep their own types.
+        ``attrs["notices"]`` says what was skipped, and ``attrs["target"]`` names the column of
+        labels if the format has one.
 
     Examples
     --------
@@ -79,7 +82,23 @@ def read_table(
     table = read_file(
         path, Reading(encoding, separator, decimal, header, quotes, spans, sheet, hidden)
     )
-    source = Columns(table, decimal, cells.marks(missing), cells.marks(not_missing))
-    frame = as_frame(source, chosen_kinds(table, numeric, categorical, drop))
+    words = [*cells.marks(not_missing), *table.not_missing]
+    source = Columns(table, decimal, cells.marks(missing), words)
+    chosen = chosen_kinds(table, numeric, categorical, drop)
+    frame = as_frame(source, dict.fromkeys(table.typed) | chosen)
+    attrs = frame.attrs | {"not_missing": words}
+    if table.typed:
+        kept = [name for name in table.columns if chosen.get(name, True)]
+        frame = pd.DataFrame({n: frame[n] if n in chosen else _stored(source, n) for n in kept})
+    frame.attrs = attrs
     warn_of(table.notices)
     return frame
+
+
+def _stored(source: Columns, name: str) -> pd.Series[Any]:
+    """Return a column in its stored type, with gaps for the user's marks of a missing value."""
+    column = source.table.typed[name]
+    if not source.missing:
+        return column
+    codes, texts = source.texts(name)
+    return column.mask(np.array([not text for text in texts])[codes])

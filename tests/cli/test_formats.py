@@ -94,7 +94,11 @@ def test_bad_npz(arrays, message, tmp_path):
     [
         ("a.xlsx", "a,b\n", "damaged"),
         ("a.xls", "", "save the table as CSV or xlsx"),
-        ("a.csv.gz", "", "unpack"),
+        ("a.csv.gz", "a,b\n", "Not a gzipped file"),
+        ("a.csv.xz", "a,b\n", "cannot unpack"),
+        ("a.zip", "a,b\n", "damaged"),
+        ("a.7z", "", "unpack it first"),
+        ("a.parquet", "a,b\n", "not a readable parquet file"),
         ("a.txt", "1 1:2\n0 1:x\n", "not valid LIBSVM"),
         ("a.txt", "1 1:2\n0 999999999:1\n", "999,999,999 columns; the limit is 10,000"),
         ("a.txt", "1 9000:2\n" * 12000, "the limit is 100,000,000 cells"),
@@ -168,3 +172,26 @@ def test_the_two_wine_files_differ_only_by_the_id(data_dir):
     with_id = load(data_dir / "files" / "winequality-red-decimal-comma.csv")
     assert_same_data(with_id, load(data_dir / "files" / "winequality-red.csv"))
     assert "Left out column 'Id'" in told(with_id)
+
+
+@pytest.mark.parametrize("name", ["data.parquet", "data.csv.gz"])
+def test_other_formats_give_the_clean_data(name, clean, clean_file, tmp_path):
+    frame = pd.read_csv(clean_file)
+    (frame.to_csv if "csv" in name else frame.to_parquet)(tmp_path / name, index=False)
+    assert_same_data(load(tmp_path / name), clean)
+
+
+@pytest.mark.parametrize("word", ["NA", "null", "'?'"])
+def test_a_declared_class_is_no_gap(word, tmp_path):
+    text = ARFF.replace("Short", word).replace("red", word) + "1,2,green,?\n"
+    problem = load(write(tmp_path / "data.arff", text))
+    assert (problem.rows, set(problem.classes)) == (40, {word.strip("'"), "Très long"})
+    assert "Missing cells" not in told(problem)
+
+
+@pytest.mark.parametrize("name", ["a.parquet", "a.csv.gz"])
+def test_too_many_rows_are_refused_unparsed(name, tmp_path):
+    frame = pd.DataFrame({"a": np.zeros(30_000, int), "b": 1})
+    (frame.to_csv if "csv" in name else frame.to_parquet)(tmp_path / name, index=False)
+    with pytest.raises(LimitError, match=r"has 30,00\d .* the limit for learning is 40 rows"):
+        readers.read_file(tmp_path / name, readers.Reading(), most_rows=40)

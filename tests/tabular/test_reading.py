@@ -2,16 +2,29 @@
 
 import csv
 import datetime
+import decimal
+import gzip
+import re
 import tracemalloc
+import zipfile
 
 import numpy as np
 import openpyxl
 import pandas as pd
+import pyarrow as pa
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from optuna_swarm.tabular import AmbiguityError, FileError, TableWarning, read_table
+from optuna_swarm.tabular import (
+    AmbiguityError,
+    FileError,
+    LimitError,
+    TableWarning,
+    cells,
+    read_table,
+)
+from optuna_swarm.tabular.readers import compressed
 
 ROWS = [[i + 0.5, 10 * i, ["red", "blue"][i // 4 % 2]] for i in range(12)]
 CLEAN = pd.DataFrame(ROWS, columns=["a", "b", "c"])
@@ -119,6 +132,131 @@ def test_blank_lines_take_little_memory(blank, read):
         tracemalloc.stop()
 
 
+@pytest.mark.parametrize("suffix", [".gz", ".GZ", ".bz2", ".xz", ".zip", ".zst"])
+def test_compressed_text(suffix, tmp_path):
+    path = tmp_path / f"data.csv{suffix}"
+    if suffix == ".zst":
+        with pa.output_stream(path) as file:
+            file.write(CLEAN.to_csv(index=False).encode())
+    else:
+        CLEAN.to_csv(path, index=False)
+    assert_clean(read_table(path))
+    path.write_bytes(path.read_bytes()[:-20])
+    with pytest.raises(FileError, match=r"cannot (unpack|read)|damaged"):
+        read_table(path)
+
+
+def test_a_zip_must_hold_one_table(tmp_path):
+    with zipfile.ZipFile(tmp_path / "data.zip", "w") as archive:
+        archive.writestr("data/", "")
+        archive.writestr("data/table.arff", ARFF["sparse"])
+        archive.writestr("__MACOSX/data/._table.arff", "\0")
+    assert_clean(read_table(tmp_path / "data.zip"))
+    with zipfile.ZipFile(tmp_path / "data.zip", "a") as archive:
+        archive.writestr("test.csv", "")
+    with pytest.raises(FileError, match=r"holds 2 files \(data/table.arff, test.csv\)"):
+        read_table(tmp_path / "data.zip")
+
+
+def test_unpacking_stops_at_the_limit(monkeypatch, tmp_path):
+    monkeypatch.setattr(compressed, "MAX_BYTES", 5_000_000)
+    (tmp_path / "a.csv.gz").write_bytes(gzip.compress(bytes(1_000_000)) * 2000)
+    with pytest.raises(LimitError, match=r"unpacks to \d\.\d MB or more; the limit is 5 MB"):
+        read_table(tmp_path / "a.csv.gz")
+
+
+TYPED = pd.DataFrame(
+    {
+        "day": pd.to_datetime(["2024-02-01", None, "2024-03-01"]),
+        "moment": pd.to_datetime(["2024-02-01 08:00"] * 3).tz_localize("Asia/Tokyo"),
+        "took": pd.to_timedelta([1.5, 30, None], unit="h"),
+        "grade": pd.Categorical([3, 1, 3]),
+        "region": pd.Categorical(["NA", None, "Europe"]),
+        "zip": ["00123", "null", None],
+        "paid": pd.array([True, None, False]),
+        "visits": pd.array([2**60 + 1, None, 3]),
+        "size": [1.0, np.nan, 3.0],
+    }
+)
+
+
+@pytest.mark.parametrize("name", ["a.parquet", "a.parquet.gzip", "a.gz.PARQUET", "a.feather"])
+def test_columnar_files_keep_their_types_and_nulls(name, tmp_path):
+    (TYPED.to_feather if "feather" in name else TYPED.to_parquet)(tmp_path / name)
+    frame = read_table(tmp_path / name)
+    pd.testing.assert_frame_equal(frame, TYPED)
+    assert frame.attrs["not_missing"] == ["NA", "null"]
+
+
+def test_options_apply_to_parquet(tmp_path):
+    TYPED.to_parquet(tmp_path / "a.parquet")
+    frame = read_table(tmp_path / "a.parquet", drop="moment", numeric="grade", missing="NA")
+    assert list(frame) == [name for name in TYPED if name != "moment"]
+    assert (frame["grade"].dtype, frame["region"].isna().sum()) == (np.int64, 2)
+
+
+def test_parquet_from_a_database_or_in_parts(tmp_path):
+    prices = [decimal.Decimal("1.500"), None]
+    stored = pd.DataFrame({"price": prices, "day": [datetime.date(2024, 2, 1)] * 2})
+    stored.set_index("day").to_parquet(tmp_path / "a.parquet")
+    frame = read_table(tmp_path / "a.parquet")
+    assert (list(frame), frame["price"][0]) == (["day", "price"], 1.5)
+    assert frame["day"].dt.month.tolist() == [2, 2]
+    CLEAN[::-1].to_parquet(tmp_path / "parts.parquet", partition_cols=["c"])
+    assert_clean(read_table(tmp_path / "parts.parquet").sort_values("a"))
+
+
+NUMBERS = np.random.default_rng(0).normal(size=(12, 3)) * [1500, 1e-120, 7]
+
+
+@pytest.mark.parametrize("delimiter", ", \t;")
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"header": "a{0}b{0}c"},
+        {"header": "a, b, c"},
+        {"header": "a b c", "footer": "the end"},
+        {"header": 'Run 5, of the "second series\n\na{0}b{0}c\n1{0}2{0}3'},
+        {"header": "a remark\n" * 300 + "a{0}b{0}c"},
+        {"header": "a{0}b{0}c", "comments": "#"},
+        {"header": "# one, two, three\na{0}b{0}c", "comments": ""},
+    ],
+    ids=lambda options: options["header"][:12],
+)
+def test_a_header_as_savetxt_writes_it(options, delimiter, tmp_path):
+    options = options | {"header": options["header"].format(delimiter)}
+    np.savetxt(tmp_path / "a.txt", NUMBERS, delimiter=delimiter, **options)
+    frame = read_table(tmp_path / "a.txt")
+    assert list(frame) == ["a", "b", "c"]
+    np.testing.assert_array_equal(frame, NUMBERS)
+
+
+@pytest.mark.parametrize("header", ["#,b,c", "# of rooms,b,c", "% fat,b,c", "# beds,# baths,c"])
+def test_a_name_may_begin_like_a_comment(header, read):
+    assert list(read("a.csv", f"{header}\n" + lines("{},{},{}"))) == header.split(",")
+
+
+def test_comments_are_skipped_and_named(read):
+    frame = read("a.csv", "# a title\n" + lines("{},{},{}").replace("\n", "\n# more\n", 1))
+    assert frame.to_numpy().tolist() == ROWS
+    assert "Skipped 2 comments beside the data: 1, 3." in frame.attrs["notices"]
+    assert list(read("a.txt", "# b c\n" + lines("{i} {1} {2}"))) == ["#", "b", "c"]
+    with pytest.raises(AmbiguityError, match="lines 1 and 2 both look like headers"):
+        read("a.txt", "# a b c\n# m s kg\n" + lines("{0} {1} {1}"))
+
+
+@pytest.mark.parametrize(
+    ("text", "number"),
+    [
+        *[(text, 1500) for text in ("1.5D+03", "0.15d4", "15D+02", "1500.d0", ".15Q+04")],
+        ("-0.1500-101", -0.15e-101),
+        *[(code, None) for code in ("3d6", "12D4", "2D-3", "1.5-100", "1.5D")],
+    ],
+)
+def test_fortran_exponents(text, number):
+    assert cells.to_number(text, ".") == cells.to_number(text.replace(".", ","), ",") == number
+
+
 @pytest.fixture
 def workbook(tmp_path):
     def run(change, **options):
@@ -196,3 +334,42 @@ def test_typed_cells(workbook):
 def test_a_formula_without_a_value_is_no_gap(workbook):
     with pytest.raises(FileError, match="cell A2 has a formula that was never calculated"):
         workbook(lambda sheet: sheet.cell(2, 1, "=1/2"))
+
+
+def test_a_duration_is_written_as_pandas_writes_it(workbook):
+    took = datetime.timedelta(hours=8, minutes=30)
+    text = workbook(
+        lambda sheet: [sheet.cell(i + 2, 4, took if i >= 0 else "d") for i in range(-1, 12)]
+    )["d"][0]
+    assert (cells.is_duration(text), pd.Timedelta(text)) == (True, took)
+
+
+QUIRKS = {
+    "strict": (
+        r"schemas.openxmlformats.org/(spreadsheetml|officeDocument)/2006/",
+        r"purl.oclc.org/ooxml/\1/",
+    ),
+    "an empty fill": ("<fill>.*?</fill>", "<fill/>"),
+    "a font's family": ('family val="2"', 'family val="34"'),
+    "a colour": ('<color theme="1" ?/>', '<color rgb="#F00"/>'),
+    "a format's own attribute": ("<xf ", '<xf xxid="1" '),
+    "a pane": ("<selection ", '<pane activePane="none"/><selection '),
+    "a filter": ("</sheetData>", '</sheetData><autoFilter ref="all"/>'),
+    "margins": ('left="0.75"', 'left="2cm"'),
+    "a date of creation": (r">\d{4}-[^<]*</dcterms", ">today</dcterms"),
+}
+
+
+@pytest.mark.parametrize("quirk", QUIRKS)
+def test_what_bears_on_no_value_cannot_spoil_a_workbook(quirk, tmp_path):
+    CLEAN.assign(day=pd.Timestamp("2024-02-01")).to_excel(tmp_path / "plain.xlsx", index=False)
+    with zipfile.ZipFile(tmp_path / "plain.xlsx") as plain:
+        parts = {name: plain.read(name).decode() for name in plain.namelist()}
+    changed = {name: re.sub(*QUIRKS[quirk], part) for name, part in parts.items()}
+    assert changed != parts
+    with zipfile.ZipFile(tmp_path / "odd.xlsx", "w") as odd:
+        for name, part in changed.items():
+            odd.writestr(name, part)
+    frame = read_table(tmp_path / "odd.xlsx")
+    assert set(frame.pop("day")) == {"2024-02-01 00:00:00"}
+    assert_clean(frame)

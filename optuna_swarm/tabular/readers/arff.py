@@ -8,11 +8,12 @@ with dates, weights or a comment after a row.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
 from typing import NamedTuple
 
+from optuna_swarm.tabular import cells
 from optuna_swarm.tabular.messages import FileError
 from optuna_swarm.tabular.readers.base import Lines, Packer, batches
 from optuna_swarm.tabular.table import Table, column_names
@@ -28,12 +29,12 @@ _JAVA_DATE |= {"HH": "%H", "mm": "%M", "ss": "%S", "SSS": "%f", "M": "%m", "d": 
 class _Attribute(NamedTuple):
     name: str
     omitted: str  # what a sparse row means by leaving it out
-    is_nominal: bool = False
+    values: Sequence[str] = ()  # of a nominal attribute
     date_format: str | None = None
 
 
 def read_arff(name: str, lines: Lines) -> Table:
-    """Read an ARFF file. Nominal attributes stay categorical."""
+    """Read an ARFF file. Nominal attributes stay categorical, and what they declare is no gap."""
     numbered = lines.numbered()
     attributes = _attributes(name, numbered)
     packer, weighted = Packer(name, len(attributes)), list[int]()
@@ -41,8 +42,14 @@ def read_arff(name: str, lines: Lines) -> Table:
         packer.add(batch)
     columns, index = packer.finish()
     names = column_names(attribute.name for attribute in attributes)
-    nominal = frozenset(n for n, a in zip(names, attributes, strict=True) if a.is_nominal)
-    table = Table(name, dict(zip(names, columns, strict=True)), index, unit="line", nominal=nominal)
+    table = Table(
+        name,
+        dict(zip(names, columns, strict=True)),
+        index,
+        unit="line",
+        nominal=frozenset(n for n, a in zip(names, attributes, strict=True) if len(a.values) > 1),
+        not_missing=cells.like_missing(value for a in attributes for value in a.values),
+    )
     if weighted:
         table.note(f"The rows' weights, as on line {weighted[0]}, are not used.")
     return table
@@ -78,7 +85,7 @@ def _attributes(name: str, lines: Iterator[tuple[int, str]]) -> list[_Attribute]
             while rest[-1] != "}" and (more := next(lines, None)):
                 rest += _tokens(where, more[1])
             values = [*map(_value, rest[2:-1])]
-            found.append(_Attribute(_value(rest[0]), "".join(values[:1]), len(values) > 1))
+            found.append(_Attribute(_value(rest[0]), "".join(values[:1]), values))
         elif kind.startswith(_NUMERIC) or kind == "string":
             found.append(_Attribute(_value(rest[0]), "" if kind == "string" else "0"))
         elif kind == "date":

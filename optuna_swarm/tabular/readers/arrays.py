@@ -16,7 +16,6 @@ from optuna_swarm.tabular.readers.base import Lines, check_archive
 from optuna_swarm.tabular.table import Table, check_size, find_column
 
 BUNDLED = ("breast_cancer", "digits", "iris", "wine")
-MAX_UNPACKED_BYTES = 1_000_000_000
 
 
 def read_libsvm(name: str, lines: Lines) -> Table:
@@ -48,7 +47,7 @@ def read_libsvm(name: str, lines: Lines) -> Table:
 
 def read_npz(name: str, path: Path) -> Table:
     """Read the arrays ``X``, ``y`` and ``feature_names``."""
-    check_archive(name, path, MAX_UNPACKED_BYTES)
+    check_archive(name, path)
     try:
         with np.load(path, allow_pickle=False) as archive:
             present = archive.files

@@ -8,16 +8,20 @@ import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeAlias
+from typing import IO, TypeAlias
 
 import numpy as np
 
-from optuna_swarm.tabular.messages import FileError, LimitError
+from optuna_swarm.tabular.messages import FileError, LimitError, Option, count
 from optuna_swarm.tabular.table import Indices, Text, check_size
 
 Rows: TypeAlias = dict[int, list[str]]
 """Cells by line number."""
 
+MAX_BYTES = 1_000_000_000
+
+_SPARE_LINES = 20_000  # for titles, or ARFF's attributes
+_LINE_WITH_CONTENT = re.compile(r"(\w).*")
 _BLOCK = 2**20  # characters
 _BATCH_ROWS = 20_000
 _BATCH_CELLS = 1_000_000
@@ -43,9 +47,19 @@ class Reading:
 class Lines:
     """A text file's lines. Long runs of blank ones are passed over, and counted in ``skipped``."""
 
-    def __init__(self, path: Path, encoding: str) -> None:
-        with path.open(encoding=encoding) as file:  # once, as it may be a pipe
-            self.blocks = list(iter(lambda: file.read(_BLOCK) + file.readline(), ""))
+    def __init__(self, name: str, file: IO[bytes], encoding: str, most_rows: int | None) -> None:
+        try:
+            text = io.TextIOWrapper(file, encoding)
+        except LookupError:
+            raise FileError(Option("encoding", encoding), " is not a known text encoding") from None
+        self.blocks: list[str] = []
+        size = 0
+        with text:
+            while block := text.read(_BLOCK) + text.readline():  # once, as it may be a pipe
+                self.blocks.append(block)
+                size += len(_LINE_WITH_CONTENT.findall(block)) if most_rows else 0
+                if most_rows and size > most_rows + _SPARE_LINES:
+                    raise LimitError.of_rows(name, f"{count(size, 'line')} or more", most_rows)
         self.blocks[:1] = [block.removeprefix("\ufeff") for block in self.blocks[:1]]
         self.skipped = 0
 
@@ -102,14 +116,19 @@ class Packer:
         return [Text(pieces) for pieces in self._pieces], np.concatenate(self._lines)
 
 
-def check_archive(name: str, path: Path, limit: int) -> None:
-    """Refuse an xlsx or npz file that is no zip archive, or too large once unpacked."""
+def check_archive(name: str, path: Path, limit: int = MAX_BYTES) -> None:
+    """Refuse a file that is no zip archive, or too large once unpacked."""
     try:
         with zipfile.ZipFile(path) as archive:
             size = sum(member.file_size for member in archive.infolist())
     except (zipfile.BadZipFile, NotImplementedError):
         raise FileError(f"{name} is damaged, or is not what its name says") from None
+    check_bytes(name, size, limit)
+
+
+def check_bytes(name: str, size: int, limit: int = MAX_BYTES, verb: str = "unpacks to") -> None:
     if size > limit:
         raise LimitError(
-            f"{name} unpacks to {size / 1e6:,.1f} MB; the limit is {limit / 1e6:,.0f} MB"
+            f"{name} {verb} {size / 1e6:,.1f} MB or more; the limit is {limit / 1e6:,.0f} MB, "
+            "so use a part of it"
         )

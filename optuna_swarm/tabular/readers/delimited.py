@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import csv
+import re
 from collections.abc import Collection, Iterator
 from dataclasses import replace
-from itertools import islice
+from itertools import islice, takewhile
 
 from optuna_swarm.tabular import cells
 from optuna_swarm.tabular.messages import AmbiguityError, FileError, LimitError, Option
-from optuna_swarm.tabular.readers.base import Lines, Reading
+from optuna_swarm.tabular.readers.base import Lines, Reading, Rows
+from optuna_swarm.tabular.readers.header import starts_with_names
 from optuna_swarm.tabular.readers.layout import find_table, usual_length
-from optuna_swarm.tabular.table import MAX_CELLS, Table
+from optuna_swarm.tabular.table import MAX_CELLS, Table, column_names
 
+_COMMENT = re.compile(r"\s*[#%]+(?: (?!of |\s*[,;|])|\s*$)")  # but "# of rooms" is a name
 _NO_QUOTES = (": mend it, or pass ", Option("quotes", False), " if quotes are plain text here")
 
 
@@ -20,32 +23,80 @@ def read_delimited(name: str, lines: Lines, reading: Reading, known: Collection[
     """Read text whose fields are parted by one character, and perhaps quoted."""
     limit = csv.field_size_limit(2**31 - 1)
     try:
-        separator = reading.separator or _find_separator(lines)
+        top = dict(takewhile(lambda line: _COMMENT.match(line[1]), lines.numbered()))
+        body = islice(lines.numbered(), len(top), len(top) + 200)
+        head = [line[:1_000_000].strip(" \n") for _, line in body]
+        separator = reading.separator or _find_separator(head)
         # A table of far too many cells is refused before it is parsed.
         if separator != " " and sum(block.count(separator) for block in lines.blocks) > MAX_CELLS:
             raise LimitError(f"{name} is past the limit of {MAX_CELLS:,} cells: use a part of it")
-        table = find_table(name, _rows(name, lines, separator, reading.quotes), reading, known)
+        grid = _split(head, separator)
+        names = {} if reading.header is False else _names_in_comments(top, grid, separator)
+        comments, width = top.keys() - names.keys(), usual_length(grid)
+
+        def rows() -> Iterator[tuple[int, int, list[str]]]:
+            yield from ((line, line, row) for line, row in names.items())
+            for first, last, row in _rows(name, lines, separator, reading.quotes, len(top)):
+                is_odd = len(row) != width or (top and separator == " ")
+                if is_odd and _COMMENT.match(" ".join(row[:2])):
+                    comments.add(first)
+                yield first, last, row
+
+        table = find_table(name, rows(), reading, known, comments)
     finally:
         csv.field_size_limit(limit)
+    first, *others = table.columns
+    if re.match(r"#[^\W\d]", first) and "#" not in "".join(others):  # as in "#x,y,z"
+        renamed = zip(column_names([first[1:], *others]), table.cells.values(), strict=True)
+        table = replace(table, cells=dict(renamed))
     return replace(table, separator=separator)
 
 
+def _names_in_comments(comments: dict[int, str], below: list[list[str]], separator: str) -> Rows:
+    """Return the comments that name the columns below, as those of ``numpy.savetxt`` may."""
+    width = usual_length(below)
+    below = [row for row in below if len(row) == width]
+    if not below or starts_with_names(below):
+        return {}
+    # The mark is part of a name in "% fat,weight", in "# beds,# baths" and above row numbers.
+    marks = "#%" if separator == " " else "#"
+    bare = [
+        text if "#" in (rest := text.lstrip(marks + " ")) else rest for text in comments.values()
+    ]
+    ways = [(bare, mark) for mark in (separator.strip(" ") or ",", ",", " ")]
+    if all(row[0] == str(i) for i, row in enumerate(below, 1)):
+        ways.append((list(comments.values()), separator))
+    for texts, mark in ways:
+        rows = {i: _split([text.strip()], mark)[0] for i, text in zip(comments, texts, strict=True)}
+        if names := {
+            line: row
+            for line, row in rows.items()
+            if len(row) == width and not all(map(cells.is_number, row))
+        }:
+            return names
+    return {}
+
+
 def _rows(
-    name: str, lines: Lines, separator: str, quotes: bool | None
+    name: str, lines: Lines, separator: str, quotes: bool | None, comments: int
 ) -> Iterator[tuple[int, int, list[str]]]:
-    """Yield each row's first line, its last line and its cells."""
+    """Yield each row's first line, its last line and its cells, after so many comments."""
+    source, read = iter(lines), 0
+    while comments:
+        comments -= not next(source).isspace()
+        read += 1
+    start = read
     reader = csv.reader(
-        (line.replace("\t", " ") for line in lines) if separator == " " else lines,
+        (line.replace("\t", " ") for line in source) if separator == " " else source,
         delimiter=separator,
         quoting=csv.QUOTE_NONE if quotes is False else csv.QUOTE_MINIMAL,
         skipinitialspace=True,
         strict=True,
     )
-    read = 0
     try:
         for row in reader:
-            first, last = read + 1 + lines.skipped, reader.line_num + lines.skipped
-            read = reader.line_num
+            first, read = read + 1 + lines.skipped, start + reader.line_num
+            last = read + lines.skipped
             if last > first and quotes is None and _swallows_rows(row, separator):
                 raise AmbiguityError(
                     f"{name}, line {first} opens a quote that makes one cell of the rows up to "
@@ -72,13 +123,17 @@ def _swallows_rows(row: list[str], separator: str) -> bool:
     )
 
 
-def _find_separator(lines: Lines) -> str:
+def _split(lines: list[str], separator: str) -> list[list[str]]:
+    texts = (line.replace("\t", " ") for line in lines) if separator == " " else lines
+    return list(csv.reader(texts, delimiter=separator, skipinitialspace=True))
+
+
+def _find_separator(head: list[str]) -> str:
     """Return the separator that splits most of the first lines into equally many fields."""
-    head = [line[:1_000_000].rstrip("\n") for _, line in islice(lines.numbered(), 200)]
 
     def agreement(separator: str) -> float:
-        rows = list(csv.reader(head, delimiter=separator, skipinitialspace=True))
-        length = usual_length(rows) if rows else 0
+        rows = _split(head, separator)
+        length = usual_length(rows)
         return sum(len(row) == length > 1 for row in rows) / max(len(rows), 1)
 
     best = max("\t;|,", key=agreement)  # of equals the first: commas may be decimal marks

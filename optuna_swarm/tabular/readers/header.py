@@ -27,8 +27,12 @@ def has_row_names(rows: list[list[str]]) -> bool:
         and any(row[-1] for row in data)
         and len(set(first)) == len(first)
         and all(name.isdecimal() or not cells.is_number(name) for name in first)
-        and not _Evidence.of(data[0][1:], [row[1:] for row in data[1:]]).is_header()
+        and not starts_with_names([row[1:] for row in data])
     )
+
+
+def starts_with_names(rows: list[list[str]]) -> bool:
+    return bool(_Evidence.of(rows[0], rows[1:]).is_header())
 
 
 def find_top(

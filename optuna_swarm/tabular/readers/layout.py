@@ -22,13 +22,15 @@ def find_table(
     rows: Iterable[tuple[int, int, list[str]]],
     reading: Reading,
     known: Collection[str] = (),
+    comments: Collection[int] = (),
 ) -> Table:
     """Return the table in ``rows``, each of which is its first line, its last and its cells.
 
-    The layout is judged by the first batch of rows. ``known`` holds the names to expect, if any.
+    The layout is judged by the first batch of rows. ``known`` holds the names to expect, if any,
+    and ``comments`` the lines to pass over, which may be added as the rows are drawn.
     """
     gaps: list[range] = []
-    stream = batches(_with_content(rows, reading.skip_lines, gaps))
+    stream = batches(_with_content(rows, reading.skip_lines, comments, gaps))
     head, is_last = next(stream)
     if not (head := _cleaned(head)):
         raise FileError(f"{source} is empty")
@@ -72,6 +74,7 @@ def find_table(
     _note_skipped(table, [titles], "line", "above")
     _note_skipped(table, gaps, "empty line", "within")
     _note_skipped(table, [footers], "line", "below")
+    _note_skipped(table, [sorted(comments)], "comment", "beside")
     return table
 
 
@@ -84,11 +87,14 @@ def _note_skipped(table: Table, runs: Sequence[Sequence[int]], noun: str, place:
 def usual_length(rows: Sequence[list[str]]) -> int:
     """Return the number of fields of the rows that hold most of the cells."""
     lengths = Counter(map(len, rows))
-    return max(lengths, key=lambda length: (lengths[length] * min(length, 3), length))
+    return max(lengths, key=lambda length: (lengths[length] * min(length, 3), length), default=0)
 
 
 def _with_content(
-    rows: Iterable[tuple[int, int, list[str]]], skipped: Sequence[range], gaps: list[range]
+    rows: Iterable[tuple[int, int, list[str]]],
+    skipped: Sequence[range],
+    comments: Collection[int],
+    gaps: list[range],
 ) -> Iterator[tuple[int, list[str]]]:
     """Yield the rows that are neither empty nor to be skipped, and list the runs of empty lines."""
     expected = 1
@@ -98,7 +104,7 @@ def _with_content(
         if first > expected:
             gaps.append(range(expected, first))
         expected = last + 1
-        if not (skipped and any(first in span for span in skipped)):
+        if not (first in comments or (skipped and any(first in span for span in skipped))):
             yield first, row
 
 

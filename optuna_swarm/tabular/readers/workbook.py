@@ -2,19 +2,25 @@
 
 openpyxl streams the cells, so a stray one far from the table costs nothing; calamine would
 allocate the whole rectangle up to it. Neither tells a streaming reader what is hidden or merged,
-so that comes from the sheet's own tags.
+so that comes from the sheet's own tags. openpyxl refuses a whole workbook for one odd colour or
+filter, so it is given a copy that has only what bears on the values.
 """
 
 from __future__ import annotations
 
+import io
 import re
 import warnings
+import zipfile
 from collections import Counter
 from collections.abc import Collection
 from contextlib import closing
+from datetime import timedelta
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import pandas as pd
 from openpyxl import load_workbook
 from openpyxl.utils import get_column_letter, range_boundaries
 from openpyxl.utils.escape import unescape
@@ -35,9 +41,17 @@ from optuna_swarm.tabular.table import Table, check_size, find_column, name_key
 
 MAX_UNPACKED_BYTES = 100_000_000  # openpyxl reads a few MB a second
 
-Grid: TypeAlias = dict[int, dict[int, str]]
+CellGrid: TypeAlias = dict[int, dict[int, str]]
 """The cells that are not blank, by row and column, both from 1."""
 
+_ELEMENT = rb"<((?:\w+:)?(?:%s))\b(?:[^>]*/>|(?s:.*?)</\1>)"
+_ROOT = re.compile(
+    rb"[^<]*(?:<[?!][^>]*>\s*)*<((?:\w+:)?(?:workbook|worksheet|styleSheet))\b[^>]*>"
+)
+_NEEDED = re.compile(_ELEMENT % b"workbookPr|sheets|numFmts|cellXfs|cols|sheetData|mergeCells")
+_LOOKS = re.compile(_ELEMENT % b"rPr|phoneticPr|alignment|protection")
+_CELL_FORMAT = re.compile(rb"(<(?:\w+:)?xf)\b(?:[^>]*?(\snumFmtId=.\d+.))?[^>]*?(/?>)")
+_STRICT = re.compile(rb"purl\.oclc\.org/ooxml/(\w+)/")  # the namespaces of Strict Open XML
 _HIDDEN = re.compile(r"<(?:\w+:)?(row|col)\s([^>]*\bhidden=.(?:1|true)[^>]*)>")
 _MERGED = re.compile(r"<(?:\w+:)?mergeCell\s+ref=.([A-Z]+\d+:[A-Z]+\d+)")
 _NO_VALUE = re.compile(
@@ -51,7 +65,7 @@ def read_workbook(name: str, path: Path, reading: Reading, known: Collection[str
     try:
         with (
             warnings.catch_warnings(action="ignore"),  # about styles, never about values
-            closing(load_workbook(path, read_only=True, data_only=True)) as book,
+            closing(load_workbook(_bare_copy(path), read_only=True, data_only=True)) as book,
         ):
             sheets = {sheet.title: sheet for sheet in book.worksheets}
             title, grid = _choose(name, sheets, reading.sheet)
@@ -89,7 +103,20 @@ def read_workbook(name: str, path: Path, reading: Reading, known: Collection[str
     return table
 
 
-def _choose(name: str, sheets: dict[str, Any], wanted: str | None) -> tuple[str, Grid]:
+def _bare_copy(path: Path) -> io.BytesIO:
+    """Return the workbook in the usual namespaces, with no styles but its number formats."""
+    copy = io.BytesIO()
+    with zipfile.ZipFile(path) as source, zipfile.ZipFile(copy, "w") as bare:
+        for name in {name for name in source.namelist() if not name.startswith("docProps/")}:
+            part = _STRICT.sub(rb"schemas.openxmlformats.org/\1/2006/", source.read(name))
+            if root := _ROOT.match(part):
+                needed = (element[0] for element in _NEEDED.finditer(part))
+                part = b"".join([root[0], *needed, b"</%s>" % root[1]])
+            bare.writestr(name, _CELL_FORMAT.sub(rb"\1\2\3", _LOOKS.sub(b"", part)))
+    return copy
+
+
+def _choose(name: str, sheets: dict[str, Any], wanted: str | None) -> tuple[str, CellGrid]:
     titles = [title for title in sheets if sheets[title].sheet_state == "visible"] or list(sheets)
     if wanted:
         if not (found := find_column(wanted, list(sheets))):
@@ -102,8 +129,10 @@ def _choose(name: str, sheets: dict[str, Any], wanted: str | None) -> tuple[str,
     return titles[0], _grid(sheets[titles[0]])
 
 
-def _grid(sheet: Any) -> Grid:
+def _grid(sheet: Any) -> CellGrid:
     def shown(cell: Any) -> str:
+        if isinstance(cell.value, timedelta):
+            return str(pd.Timedelta(cell.value))
         text = cells.from_value(cell.value)
         if cell.data_type == "n" and not cell.number_format.strip("0") and text.isdecimal():
             return text.zfill(len(cell.number_format))  # a code such as 007
@@ -112,15 +141,14 @@ def _grid(sheet: Any) -> Grid:
         return cells.clean(unescape(text)) if "_x" in text else text
 
     sheet.reset_dimensions()  # Some programs state a wrong size.
-    grid: Grid = {}
-    for number, row in enumerate(sheet.iter_rows(), 1):
-        texts = ((cell.column, shown(cell)) for cell in row if cell.value is not None)
-        if filled := {column: text for column, text in texts if text}:
-            grid[number] = filled
+    grid: CellGrid = {}
+    for cell in chain.from_iterable(sheet.iter_rows()):
+        if cell.value is not None and (text := shown(cell)):
+            grid.setdefault(cell.row, {})[cell.column] = text
     return grid
 
 
-def _spread_merged(grid: Grid, xml: str) -> list[str]:
+def _spread_merged(grid: CellGrid, xml: str) -> list[str]:
     """Give a cell that is merged over several rows of data to each of them.
 
     One merged across columns is a title or a group's name, and one that starts in the first row
@@ -141,7 +169,7 @@ def _spread_merged(grid: Grid, xml: str) -> list[str]:
     return spread
 
 
-def _remove_hidden(grid: Grid, xml: str, known: Collection[str]) -> tuple[list[int], list[str]]:
+def _remove_hidden(grid: CellGrid, xml: str, known: Collection[str]) -> tuple[list[int], list[str]]:
     """Remove hidden rows, and the hidden columns that a model does not ask for."""
     rows, columns = [], set[int]()
     for tag, text in _HIDDEN.findall(xml):
@@ -159,7 +187,7 @@ def _remove_hidden(grid: Grid, xml: str, known: Collection[str]) -> tuple[list[i
     return rows, [*map(get_column_letter, sorted(columns))]
 
 
-def _table_columns(grid: Grid) -> tuple[list[int], list[int]]:
+def _table_columns(grid: CellGrid) -> tuple[list[int], list[int]]:
     """Return the table's columns, and those of a few cells that stand apart from it."""
     filled = Counter(column for row in grid.values() for column in row)
     most = max(filled.values(), default=0)
