@@ -30,7 +30,7 @@ def _cut(name: str, length: int, others: Iterable[str] = ()) -> str:
         length = 2 * length // 3
     if len(name) <= length:
         return name
-    forks = sorted({len(commonprefix([name, other])) for other in others})[:3]
+    forks = sorted({len(commonprefix([name, other])) for other in others})[:3]  # noqa: RUF071
     reach = length // (2 + 2 * len(forks))
     kept = {*range(reach), *range(len(name) - reach + 1, len(name))}
     kept.update(i for fork in forks for i in range(fork - reach, fork + reach))

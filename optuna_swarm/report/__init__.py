@@ -6,10 +6,9 @@ from optuna_swarm.report.comparison.running import compare
 from optuna_swarm.report.comparison.runs import Run
 from optuna_swarm.report.dashboard import DashboardPanels
 from optuna_swarm.report.figures.front import plot_front, plot_hypervolume
-from optuna_swarm.report.figures.importance import plot_importances
 from optuna_swarm.report.figures.predictions import plot_confusion, plot_predictions
 from optuna_swarm.report.figures.progress import plot_diversity, plot_iterations
-from optuna_swarm.report.figures.relevance import plot_relevances
+from optuna_swarm.report.figures.rankings import plot_importances, plot_relevances
 from optuna_swarm.report.figures.residuals import plot_residuals
 from optuna_swarm.report.figures.result import plot_result
 from optuna_swarm.report.figures.search import plot_search

@@ -14,18 +14,22 @@ from optuna import Study
 from optuna.trial import FrozenTrial
 
 from optuna_swarm.report.figures.front import plot_front, plot_hypervolume
-from optuna_swarm.report.figures.importance import plot_importances
 from optuna_swarm.report.figures.progress import plot_diversity, plot_iterations
-from optuna_swarm.report.figures.relevance import TITLE as RELEVANCE
-from optuna_swarm.report.figures.relevance import plot_relevances
+from optuna_swarm.report.figures.rankings import RELEVANCE, plot_importances, plot_relevances
 from optuna_swarm.report.figures.residuals import plot_residuals
-from optuna_swarm.report.figures.result import holds_result, plot_result
+from optuna_swarm.report.figures.result import plot_result
 from optuna_swarm.report.figures.search import plot_search
 from optuna_swarm.report.figures.style import empty_figure, go
-from optuna_swarm.report.trials import svm_mark
+from optuna_swarm.report.trials import attr, holds_result
+from optuna_swarm.samplers.internals import identity
 
 MAX_POINTS = 400  # The dashboard fetches every panel again on each poll.
 TIME_SHARE = 0.05  # The most of a run's time that refreshing may take.
+# The dashboard draws panels in the order of a set of their ids, which changes at each start.
+# Only the empty string has the same hash in every process, 0, which puts it first. The
+# dashboard's public function refuses that id.
+_FIRST = ""
+_KEY = "dashboard:plot_data:"
 
 
 class DashboardPanels:
@@ -33,7 +37,7 @@ class DashboardPanels:
 
     The panels are those of `plot_result`, `plot_search`, `plot_iterations`, `plot_diversity`,
     `plot_residuals`, `plot_relevances` and `plot_importances`; one with nothing to show is left
-    out. A study of several objectives gets `plot_front`, `plot_hypervolume` and `plot_importances`.
+    out. With several objectives, `plot_front` and `plot_hypervolume` take the search's place.
     The study's note and user attributes are not touched. If a refresh fails, it gives a warning
     and the study goes on.
 
@@ -82,7 +86,6 @@ class DashboardPanels:
     def _refresh(self, study: Study) -> None:
         start = time.monotonic()
         panels: dict[str, Callable[[Study], go.Figure]] = {
-            "result": plot_result,
             "search": partial(plot_search, params=self._params, max_points=MAX_POINTS),
             "iterations": partial(plot_iterations, max_points=MAX_POINTS),
             "diversity": partial(plot_diversity, max_points=MAX_POINTS),
@@ -94,9 +97,9 @@ class DashboardPanels:
                 "front": partial(plot_front, max_points=MAX_POINTS),
                 "hypervolume": plot_hypervolume,
             }
-        if "stage" not in study.user_attrs and "features" not in svm_mark(study):
+        if "stage" not in study.user_attrs and "features" not in attr(study, "swarm_svm"):
             panels["importances"] = plot_importances  # An SVM's widths are ranked by column.
-        for name, plot in panels.items():
+        for name, plot in ({"result": plot_result} | panels).items():
             save_panel(study, name, plot)
         end = time.monotonic()
         self._due = end + max(self._interval, (end - start) / TIME_SHARE)
@@ -104,12 +107,19 @@ class DashboardPanels:
 
 def save_panel(study: Study, name: str, plot: Callable[[Study], go.Figure]) -> None:
     """Draw a panel and store it, unless it has nothing to show. A failure is only a warning."""
-    # Slow to import, and not needed for figures alone.
-    from optuna_dashboard import save_plotly_graph_object
-
     try:
-        if (figure := plot(study)).data:
-            save_plotly_graph_object(study, figure, graph_object_id=f"optuna-swarm-{name}")
+        import optuna_dashboard  # Slow to import, and not needed for figures alone.
+
+        figure, (storage, study_id) = plot(study), identity(study)
+        panel = f"optuna-swarm-{name}"
+        # An earlier panel can only be replaced, not removed.
+        is_stored = f"{_KEY}{panel}:0" in storage.get_study_system_attrs(study_id)
+        if name == "result" and figure.data:
+            save = optuna_dashboard._custom_plot_data.save_graph_object_json
+            save(storage, study_id, f"{_KEY}{_FIRST}:", figure.to_json())
+            figure = empty_figure("Result", "It is in the first panel.")
+        if figure.data or is_stored:
+            optuna_dashboard.save_plotly_graph_object(study, figure, graph_object_id=panel)
     except Exception as error:  # A picture is never worth a study.
         message = f"The dashboard's {name} panel was not refreshed: {error}"
         warnings.warn(message, RuntimeWarning, stacklevel=4)
@@ -117,12 +127,6 @@ def save_panel(study: Study, name: str, plot: Callable[[Study], go.Figure]) -> N
 
 def _relevances(study: Study) -> go.Figure:
     """Of an estimator's studies, only that of the result ranks the features."""
-    if "stage" not in study.user_attrs:
-        return plot_relevances(study)
-    if holds_result(study):
-        figure = plot_relevances(study)
-    else:
-        figure = empty_figure(RELEVANCE, "The ranking is in the study of the result.")
-    may_have_bars = "features" in svm_mark(study) or study.user_attrs.get("relevances")
-    # An earlier run's bars can only be replaced, not removed.
-    return figure.add_scatter() if may_have_bars and not figure.data else figure
+    if "stage" in study.user_attrs and not holds_result(study):
+        return empty_figure(RELEVANCE, "The ranking is in the study of the result.")
+    return plot_relevances(study)

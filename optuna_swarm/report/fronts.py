@@ -1,48 +1,19 @@
-"""Pareto fronts of studies with several objectives, and their hypervolume."""
+"""The hypervolume of studies with several objectives."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import moocore
 import numpy as np
-from numpy.typing import NDArray
-from optuna import Study
-from optuna.study import StudyDirection
-from optuna.trial import FrozenTrial, TrialState
 
-from optuna_swarm.samplers.records import violation
-
-Array = NDArray[np.float64]
+from optuna_swarm.report.trials import Array, on_front
 
 REFERENCE = 1.1  # In each objective, with the front scaled to run from 0 to 1.
 MOST_EXACT = 4  # With more objectives an exact hypervolume takes too long, so it is estimated.
 DIRECTIONS = 2048  # Of the estimate, which is then good to about 1%.
 MOST_MEASUREMENTS = 100  # Of the hypervolume, along one study.
-
-
-def losses_of(study: Study, trials: Sequence[FrozenTrial]) -> Array:
-    """Return a row of minimised objectives for each trial; NaN unless complete and feasible."""
-    signs = [-1 if d == StudyDirection.MAXIMIZE else 1 for d in study.directions]
-    losses = np.full((len(trials), len(signs)), np.nan)
-    for row, trial in zip(losses, trials, strict=True):
-        if has_values(trial) and not violation(trial):
-            row[:] = np.multiply(signs, trial.values)
-    return losses
-
-
-def has_values(trial: FrozenTrial) -> bool:
-    return trial.state == TrialState.COMPLETE and all(map(math.isfinite, trial.values))
-
-
-def on_front(losses: Array) -> NDArray[np.bool_]:
-    """Mark the rows that no other beats in all objectives; of equal rows, one."""
-    marks = np.asarray(np.isfinite(losses).all(axis=1))
-    if marks.any():
-        marks[marks] = moocore.is_nondominated(losses[marks])
-    return marks
 
 
 @dataclass(frozen=True)

@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
+import moocore
+import numpy as np
+from numpy.typing import NDArray
 from optuna import Study
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
+from optuna_swarm.labels import without_breaks
 from optuna_swarm.samplers.records import violation
+
+Array = NDArray[np.float64]
 
 
 def sign_of(study: Study) -> int:
@@ -23,16 +29,40 @@ def sign_of(study: Study) -> int:
     return -1 if study.direction == StudyDirection.MAXIMIZE else 1
 
 
+def has_values(trial: FrozenTrial) -> bool:
+    return trial.state == TrialState.COMPLETE and all(map(math.isfinite, trial.values))
+
+
 def value_of(trial: FrozenTrial) -> float:
     """Return the trial's value, or NaN unless it is complete, finite and feasible."""
-    if trial.state != TrialState.COMPLETE or trial.value is None or not math.isfinite(trial.value):
-        return math.nan
-    return math.nan if violation(trial) else trial.value
+    return trial.values[0] if has_values(trial) and not violation(trial) else math.nan
 
 
-def svm_mark(study: Study) -> dict[str, Any]:
-    """Return what the SVM objectives store: ``features`` and ``variances``, if each has a width."""
-    return dict(study.user_attrs.get("swarm_svm", {}))
+def losses_of(study: Study, trials: Sequence[FrozenTrial]) -> Array:
+    """Return a row of minimised objectives for each trial; NaN unless complete and feasible."""
+    signs = [-1 if d == StudyDirection.MAXIMIZE else 1 for d in study.directions]
+    losses = np.full((len(trials), len(signs)), np.nan)
+    for row, trial in zip(losses, trials, strict=True):
+        if has_values(trial) and not violation(trial):
+            row[:] = np.multiply(signs, trial.values)
+    return losses
+
+
+def on_front(losses: Array) -> NDArray[np.bool_]:
+    """Mark the rows that no other beats in all objectives; of equal rows, one."""
+    marks = np.asarray(np.isfinite(losses).all(axis=1))
+    if marks.any():
+        marks[marks] = moocore.is_nondominated(losses[marks])
+    return marks
+
+
+def attr(study: Study, key: str) -> Any:
+    """Return one of the user attributes that the SVM objectives and estimators store, or {}."""
+    return without_breaks(study.user_attrs.get(key) or {})
+
+
+def holds_result(study: Study) -> bool:
+    return bool(attr(study, "result_study") == study.study_name)
 
 
 def improvements(trials: Iterable[FrozenTrial], sign: int) -> list[FrozenTrial]:

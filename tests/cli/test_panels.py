@@ -12,6 +12,7 @@ import pytest
 
 from optuna_swarm.cli.progress import Progress
 from optuna_swarm.cli.storage import open_storage
+from tests.report.helpers import lines_of
 
 STEM = "Größe 体重 🌡 of the specimen, as measured on day"
 
@@ -23,13 +24,9 @@ def panels(location, name):
         setup_testing_defaults(environ)
         reply = b"".join(optuna_dashboard.wsgi(storage)(environ, lambda *_: None))
     return {
-        item["id"].removeprefix("optuna-swarm-"): json.loads(item["graph_object"])
+        item["id"].removeprefix("optuna-swarm-") or "result": json.loads(item["graph_object"])
         for item in json.loads(reply)["plotly_graph_objects"]
     }
-
-
-def text_of(figure):
-    return " ".join(figure["data"][0]["text"][0].replace("<br>", " ").split())
 
 
 @pytest.fixture
@@ -54,7 +51,7 @@ def test_a_regression_has_one_study_that_agrees_with_the_terminal(where, table, 
     result = tune(table, *flags, "--trials", 12)
     assert "Warning" not in result["told"]
     shown = panels(location, result["result_study"])
-    assert f"RMSE {result['rmse']:.4g}, against" in text_of(shown["result"])
+    assert f"RMSE {result['rmse']:.4g}, against" in lines_of(shown["result"])
     assert sum(len(trace["x"]) for trace in shown["test"]["data"][1:]) == result["test_rows"]
     bars, names = shown["relevances"]["data"][0], shown["relevances"]["layout"]["yaxis"]["ticktext"]
     assert bars["x"] == pytest.approx(list(result["relevances"].values()), rel=1e-5)
@@ -62,9 +59,9 @@ def test_a_regression_has_one_study_that_agrees_with_the_terminal(where, table, 
 
     (other,) = set(result["studies"]) - {result["result_study"]}
     shown = panels(location, other)
-    assert f"in study {result['result_study']}" in text_of(shown["result"])
+    assert f"in study {result['result_study']}" in lines_of(shown["result"])
     assert "test" not in shown
-    assert not shown["relevances"]["data"][0].get("x")
+    assert not any(bars.get("x") for bars in shown.get("relevances", {}).get("data", []))
 
 
 def test_equal_widths_draw_no_ranking(tune, clean_file):
@@ -81,4 +78,4 @@ def test_ctrl_c_brings_the_panels_up_to_date(command, clean_file, monkeypatch):
     assert command("tune", clean_file, "--study-name", "s", "--storage", "s.log").status == 130
     shown = panels("s.log", "s")
     assert [len(t["x"]) for t in shown["search"]["data"] if t["name"] == "trials"] == [4]
-    assert "not yet chosen" in text_of(shown["result"])
+    assert "not yet chosen" in lines_of(shown["result"])

@@ -44,7 +44,7 @@ def page(browser):
         page.refused.append(route.request.url)
         route.abort()
 
-    with browser.new_page(viewport={"width": 1200, "height": 700}) as page:
+    with browser.new_page(viewport={"width": 1280, "height": 700}) as page:
         page.set_default_timeout(60_000)
         page.errors, page.refused = [], []
         page.route(lambda url: urlsplit(url).hostname != "127.0.0.1", refuse)

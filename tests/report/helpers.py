@@ -1,3 +1,5 @@
+import re
+
 import optuna
 
 HOSTILE = [
@@ -37,3 +39,9 @@ def paths(trace):
         else:
             found[-1].append((x, y))
     return found[:-1]
+
+
+def lines_of(result):
+    """Return the text of a result panel, given as Plotly's JSON."""
+    text = "\n".join(result["data"][0]["cells"]["values"][0])
+    return re.sub("</?b>", "", text).replace("\xa0", " ")

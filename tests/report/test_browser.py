@@ -1,5 +1,7 @@
 """The real optuna-dashboard and the report, as headless Chromium draws them."""
 
+import itertools
+import json
 import re
 import shlex
 import socket
@@ -9,19 +11,23 @@ import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-import optuna
+import numpy as np
 import optuna_dashboard
 import pandas as pd
 import pytest
+from optuna.storages import JournalStorage
+from optuna.storages.journal import JournalFileBackend
 from sklearn.datasets import load_iris
 
-from optuna_swarm import CLPSOBFGSSampler
+from optuna_swarm import CLPSOBFGSSampler, local_optima, report_residuals
 from optuna_swarm.cli import main
 from optuna_swarm.report import DashboardPanels, compare
 from optuna_swarm.svm import RadiusMarginBound
 from tests.report.helpers import HOSTILE, himmelblau, hostile, run
 
 pytestmark = [pytest.mark.browser, pytest.mark.slow]
+
+RIGHT_EDGES = "all => all.map(item => item.getBoundingClientRect().right)"
 
 
 def panel(page, name):
@@ -30,15 +36,45 @@ def panel(page, name):
     return found
 
 
-def test_the_dashboard_shows_trials_phases_and_panels_and_text_stays_text(page, serve, tmp_path):
+def result_text(page):
+    """Return the text of the first panel, which must be the result and lie within its frame."""
+    first = page.locator('[id^="user-defined-plot:"]').first
+    first.locator(".table").wait_for()
+    assert_within(first, ".cell-text")
+    lines = "all => all.map(cell => [...cell.childNodes].map(line => line.textContent).join(' '))"
+    text = " ".join(first.locator(".cell-text").evaluate_all(lines))
+    return " ".join(text.replace("\u200b", "").split()).replace(" :", ":")
+
+
+def assert_within(frame, selector):
+    box = frame.bounding_box()
+    assert 0 < max(frame.locator(selector).evaluate_all(RIGHT_EDGES)) <= box["x"] + box["width"]
+
+
+def page_width(page):
+    return page.evaluate("document.documentElement.scrollWidth")
+
+
+@pytest.fixture
+def show(page, serve, tmp_path):
+    """Run an objective with panels in a new stored study, and open that in the dashboard."""
+    storage = JournalStorage(JournalFileBackend(str(tmp_path / "studies.log")))
+    address, numbers = serve(optuna_dashboard.wsgi(storage)), itertools.count()
+
+    def start(objective, sampler, n_trials):
+        study = run(objective, sampler, n_trials, storage=storage)
+        DashboardPanels().update(study)
+        page.goto(f"{address}/dashboard/studies/{next(numbers)}")
+        return study
+
+    return start
+
+
+def test_the_dashboard_shows_trials_phases_and_panels_and_text_stays_text(page, show):
     X, y = load_iris(return_X_y=True)
     objective = RadiusMarginBound(pd.DataFrame(X, columns=HOSTILE), y, widths="per_feature")
     sampler = CLPSOBFGSSampler(seed=0, population_size=4, n_startup_trials=12)
-    storage = optuna.storages.RDBStorage(f"sqlite:///{tmp_path}/studies.db")
-    study = run(objective, sampler, 24, storage=storage)
-    DashboardPanels().update(study)
-
-    page.goto(f"{serve(optuna_dashboard.wsgi(storage))}/dashboard/studies/1")
+    study = show(objective, sampler, 24)
     search = panel(page, "search")
     legend = search.locator(".legendtext").all_text_contents()
     assert legend[:3] == ["particle paths", "trials", "BFGS descents"]
@@ -49,12 +85,80 @@ def test_the_dashboard_shows_trials_phases_and_panels_and_text_stays_text(page, 
     assert relevances.locator(".barlayer .point").count() == 4
     assert sorted(relevances.locator(".ytick").all_text_contents()) == sorted(HOSTILE)
 
-    page.locator('a[href$="/studies/1/trials"]').click()
+    page.locator('a[href$="/studies/0/trials"]').click()
     line_step = next(t for t in study.trials if t.user_attrs["swarm"]["phase"] == "line")
     page.get_by_text(f"Trial {line_step.number}", exact=True).click()
     page.get_by_text('"phase": "line"').wait_for()
     assert page.evaluate("window.hacked") is None
     assert page.errors == []
+
+
+def limited(trial):
+    x, y = trial.suggest_float("x", 0, 4), trial.suggest_float("y", 0.1, 4, log=True)
+    trial.set_user_attr("excess", 1 - x * y)
+    return x + y
+
+
+def history(page):
+    """Return the values in each trace of the dashboard's own History plot."""
+    page.locator("#graph-history .point").first.wait_for(state="attached")
+    return page.evaluate("document.getElementById('graph-history').data.map(trace => trace.y)")
+
+
+def test_the_best_feasible_trial_is_named_however_the_constraint_is_set(page, show):
+    def with_set_constraint(trial):
+        value = limited(trial)
+        trial.set_constraint("excess", trial.user_attrs["excess"])
+        return value
+
+    sampler = CLPSOBFGSSampler(seed=0, constraints_func=lambda t: [t.user_attrs["excess"]])
+    study = show(limited, sampler, 40)
+    feasible = [trial for trial in study.trials if trial.user_attrs["excess"] <= 0]
+    best, text = min(feasible, key=lambda trial: trial.value), result_text(page)
+    assert min(trial.value for trial in study.trials) < best.value
+    assert f"Best feasible trial: #{best.number}, with {best.value:.6g}" in text
+    assert f"x = {best.params['x']:.6g}, y = {best.params['y']:.6g}" in text
+    assert f"Feasible trials: {len(feasible)} of 40" in text
+    assert '"Best Trial" ignores constraints' in text
+    assert panel(page, "iterations").locator(".trace").first.locator(".point").count() >= 10
+
+    star = panel(page, "search").locator(".scatterlayer .trace").last.locator(".point").last
+    star.hover(force=True)
+    tooltip = panel(page, "search").locator(".hovertext").text_content()
+    assert tooltip == f"best, #{best.number}: {best.value:.6g}"
+
+    expected = history(page)
+    show(with_set_constraint, CLPSOBFGSSampler(seed=0), 40)
+    assert history(page) == expected
+    assert "draws infeasible trials as feasible" not in result_text(page)
+
+
+def test_there_is_no_star_without_a_feasible_trial(page, show):
+    show(limited, CLPSOBFGSSampler(seed=0, constraints_func=lambda trial: [1 + trial.number]), 6)
+    assert "No feasible trial yet: the nearest, #0," in result_text(page)
+    search = panel(page, "search")
+    assert "No feasible trial yet" in search.locator(".gtitle").text_content()
+    assert search.locator(".legendtext").all_text_contents()[-1] == "no usable value"
+
+
+def test_a_fits_estimates_are_whole_and_its_band_is_as_wide_as_it_says(page, show):
+    times = np.linspace(0, 10, 60)
+    data = np.random.default_rng(0).normal(3 * np.exp(-0.7 * times), 0.05)
+
+    def objective(trial):
+        size, rate = (
+            trial.suggest_float(name, 0.1, 5) for name in ("MAXIMUM_" * 6, "decay_constant")
+        )
+        return report_residuals(trial, size * np.exp(-rate * times) - data)
+
+    best = local_optima(show(objective, CLPSOBFGSSampler(seed=0), 30))[0]
+    value, error = best.params["decay_constant"], best.standard_errors["decay_constant"]
+    residuals = panel(page, "residuals")
+    for text in (result_text(page), residuals.locator(".annotation").text_content()):
+        assert f"decay_constant = {value:.5g} ± {error:.2g}" in text
+    assert_within(residuals, ".annotation-text")
+    edge = residuals.evaluate("plot => Math.max(...plot.data[0].y)")
+    assert residuals.locator(".legendtext").text_content().startswith(f"±{edge:.3g},")
 
 
 @pytest.fixture
@@ -103,20 +207,44 @@ def test_the_command_that_tune_prints_opens_its_trials_and_panels(
     ranking = re.findall(r"(?m)^ +[\d.]+%  (.*)", out)
     assert sorted(ranking) == sorted(HOSTILE)
     assert panel(page, "relevances").locator(".ytick").all_text_contents() == ranking
-    shown = panel(page, "result").locator(".textpoint").text_content()
+    shown = result_text(page)
     assert "Verdict: better than guessing" in shown
     assert re.search(r"Error estimate(: \S+)", out)[1] in shown
+    assert "no error estimate" in shown
     assert sum(map(int, panel(page, "test").locator(".heatmap-label").all_text_contents())) == 30
     page.get_by_text("Best Trial").first.wait_for()
 
     page.goto(f"{address}/dashboard/studies/1")
-    assert f"Result: in study {result}" in panel(page, "result").text_content()
+    assert f"Result: in study {result}" in result_text(page)
     assert page.evaluate("window.hacked") is None
+
+
+def test_long_names_and_repeated_patients(page, serve, tmp_path, capsys):
+    rng, pad = np.random.default_rng(0), "answer_to_the_quarterly_survey_of_our_customers_about_"
+    X = rng.normal(size=(20, 3)).repeat(4, axis=0) + 0.3 * rng.normal(size=(80, 3))
+    names = [f"{pad}price_{pad}", f"{pad}speed_{pad}", "四半期ごとの顧客満足度調査の平均値" * 3]
+    frame = pd.DataFrame(X, columns=names).assign(patient_id=np.arange(80) // 4)
+    frame.assign(label=X @ [2, 1, 1] > 0).to_csv(tmp_path / "a.csv", index=False)
+    log = str(tmp_path / "a.log")
+    flags = ["--widths=per_feature", "--kernel=rbf", "--storage", log, "--json"]
+    assert main(["tune", str(tmp_path / "a.csv"), *flags]) == 0
+
+    result, storage = json.loads(capsys.readouterr().out), JournalStorage(JournalFileBackend(log))
+    number = storage.get_study_id_from_name(result["result_study"])
+    page.goto(f"{serve(optuna_dashboard.wsgi(storage))}/dashboard/studies/{number}")
+    (doubt,) = result["doubts"]
+    assert "--group patient_id" in doubt
+    assert doubt in result_text(page)
+    labels = panel(page, "relevances").locator(".ytick").all_text_contents()
+    assert [sum(word in label for label in labels) for word in ("price", "speed", "四")] == [1] * 3
+    assert page_width(page) == 1280
 
 
 def test_the_report_draws_itself_offline_and_text_stays_text(page, serve):
     samplers = dict(zip(HOSTILE, ["clpso-bfgs", "pso", "random", "grid"], strict=True))
-    html = compare(hostile, samplers, n_trials=20, seeds=2).to_html(HOSTILE[0])
+    html = compare(hostile, samplers, n_trials=20, seeds=2, study_name="wine-" * 12).to_html(
+        HOSTILE[0]
+    )
     requests = []
 
     def app(environ, start_response):
@@ -134,6 +262,8 @@ def test_the_report_draws_itself_offline_and_text_stays_text(page, serve):
     assert page.locator("#figure-0 .scatterlayer .js-line").count() == 4
     assert page.locator("#figure-2 .xtitle").text_content() == HOSTILE[0]
     assert page.locator("#figure-2 .ytick").all_text_contents() == HOSTILE
+    assert page_width(page) == 1280
+    assert_within(page.locator("body"), "td")
     assert page.evaluate("window.hacked") is None
     assert (requests, page.refused, page.errors) == (["/"], [], [])
 
@@ -146,9 +276,10 @@ def test_on_a_phone_titles_and_all_columns_are_in_sight_and_a_swipe_scrolls(brow
         page.set_content(html)
         page.locator("#figure-3 .point").first.wait_for(state="attached")
         assert not any(bar.is_visible() for bar in page.locator(".modebar").all())
-        edges = "all => all.map(item => item.getBoundingClientRect().right)"
-        assert 0 < max(page.eval_on_selector_all("td, .gtitle, .legend", edges)) <= size["width"]
-        assert page.evaluate("document.documentElement.scrollWidth") == size["width"]
+        assert_within(page.locator("html"), "td, .gtitle, .legend")
+        assert page_width(page) == size["width"]
+        winner = page.locator("td").first.text_content()
+        assert page.locator("h1 + p").text_content().startswith(f"Best value: {winner} has the")
 
         page.evaluate("document.getElementById('figure-0').scrollIntoView()")
         before, touch = page.evaluate("scrollY"), phone.new_cdp_session(page)

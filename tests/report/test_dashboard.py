@@ -7,10 +7,11 @@ import optuna_dashboard
 import pytest
 from optuna.samplers import RandomSampler
 from optuna.storages import InMemoryStorage
+from optuna_dashboard._custom_plot_data import get_plotly_graph_objects
 
 from optuna_swarm import CLPSOBFGSSampler, PSOSampler
-from optuna_swarm.report import DashboardPanels, dashboard
-from tests.report.helpers import himmelblau, run
+from optuna_swarm.report import DashboardPanels, dashboard, plot_result
+from tests.report.helpers import himmelblau, lines_of, run
 
 
 @pytest.fixture
@@ -38,6 +39,28 @@ def saved(monkeypatch):
 def test_only_panels_with_something_to_show_are_saved(saved, sampler, n_trials, panels):
     DashboardPanels().update(run(himmelblau, sampler(seed=0), n_trials))
     assert [name for name, _ in saved] == panels
+
+
+def test_the_result_has_the_id_that_comes_first_and_leaves_no_stale_copy():
+    study = run(himmelblau, RandomSampler(seed=0), 3)
+    old = plot_result(study)
+    optuna_dashboard.save_plotly_graph_object(study, old, graph_object_id="optuna-swarm-result")
+    study.optimize(lambda trial: 0 * himmelblau(trial), n_trials=1)
+    DashboardPanels().update(study)
+    stored = get_plotly_graph_objects(study._storage.get_study_system_attrs(study._study_id))
+    assert "Best trial: #3, with 0" in lines_of(json.loads(stored[""]))
+    assert not json.loads(stored["optuna-swarm-result"])["data"]
+
+
+@pytest.mark.skipif(not hasattr(optuna.Trial, "set_constraint"), reason="needs Optuna 5")
+def test_the_result_says_when_the_history_is_blind_to_constraints():
+    def objective(trial):
+        trial.set_constraint("odd", trial.number % 2)
+        return himmelblau(trial)
+
+    text = lines_of(plot_result(run(objective, RandomSampler(seed=0), 4)).to_dict())
+    assert "Feasible trials: 2 of 4" in text
+    assert "draws infeasible trials as feasible" in text
 
 
 def test_the_users_note_and_attributes_are_left_alone():

@@ -173,6 +173,13 @@ def test_best_and_mean_per_iteration(sampler, direction, pick):
     assert shown["best of all trials"].y[-1] == pytest.approx(study.best_value, rel=1e-6)
 
 
+def test_the_default_sampler_has_a_point_for_each_trial(hybrid_study):
+    shown, values = traces(plot_iterations(hybrid_study)), [t.value for t in hybrid_study.trials]
+    assert shown["mean"].x == tuple(range(len(values)))
+    assert shown["mean"].y[24] == pytest.approx(np.mean(values[15:25]), rel=1e-6)
+    assert shown["best"].y[24] == pytest.approx(min(values[15:25]), rel=1e-6)
+
+
 def test_diversity_shades_exactly_the_local_searches(hybrid_study):
     steps = search_trace(hybrid_study)
     figure = plot_diversity(hybrid_study)

@@ -6,23 +6,14 @@ from itertools import cycle
 from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
-from optuna_swarm.report.comparison.runs import (
-    Run,
-    Runs,
-    best_so_far,
-    by_sampler,
-    elapsed,
-    spent_trials,
-)
+from optuna_swarm.report.comparison.runs import Run, Runs, best_so_far, elapsed, spent_trials
 from optuna_swarm.report.figures import style
 from optuna_swarm.report.figures.style import go
+from optuna_swarm.report.trials import Array
 
 MAX_POINTS = 300
 OPENING = 0.1  # The share of a run whose poor values do not set the range of the y axis.
-
-Array = NDArray[np.float64]
 
 
 def plot_comparison(comparison: Runs, x: Literal["trials", "seconds"] = "trials") -> go.Figure:
@@ -43,7 +34,7 @@ def plot_comparison(comparison: Runs, x: Literal["trials", "seconds"] = "trials"
         raise ValueError(f"x must be 'trials' or 'seconds', not {x!r}.")
     title = f"{comparison.value_name.capitalize()} so far, by {x}"
     study = comparison.runs[0].study
-    bands = {name: _band(comparison, runs, x) for name, runs in by_sampler(comparison.runs).items()}
+    bands = {name: _band(comparison, runs, x) for name, runs in comparison.by_sampler().items()}
     values = np.concatenate([band.ravel() for _, band in bands.values()])
     if not np.isfinite(values).any():
         return style.empty_figure(title, "No trial has a usable value.")

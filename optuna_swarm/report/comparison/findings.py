@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 from statistics import median
 
-from optuna_swarm.report.comparison.runs import Run, Runs, by_sampler
+from optuna_swarm.report.comparison.runs import Run, Runs
 from optuna_swarm.report.comparison.spread import as_losses, describe, verdict
 
 
 def ranking(comparison: Runs) -> dict[str, list[Run]]:
     """Return each sampler's runs, the sampler with the best median value first."""
     sign = comparison.sign
-    groups = by_sampler(comparison.runs).items()
+    groups = comparison.by_sampler().items()
     return dict(sorted(groups, key=lambda g: median(as_losses([r.best_value for r in g[1]], sign))))
 
 

@@ -20,7 +20,7 @@ from optuna.trial import FrozenTrial
 
 from optuna_swarm.report.comparison.runs import spent_trials
 
-Space = dict[str, BaseDistribution]
+Distributions = dict[str, BaseDistribution]
 
 
 class NoGrid(ValueError):
@@ -34,7 +34,7 @@ class Grid(RandomSampler):
     returns to a point whose trial was interrupted.
     """
 
-    def __init__(self, space: Space, budget: int, seed: int) -> None:
+    def __init__(self, space: Distributions, budget: int, seed: int) -> None:
         super().__init__(seed=seed)
         self._space = space
         self.axes = grid_axes(space, budget)
@@ -58,7 +58,7 @@ class Grid(RandomSampler):
         return super().sample_independent(study, trial, param_name, param_distribution)
 
 
-def steady_space(trials: Iterable[FrozenTrial]) -> Space:
+def steady_space(trials: Iterable[FrozenTrial]) -> Distributions:
     """Return the parameters whose range is the same in every trial that has them."""
     seen: dict[str, set[BaseDistribution]] = {}
     for trial in trials:
@@ -67,7 +67,7 @@ def steady_space(trials: Iterable[FrozenTrial]) -> Space:
     return {name: seen[name].pop() for name in sorted(seen) if len(seen[name]) == 1}
 
 
-def grid_axes(space: Space, budget: int) -> dict[str, list[Any]]:
+def grid_axes(space: Distributions, budget: int) -> dict[str, list[Any]]:
     """Return each parameter's values: every choice, and near-equal counts for the numbers."""
     if not space:
         raise NoGrid("the objective suggested no parameter with a fixed range")

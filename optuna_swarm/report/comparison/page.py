@@ -12,7 +12,7 @@ from optuna_swarm.report.comparison.runs import Run, Runs
 from optuna_swarm.report.comparison.spread import SIGNIFICANCE, as_losses, describe
 from optuna_swarm.report.figures.front import plot_front
 from optuna_swarm.report.figures.search import plot_search
-from optuna_swarm.report.figures.style import go, plain
+from optuna_swarm.report.figures.style import go, plain, settings
 
 MAX_POINTS = 1000
 MAX_PARAMS = 8
@@ -35,19 +35,20 @@ script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data: blob:">
 <style>
 body { font: 15px/1.5 system-ui, sans-serif; color: #222; background: white;
        max-width: 1200px; margin: 2em auto; padding: 0 1em; }
-.scroll { overflow-x: auto; }
-table { border-collapse: collapse; font-variant-numeric: tabular-nums; white-space: nowrap; }
-th, td { text-align: left; padding: .3em 1.5em .3em 0; border-bottom: 1px solid #dde0e4; }
+table { border-collapse: collapse; font-variant-numeric: tabular-nums; }
+th, td { text-align: left; padding: .3em 1em .3em 0; border-bottom: 1px solid #dde0e4;
+         vertical-align: top; }
+td:first-child, .runs td:nth-last-child(-n+2) { overflow-wrap: anywhere; min-width: 6em; }
 .figures { display: grid; gap: 1em;
            grid-template-columns: repeat(auto-fill, minmax(min(480px, 100%), 1fr)); }
 .figures > * { min-width: 0; }
 .aside { color: #5c6370; font-size: 90%; }
-h1, li { overflow-wrap: anywhere; }
+h1, p, li { overflow-wrap: anywhere; }
 @media (hover: none), (max-width: 700px) {
   .modebar-container { display: none; }
 }
-@media (max-width: 700px) {
-  table, tbody, tr { display: block; white-space: normal; }
+@media (max-width: 900px) {
+  table, tbody, tr { display: block; }
   tr { padding: .5em 0; border-bottom: 1px solid #dde0e4; }
   tr:first-child { display: none; }
   td { display: grid; grid-template-columns: 8em 1fr; gap: .5em; padding: 0; border: 0;
@@ -59,6 +60,7 @@ h1, li { overflow-wrap: anywhere; }
 </head>
 <body>
 <h1>$title</h1>
+<p><b>$verdict</b></p>
 <p>$method</p>
 $table
 <ul>$findings</ul>
@@ -74,7 +76,7 @@ to hide it. With a mouse, a figure's toolbar zooms in and shows the whole range.
 <p class="aside">The run with the median $value_name.</p>
 <div class="figures">$searches</div>
 <h2>Every run</h2>
-$runs
+<div class="runs">$runs</div>
 </body>
 </html>
 """)
@@ -91,11 +93,13 @@ def render(comparison: Runs, title: str) -> str:
     bands = [plot_comparison(comparison, "trials"), plot_comparison(comparison, "seconds")]
     figures = [*bands, *(_median_search(comparison, runs) for runs in groups.values())]
     divs = [_div(figure, index) for index, figure in enumerate(figures)]
+    remarks = [escape(text) for text in findings.findings(comparison)]
     return PAGE.substitute(
+        verdict=remarks.pop(0) if len(groups) > 1 else "",
         title=escape(title),
         method=escape(findings.method(comparison)),
         table=_table(findings.table(comparison)),
-        findings="".join(f"<li>{escape(text)}</li>" for text in findings.findings(comparison)),
+        findings="".join(f"<li>{text}</li>" for text in remarks),
         value_name=comparison.value_name,
         significance=SIGNIFICANCE,
         bands="\n".join(divs[: len(bands)]),
@@ -136,18 +140,9 @@ def _run_rows(comparison: Runs) -> list[list[str]]:
     for name, runs in findings.ranking(comparison).items():
         for run in runs:
             cells = (describe([getattr(run, key)], spec) for key, spec in columns.values())
-            rows.append([name, str(run.seed), *cells, _params(run), run.study.study_name])
+            params = settings(run.best_params, MAX_PARAMS)
+            rows.append([name, str(run.seed), *cells, params, run.study.study_name])
     return [[*row[:-2], row[-1]] for row in rows] if comparison.front else rows
-
-
-def _params(run: Run) -> str:
-    pairs = [
-        f"{name} = {value:.6g}" if isinstance(value, float) else f"{name} = {value}"
-        for name, value in run.best_params.items()
-    ]
-    if len(pairs) > MAX_PARAMS:
-        pairs[MAX_PARAMS:] = [f"and {len(pairs) - MAX_PARAMS} more"]
-    return ", ".join(pairs)
 
 
 def _table(rows: Sequence[Sequence[str]]) -> str:
@@ -159,4 +154,4 @@ def _table(rows: Sequence[Sequence[str]]) -> str:
 
     lines = ["".join(f"<th>{heading}</th>" for heading in headings), *map(line, rows[1:])]
     body = "\n".join(f"<tr>{cells}</tr>" for cells in lines)
-    return f'<div class="scroll"><table>\n{body}\n</table></div>'
+    return f"<table>\n{body}\n</table>"

@@ -20,7 +20,8 @@ from optuna.trial import FrozenTrial
 from optuna_swarm.report.comparison.grid import Grid, NoGrid, steady_space
 from optuna_swarm.report.comparison.results import Comparison
 from optuna_swarm.report.comparison.runs import INTERRUPTED, Run, measure, spent_trials
-from optuna_swarm.report.fronts import BestFront, losses_of
+from optuna_swarm.report.fronts import BestFront
+from optuna_swarm.report.trials import losses_of
 from optuna_swarm.samplers import SAMPLER_NAMES, make_sampler
 
 GRID = "grid"

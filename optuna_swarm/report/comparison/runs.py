@@ -12,8 +12,8 @@ import numpy as np
 from optuna import Study
 from optuna.trial import FrozenTrial
 
-from optuna_swarm.report.fronts import Array, BestFront, losses_of
-from optuna_swarm.report.trials import improvements, sign_of, value_of
+from optuna_swarm.report.fronts import BestFront
+from optuna_swarm.report.trials import Array, improvements, losses_of, sign_of, value_of
 
 INTERRUPTED = "interrupted"  # The user attribute of a trial that was cut short.
 TOLERANCE = 1e-4  # A run has reached its best value once it is this close, relatively.
@@ -72,6 +72,10 @@ class Runs:
     def value_name(self) -> str:
         return "hypervolume" if self.front else "best value"
 
+    def by_sampler(self) -> dict[str, list[Run]]:
+        names = dict.fromkeys(run.sampler for run in self.runs)
+        return {name: [run for run in self.runs if run.sampler == name] for name in names}
+
 
 def spent_trials(study: Study) -> list[FrozenTrial]:
     """Return the trials that use up budget: the failed ones too, but none that was cut short."""
@@ -117,10 +121,3 @@ def measure(
         n_trials=len(trials),
         seconds=max(seconds, default=0.0),
     )
-
-
-def by_sampler(runs: tuple[Run, ...]) -> dict[str, list[Run]]:
-    groups: dict[str, list[Run]] = {}
-    for run in runs:
-        groups.setdefault(run.sampler, []).append(run)
-    return groups

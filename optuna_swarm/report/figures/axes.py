@@ -18,23 +18,28 @@ from optuna.distributions import (
 from optuna.trial import FrozenTrial
 
 from optuna_swarm.report.figures.style import distinct, titled, value_axis
-from optuna_swarm.report.trials import svm_mark, value_of
+from optuna_swarm.report.trials import attr, value_of
 
 MARGIN = 0.03  # Of the range, so that markers on a bound are drawn whole.
 ZOOM = 0.25  # Trials within this share of a range get the whole axis to themselves.
 
 
 @dataclass(frozen=True)
-class Axis:
+class PlotAxis:
     """Plotly's settings for an axis, and a trial's place on it (NaN if it has none)."""
 
     layout: dict[str, Any]
     place: Callable[[FrozenTrial], float]
 
+    def position(self, trial: FrozenTrial) -> float:
+        """Return the place as annotations take it. A log axis has none for 0."""
+        place = self.place(trial)
+        return math.log10(max(place, 1e-300)) if self.layout.get("type") == "log" else place
+
 
 def choose_axes(
     study: Study, trials: Sequence[FrozenTrial], params: Sequence[str] | None
-) -> tuple[Axis, Axis] | None:
+) -> tuple[PlotAxis, PlotAxis] | None:
     """Return axes for two parameters, or for one and the value; None if there is no parameter."""
     seen: dict[str, Counter[BaseDistribution]] = {}
     for trial in trials:
@@ -51,12 +56,12 @@ def choose_axes(
         if name not in seen:
             raise ValueError(f"The study has no parameter {name!r}; it has {sorted(seen)}.")
     axes = [_parameter_axis(name, list(seen[name]), trials) for name in params]
-    features = svm_mark(study).get("features", [])
+    features = attr(study, "swarm_svm").get("features", [])
     widths = {f"gamma_{k}": f"gamma of {feature}" for k, feature in enumerate(features)}
     for axis, title in zip(axes, distinct(widths.get(name, name) for name in params), strict=True):
         axis.layout["title"]["text"] = title
     if len(axes) == 1:
-        axes.append(Axis(value_axis(study, map(value_of, trials)), value_of))
+        axes.append(PlotAxis(value_axis(study, map(value_of, trials)), value_of))
     return axes[0], axes[1]
 
 
@@ -74,7 +79,7 @@ def _preference(distributions: Counter[BaseDistribution]) -> tuple[bool, bool, b
 
 def _parameter_axis(
     name: str, distributions: list[BaseDistribution], trials: Sequence[FrozenTrial]
-) -> Axis:
+) -> PlotAxis:
     def place(trial: FrozenTrial) -> float:
         if name not in trial.params:
             return math.nan
@@ -85,7 +90,7 @@ def _parameter_axis(
         choices = distributions[0].choices
         layout["tickvals"] = list(range(len(choices)))
         layout["ticktext"] = distinct(choices)
-        return Axis(layout | {"range": [-0.5, len(choices) - 0.5]}, place)
+        return PlotAxis(layout | {"range": [-0.5, len(choices) - 0.5]}, place)
 
     numeric = [d for d in distributions if isinstance(d, FloatDistribution | IntDistribution)]
     low, high = min(d.low for d in numeric), max(d.high for d in numeric)
@@ -96,4 +101,4 @@ def _parameter_axis(
         low, high, first, last = map(math.log10, (low, high, first, last))
     if low < high and not 0 < last - first < ZOOM * (high - low):
         layout["range"] = [low - MARGIN * (high - low), high + MARGIN * (high - low)]
-    return Axis(layout, place)
+    return PlotAxis(layout, place)

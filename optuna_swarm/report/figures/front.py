@@ -12,7 +12,8 @@ from optuna.trial import FrozenTrial
 
 from optuna_swarm.report.figures import style
 from optuna_swarm.report.figures.style import go
-from optuna_swarm.report.fronts import BestFront, has_values, losses_of, on_front
+from optuna_swarm.report.fronts import BestFront
+from optuna_swarm.report.trials import has_values, losses_of, on_front
 
 TITLE = "Pareto front"
 NO_TRIAL = "No trial is complete and feasible yet."
@@ -58,9 +59,8 @@ def plot_front(
 
     x, y = objectives or (0, 1)
     figure = style.new_figure(TITLE, _axis(study, front, x), _axis(study, front, y))
-    cross = {"symbol": "x-thin", "line": {"color": style.GREY, "width": 1}}
     kinds = {
-        "infeasible": (compress(trials, ~feasible), cross),
+        "infeasible": (compress(trials, ~feasible), style.CROSS),
         "other trials": (compress(trials, feasible & ~best), {"color": style.SKY, "opacity": 0.6}),
         f"front ({len(front):,} trials)": (front, {"color": style.RED, "size": 7}),
     }

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from itertools import count
+from collections.abc import Mapping, Sequence
+from itertools import accumulate
 from statistics import fmean
 
 from optuna import Study
@@ -16,6 +16,8 @@ from optuna_swarm.report.trials import improvements, sign_of, value_of
 from optuna_swarm.samplers import Step, search_trace
 
 MAX_SEARCHES = 50
+WINDOW = 10  # trials
+LEAST_ITERATIONS = 5  # Fewer are a few dots, from which nothing can be read.
 
 
 def plot_iterations(study: Study, *, max_points: int = 2000) -> go.Figure:
@@ -25,10 +27,13 @@ def plot_iterations(study: Study, *, max_points: int = 2000) -> go.Figure:
     explores. A third line is the best of all trials so far, local searches included; on a log
     axis it is hidden until its name is clicked.
 
+    Where a model or local searches take most trials, as with the default sampler, there are few
+    iterations. The best and the mean are then those of the last ten trials, at each trial.
+
     Parameters
     ----------
     study : Study
-        Any single-objective study. Without particles or ants, the figure says that there are none.
+        Any single-objective study. For another package's sampler, the figure says so.
     max_points : int
         The most iterations to draw. More are thinned evenly.
 
@@ -36,39 +41,30 @@ def plot_iterations(study: Study, *, max_points: int = 2000) -> go.Figure:
     --------
     >>> plot_iterations(study).show()  # doctest: +SKIP
     """
-    title = "Best and mean per iteration"
     sign = sign_of(study)
     style.check_max_points(max_points)
-    losses = defaultdict(list)
-    best_so_far, best, latest = {}, math.inf, None
-    for step, iteration in _with_iterations(search_trace(study)):
-        loss = sign * value_of(step.trial)
-        if math.isnan(loss):
-            continue
-        best = min(best, loss)
-        if iteration is not None:
-            losses[iteration].append(loss)
-            latest = max(iteration, latest or 0)
-        if latest is not None:
-            best_so_far[latest] = best
-    if not losses:
-        return style.empty_figure(title, "No particle or ant has a value yet.")
+    steps = [step for step in search_trace(study) if not math.isnan(value_of(step.trial))]
+    losses = [sign * value_of(step.trial) for step in steps]
+    title, unit, groups = _groups(steps)
+    if not groups:
+        return style.empty_figure(title, "No swarm has enough values yet.")
 
-    iterations = style.thinned(sorted(losses), max_points)
-    records = style.thinned(sorted(best_so_far), max_points)
+    x = style.thinned(sorted(groups), max_points)
+    records = list(accumulate(losses, min))
+    ends = [*(max(groups[key]) for key in x[:-1]), -1]  # The last point takes in all trials.
     lines = {
-        "mean": (iterations, [sign * fmean(losses[i]) for i in iterations], style.SKY),
-        "best": (iterations, [sign * min(losses[i]) for i in iterations], style.BLUE),
-        "best of all trials": (records, [sign * best_so_far[i] for i in records], style.RED),
+        "mean": ([fmean(losses[i] for i in groups[key]) for key in x], style.SKY),
+        "best": ([min(losses[i] for i in groups[key]) for key in x], style.BLUE),
+        "best of all trials": ([records[end] for end in ends], style.RED),
     }
-    values = [value for _, line, _ in lines.values() for value in line]
-    x_axis = style.titled("iteration") | ({"dtick": 1} if iterations[-1] < 10 else {})
+    values = [sign * loss for line, _ in lines.values() for loss in line]
+    x_axis = style.titled(unit) | ({"dtick": 1} if x[-1] < 10 else {})
     figure = style.new_figure(title, x_axis, style.value_axis(study, values))
-    for name, (x, y, colour) in lines.items():
+    for name, (line, colour) in lines.items():
         figure.add_scatter(
             name=name,
             x=x,
-            y=style.rounded(y),
+            y=style.rounded(sign * loss for loss in line),
             mode="lines+markers" if len(x) <= 50 else "lines",
             line={"color": colour, "dash": "dot" if colour == style.RED else "solid"},
         )
@@ -77,13 +73,18 @@ def plot_iterations(study: Study, *, max_points: int = 2000) -> go.Figure:
     return figure.update_layout(hovermode="x unified")
 
 
-def _with_iterations(steps: Sequence[Step]) -> Iterator[tuple[Step, int | None]]:
-    """Where a model picks the swarm's moves, an iteration is one trial for each particle."""
-    size = len({step.particle for step in steps if step.phase == "particle"})
-    is_guided, moves = size and any(step.phase == "model" for step in steps), count()
-    for step in steps:
-        is_move = is_guided and step.phase in ("particle", "model")
-        yield step, next(moves) // size if is_move else step.iteration
+def _groups(steps: Sequence[Step]) -> tuple[str, str, Mapping[int, Sequence[int]]]:
+    """Return the title, the unit of x and, for each x, the places of its steps."""
+    iterations = defaultdict(list)
+    for place, step in enumerate(steps):
+        if step.iteration is not None:
+            iterations[step.iteration].append(place)
+    phases = {step.phase for step in steps}
+    if "model" in phases or ("line" in phases and len(iterations) < LEAST_ITERATIONS):
+        ends = range(len(steps) if len(steps) >= WINDOW else 0)
+        windows = {steps[i].trial.number: range(max(i + 1 - WINDOW, 0), i + 1) for i in ends}
+        return f"Best and mean of the last {WINDOW} trials", "trial", windows
+    return "Best and mean per iteration", "iteration", iterations
 
 
 def plot_diversity(study: Study, *, max_points: int = 2000) -> go.Figure:

@@ -8,12 +8,14 @@ import numpy as np
 from optuna import Study
 
 from optuna_swarm.report.figures import style
+from optuna_swarm.report.figures.result import estimate
 from optuna_swarm.report.figures.style import go
 from optuna_swarm.samplers import LocalOptimum, local_optima
 from optuna_swarm.samplers.reports.arrays import has_residuals, read_residuals
 
 TITLE = "Residuals"
 _MOST_LISTED = 12  # parameters beside the plot
+_LETTER = 7  # pixels, at most, of an average letter in that list
 
 
 def plot_residuals(study: Study, *, max_points: int = 2000) -> go.Figure:
@@ -49,7 +51,7 @@ def plot_residuals(study: Study, *, max_points: int = 2000) -> go.Figure:
     figure = style.new_figure(title, style.titled("place"), style.titled("residual"))
     rms, last = math.sqrt(np.square(residuals).mean()), len(residuals) - 0.5
     figure.add_scatter(
-        name=f"within twice the root mean square, {rms:.3g}",
+        name=f"±{2 * rms:.3g}, twice the root mean square",
         x=[-0.5, last, last, -0.5],
         y=style.rounded([-2 * rms, -2 * rms, 2 * rms, 2 * rms]),
         mode="none",
@@ -74,21 +76,22 @@ def plot_residuals(study: Study, *, max_points: int = 2000) -> go.Figure:
 def _list_parameters(figure: go.Figure, best: LocalOptimum, errors: dict[str, float]) -> None:
     names = sorted(errors, key=lambda name: name not in best.undetermined)[:_MOST_LISTED]
     lines = [
-        f'<span style="color:{style.RED}">{label}: not determined</span>'
-        if name in best.undetermined
-        else f"{label} = {best.params[name]:.5g} ± {errors[name]:.2g}"
-        for name, label in zip(names, style.distinct(names), strict=True)
+        f"{label}{':' if name in best.undetermined else ' ='} {estimate(best, name)}"
+        for name, label in zip(names, style.distinct(names, 20), strict=True)
     ]
     if len(errors) > len(names):
         lines.append(f"and {len(errors) - len(names)} more")
-    figure.update_xaxes(domain=[0, 0.68])
+    width = _LETTER * max(18, *map(len, lines))
+    figure.update_layout(margin={"r": width + 16})
     figure.add_annotation(
         text="<br>".join(["<b>± standard error</b>", *lines]),
+        font_size=11,
         showarrow=False,
         align="left",
         xref="paper",
         yref="paper",
-        x=0.7,
+        x=1,
+        xshift=8,
         y=1,
         xanchor="left",
         yanchor="top",

@@ -12,17 +12,18 @@ from optuna import Study
 from optuna.trial import FrozenTrial, TrialState
 
 from optuna_swarm.report.figures import style
-from optuna_swarm.report.figures.axes import Axis, choose_axes
+from optuna_swarm.report.figures.axes import PlotAxis, choose_axes
 from optuna_swarm.report.figures.style import go
 from optuna_swarm.report.trials import improvements, sign_of, value_of
 from optuna_swarm.samplers import Step, local_optima, search_trace
+from optuna_swarm.samplers.records import violation
 
 TITLE = "Search"
 MAX_OPTIMA = 20
 MAX_MOVES = 150  # More particle moves than this are a tangle.
 WORST_TO_BEST = [[0, "#c6dbef"], [0.5, "#5b9fd0"], [1, "#08306b"]]
 
-Axes = tuple[Axis, Axis]
+Axes = tuple[PlotAxis, PlotAxis]
 
 
 def plot_search(
@@ -71,7 +72,11 @@ def plot_search(
         line={"color": style.RED, "width": 2},
         marker={"size": 5},
     )
-    _add_optima(figure, axes, [by_number[optimum.trial_number] for optimum in optima])
+    stars = [by_number[optimum.trial_number] for optimum in optima]
+    if stars and violation(stars[0]):
+        figure.layout.title.text += ". No feasible trial yet"
+    else:
+        _add_optima(figure, axes, stars)
     return figure
 
 
@@ -144,10 +149,8 @@ def _add_trials(figure: go.Figure, axes: Axes, steps: Sequence[Step], sign: int)
             **_points(axes, valued),
         )
     if others := [step for step in steps if math.isnan(value_of(step.trial))]:
-        marker = {"size": 6, "symbol": "x-thin", "line": {"color": style.GREY, "width": 1}}
-        figure.add_scatter(
-            name="no usable value", mode="markers", marker=marker, **_points(axes, others)
-        )
+        points = _points(axes, others)
+        figure.add_scatter(name="no usable value", mode="markers", marker=style.CROSS, **points)
 
 
 def _points(axes: Axes, steps: Sequence[Step]) -> dict[str, Any]:
@@ -179,7 +182,13 @@ def _add_optima(figure: go.Figure, axes: Axes, optima: Sequence[FrozenTrial]) ->
                 "opacity": 1,
                 "line": {"color": style.BLACK, "width": 1},
             },
-            hoverinfo="text+x+y",
-            text=[f"optimum {rank}, #{trial.number}: {_outcome(trial)}" for rank, trial in ranked],
+            hoverinfo="skip",
             **_coordinates(axes, [trial for _, trial in ranked]),
+        )
+    # Plotly gives the tooltip to the smallest marker under the mouse, but first to an annotation.
+    for rank, trial in ranked:
+        x, y = (axis.position(trial) for axis in axes)
+        text = f"{'best' if rank == 1 else f'optimum {rank}'}, #{trial.number}: {_outcome(trial)}"
+        figure.add_annotation(
+            x=x, y=y, text=" ", width=12, height=12, showarrow=False, hovertext=text
         )

@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import html
 import math
-from collections import Counter
-from collections.abc import Iterable, Sequence
-from itertools import takewhile
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 from optuna import Study
+
+from optuna_swarm.labels import shortened
 
 try:
     import plotly.graph_objects as go
@@ -26,16 +26,10 @@ __all__ = ["go"]
 T = TypeVar("T")
 
 # Okabe and Ito's colours, which stay distinct under the common kinds of colour blindness.
-BLUE, RED, GREEN, PINK, ORANGE, SKY = (
-    "#0072b2",
-    "#d55e00",
-    "#009e73",
-    "#cc79a7",
-    "#e69f00",
-    "#56b4e9",
-)
-BLACK, GREY = "#222222", "#8a8f98"
+BLUE, RED, GREEN, PINK = "#0072b2", "#d55e00", "#009e73", "#cc79a7"
+ORANGE, SKY, BLACK, GREY = "#e69f00", "#56b4e9", "#222222", "#8a8f98"
 PALETTE = (RED, BLUE, GREEN, PINK, ORANGE, SKY, GREY, BLACK)
+CROSS = {"size": 6, "symbol": "x-thin", "line": {"color": GREY, "width": 1}}  # no usable value
 
 MAX_LABEL_LENGTH = 40
 
@@ -80,25 +74,23 @@ def escaped(text: str) -> str:
     return html.escape(text, quote=False).replace("$", "&#36;").replace("%{", "%&#123;")
 
 
+def distinct(texts: Iterable[object], length: int = MAX_LABEL_LENGTH) -> list[str]:
+    """Shorten and escape users' names, so that no two look alike."""
+    return list(map(escaped, shortened(texts, length)))
+
+
 def plain(text: object) -> str:
-    """Shorten and escape a user's text."""
-    label, half = str(text), MAX_LABEL_LENGTH // 2
-    return escaped(label if len(label) <= 2 * half else f"{label[:half]}…{label[1 - half :]}")
+    return distinct([text])[0]
 
 
-def distinct(texts: Iterable[object]) -> list[str]:
-    """Shorten and escape names. Those that would then look alike show where they differ."""
-    names = [str(text) for text in texts]
-    labels = [plain(name) for name in names]
-    third = MAX_LABEL_LENGTH // 3
-    for i, label in enumerate(short := labels.copy()):
-        alike = [name for name, other in zip(names, short, strict=True) if other == label]
-        if len(set(alike)) > 1:
-            columns = takewhile(lambda letters: len(set(letters)) == 1, zip(*alike, strict=False))
-            start = max(third, len(list(columns)) - third // 2)
-            labels[i] = escaped(f"{names[i][:third]}…{names[i][start : start + 2 * third - 1]}…")
-    repeats = Counter(labels)
-    return [f"{text} ({i})" if repeats[text] > 1 else text for i, text in enumerate(labels, 1)]
+def number(value: object, spec: str = ".6g") -> str:
+    return format(value, spec) if isinstance(value, float) else str(value)
+
+
+def settings(params: Mapping[str, object], most: int) -> str:
+    """List the first few parameters with their values. The text is not escaped."""
+    pairs = [f"{name} = {number(value)}" for name, value in params.items()]
+    return ", ".join(pairs[:most]) + f" and {len(pairs) - most} more" * (len(pairs) > most)
 
 
 def titled(text: object) -> dict[str, Any]:
