@@ -71,8 +71,7 @@ def plot_comparison(comparison: Runs, x: Literal["trials", "seconds"] = "trials"
             line={"color": colour, "width": 2},
             legendgroup=name,
         )
-    beside = {"orientation": "v", "x": 1.01, "y": 1, "yanchor": "top", "tracegroupgap": 0}
-    return figure.update_layout(hovermode="x unified", legend=beside, margin={"t": 50})
+    return figure.update_layout(hovermode="x unified", legend_tracegroupgap=0)
 
 
 def _band(comparison: Runs, runs: list[Run], x: str) -> tuple[Array, Array]:

@@ -109,9 +109,8 @@ def render(comparison: Runs, title: str) -> str:
 
 
 def _div(figure: go.Figure, index: int) -> str:
-    # A figure that can be dragged would capture a phone's swipe. Its legend goes below it.
-    below = {"orientation": "h", "x": 0, "y": -0.2, "yanchor": "top"}
-    figure.update_layout(dragmode=False, legend=below, margin={"t": 70, "r": 10})
+    # A figure that can be dragged would capture a phone's swipe.
+    figure.update_layout(dragmode=False, margin={"t": 70, "r": 10})
     return str(
         figure.to_html(
             full_html=False,

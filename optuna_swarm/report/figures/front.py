@@ -110,7 +110,7 @@ def plot_hypervolume(study: Study) -> go.Figure:
         line={"color": style.BLUE, "shape": "hv"},
         marker={"size": 4},
     )
-    return figure.update_layout(showlegend=False, margin={"t": 60})
+    return figure.update_layout(showlegend=False)
 
 
 def _count_objectives(study: Study) -> int:
@@ -164,4 +164,4 @@ def _across_objectives(study: Study, front: Sequence[FrozenTrial], limit: int) -
         line={"color": style.translucent(style.RED, 0.35), "width": 1},
         marker={"size": 4, "color": style.RED},
     )
-    return figure.update_layout(showlegend=False, margin={"t": 60})
+    return figure.update_layout(showlegend=False)

@@ -111,4 +111,4 @@ def plot_confusion(matrix: ArrayLike, classes: Sequence[object]) -> go.Figure:
         zmax=1,
         showscale=False,
     )
-    return figure.update_layout(showlegend=False, margin={"t": 60})
+    return figure.update_layout(showlegend=False)

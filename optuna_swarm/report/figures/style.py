@@ -47,14 +47,14 @@ def new_figure(title: str, x: dict[str, Any], y: dict[str, Any]) -> go.Figure:
     return go.Figure(
         layout={
             "template": {},
-            "title": {"text": title, "x": 0.02, "y": 0.97, "yanchor": "top"},
+            "title": {"text": title, "x": 0.02, "y": 0.97, "yanchor": "top", "font_size": 14},
             "xaxis": axis | x,
             "yaxis": axis | y,
             "font": {"color": BLACK},
             "paper_bgcolor": "white",
             "plot_bgcolor": "white",
-            "margin": {"l": 60, "r": 20, "t": 80, "b": 50},
-            "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom"},
+            "margin": {"l": 60, "r": 20, "t": 50, "b": 50},
+            "legend": {"orientation": "h", "x": 0, "y": -0.2, "yanchor": "top"},
             "showlegend": True,
             "hovermode": "closest",
             "uirevision": title,  # The dashboard keeps the user's zoom when a panel is refreshed.
