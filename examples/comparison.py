@@ -18,6 +18,6 @@ def branin(trial):
 optuna.logging.set_verbosity(optuna.logging.WARNING)
 
 # Add storage="sqlite:///compare.db", study_name="branin" to keep the studies, and to resume.
-comparison = compare(branin, ["clpso-bfgs", "tpe", "cmaes", "random", "grid"], n_trials=60, seeds=5)
+comparison = compare(branin, ["clpso-bfgs", "tpe", "cmaes", "random", "grid"], n_trials=40, seeds=4)
 print(comparison.summary())
 Path("comparison.html").write_text(comparison.to_html("Branin's function"), encoding="utf-8")

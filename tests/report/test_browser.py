@@ -101,8 +101,8 @@ def limited(trial):
 
 def history(page):
     """Return the values in each trace of the dashboard's own History plot."""
-    page.locator("#graph-history .point").first.wait_for(state="attached")
-    return page.evaluate("document.getElementById('graph-history').data.map(trace => trace.y)")
+    plot = page.locator(".js-plotly-plot").first
+    return plot.evaluate("plot => plot.data.map(trace => trace.y)")
 
 
 def test_the_best_feasible_trial_is_named_however_the_constraint_is_set(page, show):
@@ -129,8 +129,9 @@ def test_the_best_feasible_trial_is_named_however_the_constraint_is_set(page, sh
 
     expected = history(page)
     show(with_set_constraint, CLPSOBFGSSampler(seed=0), 40)
-    assert history(page) == expected
     assert "draws infeasible trials as feasible" not in result_text(page)
+    assert history(page) == expected
+    assert [trial.value for trial in feasible] in expected
 
 
 def test_there_is_no_star_without_a_feasible_trial(page, show):

@@ -1,16 +1,17 @@
 """``optuna-swarm compare``."""
 
-import optuna
 import pandas as pd
 import pytest
 from sklearn.datasets import load_iris
 
 from optuna_swarm.cli import main
 from optuna_swarm.svm import RadiusMarginBound
+from tests.cli.support import studies as stored
 from tests.report.helpers import HOSTILE
 
-SMALL = ["--seeds", "1", "--trials", "4", "--samplers", "pso,grid"]
-STORAGE = "sqlite:///optuna-swarm.db"
+TINY = ["--seeds", "1", "--trials", "4", "--samplers", "pso,grid"]
+JOURNAL = ["--storage", "studies.log"]  # several times quicker than the default, SQLite
+SMALL = [*TINY, *JOURNAL]
 
 
 @pytest.fixture(autouse=True)
@@ -18,23 +19,18 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def stored():
-    names = optuna.get_all_study_names(STORAGE)
-    return {name: optuna.load_study(study_name=name, storage=STORAGE) for name in names}
-
-
 def test_it_prints_a_table_stores_studies_and_writes_a_report(capsys, tmp_path):
     names = ["clpso-bfgs", "pso", "aps", "tpe", "cmaes"]
     flags = ["--samplers", ",".join(names), "--seeds", "2", "--trials", "3", "--report", "r.html"]
-    assert main(["compare", "iris", *flags]) == 0
+    assert main(["compare", "iris", *flags, *JOURNAL]) == 0
     out = capsys.readouterr().out
     rows = {line.split()[0]: line.split() for line in out.splitlines() if line}
-    studies = stored()
+    studies = stored("studies.log")
     assert [len(study.trials) for study in studies.values()] == [3] * 10
     for name in names:
         values = [study.best_value for key, study in studies.items() if f"/{name}/" in key]
         assert float(rows[name][1]) == pytest.approx(sum(values) / 2, rel=1e-5)
-    for text in ("test error", "Best value: ", "same 30 test rows", "optuna-dashboard sqlite:///"):
+    for text in ("test error", "Best value: ", "same 30 test rows"):
         assert text in " ".join(out.split())
     assert "<h1>Samplers compared on iris</h1>" in (tmp_path / "r.html").read_text("utf-8")
 
@@ -49,11 +45,12 @@ def test_ctrl_c_keeps_trials_and_the_same_command_resumes(capsys, monkeypatch):
         return evaluate(self, **params)
 
     monkeypatch.setattr(RadiusMarginBound, "evaluate", interrupted)
-    assert main(["compare", "iris", *SMALL]) == 130
+    assert main(["compare", "iris", *TINY]) == 130
     assert "same command resumes" in capsys.readouterr().err
-    assert main(["compare", "iris", *SMALL]) == 0
+    assert main(["compare", "iris", *TINY]) == 0
     first = capsys.readouterr().out
-    assert main(["compare", "iris", *SMALL]) == 0
+    assert "optuna-dashboard sqlite:///" in first
+    assert main(["compare", "iris", *TINY]) == 0
     assert capsys.readouterr().out == first
     assert len(calls) == 2 * 4 + 1
 
@@ -62,7 +59,7 @@ def test_other_settings_get_other_studies_and_a_reused_name_is_refused(capsys):
     assert main(["compare", "iris", *SMALL]) == 0
     assert main(["compare", "iris", *SMALL, "--objective", "cv", "--folds", "3"]) == 0
     assert "3-fold accuracy" in capsys.readouterr().out
-    studies = stored()
+    studies = stored("studies.log")
     assert [study.direction.name for study in studies.values()] == ["MINIMIZE"] * 2 + [
         "MAXIMIZE"
     ] * 2
@@ -79,11 +76,11 @@ def test_test_rows_are_scored_and_change_no_trial(capsys):
     errors = []
     for test in ("right.csv", "wrong.csv"):
         flags = ["--samplers", "grid", "--seeds", "1", "--trials", "9", "--test", test]
-        assert main(["compare", "train.csv", *flags]) == 0
+        assert main(["compare", "train.csv", *flags, *JOURNAL]) == 0
         [row] = [line for line in capsys.readouterr().out.splitlines() if line.startswith("grid")]
         errors.append(float(row.split()[2].rstrip("%")))
     assert errors[0] < 15 < 60 < errors[1]
-    assert len(stored()) == 1
+    assert len(stored("studies.log")) == 1
 
 
 def test_a_sample_of_rows_per_feature_widths_and_hostile_names(capsys, tmp_path):

@@ -217,7 +217,7 @@ def test_figures_stay_small_for_long_and_wide_studies():
     def wide(trial):
         return sum(trial.suggest_float(f"x{i}", -1, 1) ** 2 for i in range(100))
 
-    long = run(himmelblau, CLPSOBFGSSampler(seed=0), 2000)
+    long = run(himmelblau, CLPSOBFGSSampler.paper(seed=0), 2000)
     for study in (long, run(wide, CLPSOBFGSSampler(seed=0), 60)):
         for plot in PLOTS[:3]:
             assert len(plot(study, max_points=400).to_json()) < 50_000

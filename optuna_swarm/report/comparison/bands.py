@@ -53,24 +53,10 @@ def plot_comparison(comparison: Runs, x: Literal["trials", "seconds"] = "trials"
     ):
         low, middle, high = np.maximum(band, floor)
         known = np.isfinite(band).all(axis=0)
-        figure.add_scatter(
-            x=style.rounded([*effort[known], *effort[known][::-1]]),
-            y=style.rounded([*low[known], *high[known][::-1]]),
-            mode="none",
-            fill="toself",
-            fillcolor=style.translucent(colour, 0.13),
-            hoverinfo="skip",
-            legendgroup=name,
-            showlegend=False,
-        )
-        figure.add_scatter(
-            name=name,
-            x=style.rounded(effort),
-            y=style.rounded(middle),
-            mode="lines" if len(effort) > 1 else "markers",
-            line={"color": colour, "width": 2},
-            legendgroup=name,
-        )
+        edges = effort[known], low[known], high[known]
+        style.add_band(figure, "", *edges, colour, legendgroup=name, showlegend=False)
+        mode, line = "lines" if len(effort) > 1 else "markers", {"color": colour, "width": 2}
+        style.add_trace(figure, name, effort, middle, mode, line=line, legendgroup=name)
     return figure.update_layout(hovermode="x unified", legend_tracegroupgap=0)
 
 

@@ -66,15 +66,9 @@ def plot_front(
     }
     for name, (members, marker) in kinds.items():
         if shown := style.thinned(list(members), max_points):
-            figure.add_scatter(
-                name=name,
-                x=style.rounded(trial.values[x] for trial in shown),
-                y=style.rounded(trial.values[y] for trial in shown),
-                mode="markers",
-                marker=marker,
-                hoverinfo="text+x+y",
-                text=[f"#{trial.number}" for trial in shown],
-            )
+            xs, ys = ([trial.values[i] for trial in shown] for i in (x, y))
+            text = [f"#{trial.number}" for trial in shown]
+            style.add_trace(figure, name, xs, ys, marker=marker, text=text, hoverinfo="text+x+y")
     return figure
 
 
@@ -102,14 +96,8 @@ def plot_hypervolume(study: Study) -> go.Figure:
     steps = [*np.flatnonzero(np.diff(np.nan_to_num(shares, nan=-1), prepend=-1)), len(trials) - 1]
     y_axis = style.titled("share of today's front") | {"tickformat": ".1~%"}
     figure = style.new_figure(title, style.titled("trial"), y_axis)
-    figure.add_scatter(
-        name="hypervolume",
-        x=[trials[i].number for i in steps],
-        y=style.rounded(shares[steps]),
-        mode="lines+markers",
-        line={"color": style.BLUE, "shape": "hv"},
-        marker={"size": 4},
-    )
+    x, line = [trials[i].number for i in steps], {"color": style.BLUE, "shape": "hv"}
+    style.add_trace(figure, "hypervolume", x, shares[steps], "lines+markers", line=line)
     return figure.update_layout(showlegend=False)
 
 

@@ -53,10 +53,8 @@ def plot_predictions(
         style.titled(f"actual {name}"),
         style.titled(f"predicted {name}"),
     )
-    ends = style.rounded([min(x[shown].min(), y[shown].min()), max(x[shown].max(), y[shown].max())])
-    figure.add_scatter(
-        name="exact", x=ends, y=ends, mode="lines", line={"color": style.GREY, "dash": "dash"}
-    )
+    ends = [min(x[shown].min(), y[shown].min()), max(x[shown].max(), y[shown].max())]
+    style.add_trace(figure, "exact", ends, ends, "lines", line_color=style.GREY, line_dash="dash")
     groups = [("rows", shown, style.BLUE)]
     if intervals is not None:
         low, high = np.asarray(intervals, dtype=float)[shown].T
@@ -66,13 +64,7 @@ def plot_predictions(
             ("outside", shown[~inside], style.RED),
         ]
     for label, rows, colour in groups:
-        figure.add_scatter(
-            name=label,
-            x=style.rounded(x[rows]),
-            y=style.rounded(y[rows]),
-            mode="markers",
-            marker={"color": style.translucent(colour, 0.6), "size": 6},
-        )
+        style.add_trace(figure, label, x[rows], y[rows], marker_color=colour, marker_opacity=0.6)
     return figure
 
 

@@ -61,13 +61,9 @@ def plot_iterations(study: Study, *, max_points: int = 2000) -> go.Figure:
     x_axis = style.titled(unit) | ({"dtick": 1} if x[-1] < 10 else {})
     figure = style.new_figure(title, x_axis, style.value_axis(study, values))
     for name, (line, colour) in lines.items():
-        figure.add_scatter(
-            name=name,
-            x=x,
-            y=style.rounded(sign * loss for loss in line),
-            mode="lines+markers" if len(x) <= 50 else "lines",
-            line={"color": colour, "dash": "dot" if colour == style.RED else "solid"},
-        )
+        mode = "lines+markers" if len(x) <= 50 else "lines"
+        look = {"color": colour, "dash": "dot" if colour == style.RED else "solid"}
+        style.add_trace(figure, name, x, [sign * loss for loss in line], mode, line=look)
     if figure.layout.yaxis.type == "log":  # A converged descent would flatten the swarm's lines.
         figure.data[-1].visible = "legendonly"
     return figure.update_layout(hovermode="x unified")
@@ -121,28 +117,14 @@ def plot_diversity(study: Study, *, max_points: int = 2000) -> go.Figure:
     y_axis = style.titled("local diversity index") | {"range": [0, top]}
     figure = style.new_figure(title, style.titled("trial"), y_axis)
     for index, (start, trials) in enumerate(style.thinned(list(searches.items()), MAX_SEARCHES)):
-        left, right = trials[0].number - 0.5, trials[-1].number + 0.5
+        span = [trials[0].number - 0.5, trials[-1].number + 0.5]
         best = improvements(trials, sign)
         reached = f", reached {value_of(best[-1]):.6g}" if best else ""
-        figure.add_scatter(
-            name="local search",
-            legendgroup="searches",
-            showlegend=index == 0,
-            x=[left, left, right, right],
-            y=style.rounded([0, top, top, 0]),
-            mode="lines",
-            line={"color": "white", "width": 1},
-            fill="toself",
-            fillcolor=style.translucent(style.RED, 0.18),
-            hoverinfo="text",
-            text=f"from #{start}: {len(trials)} trials{reached}",
-        )
-    figure.add_scatter(
-        name="diversity",
-        x=[step.trial.number for step in measured],
-        y=style.rounded(step.diversity for step in measured),
-        mode="lines+markers",
-        line={"color": style.BLUE, "width": 1, "shape": "hv"},
-        marker={"size": 4},
-    )
+        look = {"mode": "lines", "line_color": "white", "legendgroup": "searches"}
+        style.add_band(figure, "local search", span, 0, top, style.RED, hoverinfo="text")
+        text = f"from #{start}: {len(trials)} trials{reached}"
+        figure.data[-1].update(look, text=text, showlegend=index == 0)
+    x, y = zip(*((step.trial.number, step.diversity) for step in measured), strict=True)
+    line = {"color": style.BLUE, "width": 1, "shape": "hv"}
+    style.add_trace(figure, "diversity", x, y, "lines+markers", line=line, marker_size=4)
     return figure

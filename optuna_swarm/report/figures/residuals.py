@@ -49,24 +49,11 @@ def plot_residuals(study: Study, *, max_points: int = 2000) -> go.Figure:
         title += f" (the extremes of {len(residuals):,})"
 
     figure = style.new_figure(title, style.titled("place"), style.titled("residual"))
-    rms, last = math.sqrt(np.square(residuals).mean()), len(residuals) - 0.5
-    figure.add_scatter(
-        name=f"±{2 * rms:.3g}, twice the root mean square",
-        x=[-0.5, last, last, -0.5],
-        y=style.rounded([-2 * rms, -2 * rms, 2 * rms, 2 * rms]),
-        mode="none",
-        fill="toself",
-        fillcolor=style.translucent(style.GREY, 0.15),
-        hoverinfo="skip",
-    )
-    figure.add_scatter(
-        name="residual",
-        x=shown.tolist(),
-        y=style.rounded(residuals[shown]),
-        mode="markers",
-        marker={"color": style.translucent(style.BLUE, 0.7), "size": 5},
-        showlegend=False,
-    )
+    edge = 2 * math.sqrt(np.square(residuals).mean())
+    legend = f"±{edge:.3g}, twice the root mean square"
+    style.add_band(figure, legend, [-0.5, len(residuals) - 0.5], -edge, edge, style.GREY)
+    marker = {"color": style.BLUE, "opacity": 0.7, "size": 5}
+    style.add_trace(figure, "residual", shown, residuals[shown], marker=marker, showlegend=False)
     figure.update_yaxes(zeroline=True, zerolinecolor=style.GREY)
     if best.standard_errors:
         _list_parameters(figure, best, best.standard_errors)

@@ -24,6 +24,7 @@ except ImportError as error:
 __all__ = ["go"]
 
 T = TypeVar("T")
+Numbers = Iterable[float | None]
 
 # Okabe and Ito's colours, which stay distinct under the common kinds of colour blindness.
 BLUE, RED, GREEN, PINK = "#0072b2", "#d55e00", "#009e73", "#cc79a7"
@@ -67,6 +68,22 @@ def empty_figure(title: str, reason: str) -> go.Figure:
     figure = new_figure(title, {"visible": False}, {"visible": False})
     figure.add_annotation(text=reason, showarrow=False, xref="paper", yref="paper", x=0.5, y=0.5)
     return figure
+
+
+def add_trace(
+    figure: go.Figure, name: str, x: Numbers, y: Numbers, mode: str = "markers", **look: Any
+) -> None:
+    """Add points or a line. None and NaN leave a gap."""
+    figure.add_scatter(name=name, x=rounded(x), y=rounded(y), mode=mode, **look)
+
+
+def add_band(
+    figure: go.Figure, name: str, x: Any, low: Any, high: Any, colour: str, **look: Any
+) -> None:
+    """Shade what lies between two lines or levels."""
+    low, high, _ = np.broadcast_arrays(low, high, x)
+    shade = {"fill": "toself", "fillcolor": translucent(colour, 0.15), "hoverinfo": "skip"}
+    add_trace(figure, name, [*x, *x[::-1]], [*low, *high[::-1]], "none", **shade | look)
 
 
 def escaped(text: str) -> str:
@@ -116,7 +133,7 @@ def value_axis(study: Study, values: Iterable[float]) -> dict[str, Any]:
     return titled(value_name(study)) | {"type": "log" if wide else "linear"}
 
 
-def rounded(values: Iterable[float | None]) -> list[float | None]:
+def rounded(values: Numbers) -> list[float | None]:
     """Keep seven digits of each number, and leave a gap for any that is not finite."""
     return [
         float(f"{value:.7g}") if value is not None and math.isfinite(value) else None
