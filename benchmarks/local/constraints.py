@@ -9,7 +9,7 @@ from functools import lru_cache
 
 import numpy as np
 import optuna
-from scipy.optimize import minimize
+from scipy.optimize import approx_fprime, minimize
 
 from benchmarks.common import Results, Tally, counts_cell, geometric_mean, print_table
 from benchmarks.local.design_problems import CEC, DESIGNS, MIXED, problem
@@ -19,28 +19,42 @@ BUDGET = 1000
 SEEDS = range(15)
 SLACK = 1e-6
 """The violation that SLSQP is allowed. We are allowed none."""
+SETUPS = ("raw", "cube, by slopes", "cube, by value")
+"""SLSQP's variables, and what its functions are divided by: slopes or the value at the start."""
 
 
-def slsqp(name: str, seed: int, *, on_cube: bool) -> float:
+def slsqp(name: str, seed: int, setup: str) -> float:
     """Count one evaluation for each point, however many of its outputs SLSQP asks for."""
     task, tally, rng = problem(name), Tally(BUDGET), np.random.default_rng(seed)
     low, high = np.array(task.low, float), np.array(task.high, float)
-    origin, unit = (low, high - low) if on_cube else (0.0, 1.0)
+    origin, unit = (low, high - low) if "cube" in setup else (0.0, 1.0)
     bounds = np.c_[(low - origin) / unit, (high - origin) / unit]
 
     @lru_cache(maxsize=100)
-    def evaluate(*u: float) -> tuple[float, np.ndarray]:
+    def evaluate(*u: float) -> np.ndarray:
         value, constraints = task.evaluate(origin + unit * np.array(u))
         tally.count(value <= task.target and max(constraints) <= SLACK)
-        return value, -np.array(constraints)
+        return np.r_[value, -np.array(constraints)]
+
+    def descend(start: np.ndarray) -> None:
+        sizes = np.ones_like(evaluate(*start))
+        if "slopes" in setup:  # these are SLSQP's own first probes, so they are charged once
+            slopes = approx_fprime(start, lambda u: evaluate(*u))
+            sizes = np.linalg.norm(slopes, axis=1).clip(1e-12)
+        if "value" in setup:
+            sizes[0] = abs(evaluate(*start)[0]) or 1.0
+        minimize(
+            lambda u: evaluate(*u)[0] / sizes[0],
+            start,
+            method="SLSQP",
+            bounds=bounds,
+            constraints={"type": "ineq", "fun": lambda u: evaluate(*u)[1:] / sizes[1:]},
+            tol=1e-6 if setup == "raw" else 1e-9,
+        )
 
     with contextlib.suppress(Tally.Over):
         while True:
-            limits = {"type": "ineq", "fun": lambda u: evaluate(*u)[1]}
-            start = rng.uniform(*bounds.T)
-            minimize(
-                lambda u: evaluate(*u)[0], start, (), "SLSQP", None, None, None, bounds, limits
-            )
+            descend(rng.uniform(*bounds.T))
     return tally.result
 
 
@@ -64,32 +78,32 @@ def ours(name: str, seed: int) -> float:
 
 def run(method: str, name: str, seed: int) -> float:
     with warnings.catch_warnings(action="ignore"):
-        if method == "ours":
-            return ours(name, seed)
-        return slsqp(name, seed, on_cube=method == "slsqp on the cube")
+        return ours(name, seed) if method == "ours" else slsqp(name, seed, method)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--problems", nargs="+", default=[*DESIGNS, *CEC, *MIXED])
-    methods, results = ("ours", "slsqp", "slsqp on the cube"), Results("constraints")
-    counts = {
-        name: [
-            [results.get(run, m, name, s) for s in SEEDS]
-            for m in methods[: 3 - 2 * (name in MIXED)]
-        ]
-        for name in parser.parse_args().problems
-    }
-    header = f"median trials (runs solved, of {len(SEEDS)})"
-    print_table([header, *methods], ([n, *map(counts_cell, row)] for n, row in counts.items()))
-
-    shared = np.array([row for name, row in counts.items() if name not in MIXED])
-    medians = np.median(shared, axis=2).clip(max=BUDGET)
+    results, rows, paired = Results("constraints"), [], []
+    for name in parser.parse_args().problems:
+        counts = [[results.get(run, "ours", name, s) for s in SEEDS]]
+        if name not in MIXED:
+            counts += [[results.get(run, setup, name, s) for s in SEEDS] for setup in SETUPS]
+            counts.append(min(counts[1:], key=np.median))
+            paired.append(counts)
+        rows.append(
+            [name, counts_cell(counts[0]), "" if name in MIXED else counts_cell(counts[-1])]
+        )
     print_table(
-        ["", *methods],
+        [f"median trials (runs solved, of {len(SEEDS)})", "ours", "SLSQP at its best"], rows
+    )
+
+    medians = np.median(paired, axis=2).clip(max=BUDGET)
+    print_table(
+        ["", "ours", *(f"SLSQP, {setup}" for setup in SETUPS), "SLSQP at its best"],
         [
             ["geometric mean of the medians", *(f"{geometric_mean(m):.0f}" for m in medians.T)],
-            ["runs solved", *(f"{s:.0%}" for s in np.isfinite(shared).mean(axis=(0, 2)))],
+            ["runs solved", *(f"{s:.0%}" for s in np.isfinite(paired).mean(axis=(0, 2)))],
         ],
     )
 

@@ -16,13 +16,17 @@ from optuna_swarm import CLPSOBFGSSampler, local_optima, report_residuals
 
 BUDGET = 5000
 SEEDS = range(11)
+SETUPS = ("trf", "trf on the cube", "lm", "lm on the cube")
 _TIGHT = {"ftol": 1e-12, "xtol": 1e-12, "gtol": 1e-12}
 
 
-def scipy_fit(name: str, seed: int, *, on_cube: bool) -> float:
+def scipy_fit(name: str, seed: int, setup: str) -> float:
     """SciPy works on our unit cube, or on the parameters themselves with its own scaling."""
     task, tally, rng = problem(name), Tally(BUDGET), np.random.default_rng(seed)
-    options = {"bounds": (0, 1)} if on_cube else {"bounds": (task.low, task.high), "x_scale": "jac"}
+    method, on_cube = setup.split()[0], setup.endswith("cube")
+    options = {"method": method, "x_scale": 1.0 if on_cube else "jac"}
+    if method == "trf":  # lm takes no bounds, and may leave the ranges
+        options["bounds"] = (0, 1) if on_cube else (task.low, task.high)
 
     def residuals(u: np.ndarray) -> np.ndarray:
         r = task.residuals(task.decode(u) if on_cube else u)
@@ -66,7 +70,7 @@ def run(method: str, name: str, seed: int) -> tuple[float, float | None]:
     """Return the trials needed, and the largest relative miss of NIST's standard errors."""
     with warnings.catch_warnings(action="ignore"):
         if method != "ours":
-            return scipy_fit(name, seed, on_cube=method == "on the cube"), None
+            return scipy_fit(name, seed, method), None
         trials, study = ours(name, seed)
     certified = problem(name).errors
     if certified is None or trials == np.inf:
@@ -82,9 +86,7 @@ def main() -> None:
     results, rows, ratios = Results("fits"), [], {}
     for name in parser.parse_args().problems:
         mine, misses = zip(*(results.get(run, "ours", name, s) for s in SEEDS), strict=True)
-        ways = (
-            [results.get(run, way, name, s)[0] for s in SEEDS] for way in ("raw", "on the cube")
-        )
+        ways = ([results.get(run, setup, name, s)[0] for s in SEEDS] for setup in SETUPS)
         theirs = min(ways, key=lambda counts: (np.median(counts), np.isinf(counts).sum()))
         ratios[name] = min(np.median(mine), BUDGET) / min(np.median(theirs), BUDGET)
         known = [miss for miss in misses if miss is not None]

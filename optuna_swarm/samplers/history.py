@@ -212,5 +212,5 @@ def _on_cube(space: Space, trial: FrozenTrial, derivatives: Mapping[str, Any]) -
 
 
 def _read_fit(space: Space, trial: FrozenTrial) -> Fit:
-    residuals, columns = arrays.read_residuals(trial)
+    residuals, columns, *_ = arrays.read_residuals(trial)
     return Fit(residuals, _on_cube(space, trial, columns) if columns else None)

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import lsq_linear
 
-from optuna_swarm.algorithms.local.bfgs.line_search import Sample, next_step
+from optuna_swarm.algorithms.local.bfgs.line_search import LinePoint, next_step
 from optuna_swarm.algorithms.local.bfgs.method import BFGS
 from optuna_swarm.algorithms.local.hessian import Hessian
 from optuna_swarm.algorithms.notes import StopReason
@@ -73,5 +73,5 @@ def test_the_hessian_stays_definite_and_its_step_descends_inside_the_box(seed):
 
 @given(st.floats(0.05, 0.45) | st.floats(2, 9))
 def test_the_line_search_jumps_to_a_parabolas_vertex(vertex):
-    samples = [Sample(0.0, vertex**2, -2 * vertex), Sample(1.0, (1 - vertex) ** 2)]
+    samples = [LinePoint(0.0, vertex**2, -2 * vertex), LinePoint(1.0, (1 - vertex) ** 2)]
     assert next_step(samples, longest=10, patience=0.01) == pytest.approx(vertex)

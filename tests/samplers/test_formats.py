@@ -10,7 +10,7 @@ import pytest
 from scipy.optimize import least_squares
 
 from optuna_swarm import CLPSOBFGSSampler, local_optima
-from optuna_swarm.algorithms.local.bfgs import differences
+from optuna_swarm.algorithms.local.bfgs import objective as local_objective
 from optuna_swarm.algorithms.local.bfgs.method import BFGS
 from optuna_swarm.samplers import records, search_trace
 from tests.samplers import trajectories
@@ -118,7 +118,7 @@ def test_a_search_that_cannot_be_replayed_is_superseded(change, monkeypatch):
     if change == "stamp":
         monkeypatch.setattr(BFGS, "name", "bfgs/1000")
     if change == "constant":
-        monkeypatch.setattr(differences, "_FIRST_PROBE", 3 * differences._FIRST_PROBE)
+        monkeypatch.setattr(local_objective, "_FIRST_PROBE", 3 * local_objective._FIRST_PROBE)
     study.sampler = CLPSOBFGSSampler(seed=0, initial_step=0.02 if change == "setting" else 0.1)
     study.optimize(bowl, n_trials=70)
     trace = search_trace(study)

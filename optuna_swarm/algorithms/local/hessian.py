@@ -10,19 +10,29 @@ Equation numbers are those of Nocedal and Wright, Numerical Optimization, 2nd ed
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 from scipy.linalg import LinAlgError, eigh, lapack
 
 from optuna_swarm.algorithms.base import Array, Mask
+from optuna_swarm.algorithms.local.region import Region
 
 _DAMPING = 0.1  # Powell's: a step may lower the curvature along it to this share, at the least
 _FLATTEST = 1e-4  # the same, for a curvature that has been measured at one point
 
 
 class Hessian:
-    def __init__(self, diagonal: Array) -> None:
+    """Built from a first guess, and the pairs of s and y that have been seen since.
+
+    BFGS is slow to mend its guess for the directions that it has not tried. L-BFGS renews the
+    guess at every iteration (7.20). Building the matrix anew does the same.
+    """
+
+    def __init__(self, diagonal: Array, steps: Iterable[tuple[Array, Array]] = ()) -> None:
         self.matrix = np.diag(diagonal)
+        for s, y in steps:
+            self.update(s, y, gives_way=False)
 
     def update(self, s: Array, y: Array, *, gives_way: bool = True) -> None:
         """Take in a step ``s`` and the change ``y`` of the gradient over it.
@@ -59,6 +69,13 @@ class Hessian:
         if g @ p + 0.5 * p @ self.matrix @ p < 0:
             return p
         return np.asarray((x - g / self.matrix.diagonal()).clip(0.0, 1.0) - x)
+
+    def step_within(self, region: Region, g: Array) -> Array:
+        """Return the quasi-Newton step that also keeps the known constraints."""
+        p = self.step(x := region.x, g)
+        if region.allows(x + p):
+            return p
+        return region.minimum(g, self._factor(np.ones(len(x), dtype=bool)), p) - x
 
     def adopt(self, s: Array, y: Array) -> None:
         """Take in several rows ``s`` and ``y`` from around one point, all in full.

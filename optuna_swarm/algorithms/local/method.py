@@ -31,8 +31,9 @@ class Batch(NamedTuple):
     """For each point that is a probe around another of the batch, the place of that one."""
 
 
-Steps = Generator[Batch, list[Observation | None], T]
+Answers = list[Observation | None]
 """None answers a point that gave no usable value."""
+Steps = Generator[Batch, Answers, T]
 
 
 class Result(NamedTuple):
@@ -75,37 +76,6 @@ class LocalMethod(Protocol):
 
     def run(self, start: Observation, free: Mask, surroundings: Surroundings) -> Steps[Result]:
         """Search from ``start`` over the coordinates ``free``."""
-
-
-def batch(role: str, here: Observation, free: Mask, points: Sequence[Array]) -> Batch:
-    """Return a batch of points, given by their coordinates ``free``."""
-    whole = np.tile(here.x, (len(points), 1))
-    whole[:, free] = points
-    return Batch(role, list(whole), here)
-
-
-def probing_ahead(
-    here: Observation, free: Mask, steps: Sequence[Array], probes: Sequence[Sequence[Array]]
-) -> Steps[tuple[list[Observation | None], dict[Observation, Sequence[Observation | None]]]]:
-    """Evaluate steps together with ``probes[i]`` around the first few of them.
-
-    Return the steps' trials, and the probes' trials by the trial that they surround.
-    """
-    bases = [i for i, group in enumerate(probes) for _ in group]
-    asked = batch("line", here, free, [*steps, *(x for group in probes for x in group)])
-    answers = yield asked._replace(ahead=dict(enumerate(bases, len(steps))))
-    around: dict[Observation, Sequence[Observation | None]] = {}
-    rest = answers[len(steps) :]
-    for step, seen, group in zip(steps, answers, probes, strict=False):
-        if seen and np.abs(seen.x[free] - step).max() <= ROUNDING:  # it was not moved aside
-            around[seen] = rest[: len(group)]
-        rest = rest[len(group) :]
-    return answers[: len(steps)], around
-
-
-def inward(x: Array, offset: Array, shrink: float = 1.0) -> Array:
-    """Return ``x + offset``, going the other way in coordinates that would leave the box."""
-    return x + np.where(np.abs(x + offset - 0.5) > 0.5, -shrink * offset, offset)
 
 
 def oblique(size: int) -> Array:

@@ -13,8 +13,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from optuna_swarm.algorithms.base import Array, Mask, Observation
-from optuna_swarm.algorithms.local.method import Steps, batch, inward, oblique
+from optuna_swarm.algorithms.base import Array, Observation
+from optuna_swarm.algorithms.local.evaluator import Evaluator
+from optuna_swarm.algorithms.local.method import Steps, oblique
 from optuna_swarm.algorithms.notes import Scalarization
 
 LONGEST_PROBE = 1e-2
@@ -28,7 +29,7 @@ _STATIONS = np.array([0.0, 1.0, 1.73, 2.91, 3.57])  # uneven, so as not to keep 
 _SPACINGS = (1e-6, 5e-5, 2e-3)  # the first over which the values change
 
 
-class Sounding(NamedTuple):
+class SmoothnessTest(NamedTuple):
     """What one or two tiny steps have shown."""
 
     is_smooth: bool
@@ -65,9 +66,9 @@ def resolution(value: float) -> float:
     return min(spacings, default=0.0)
 
 
-def sound(
-    free: Mask, here: Observation, spread: float, goal: Scalarization | None = None
-) -> Steps[Sounding]:
+def test_smoothness(
+    evaluator: Evaluator, here: Observation, spread: float, goal: Scalarization | None
+) -> Steps[SmoothnessTest]:
     """Test whether a tiny step changes the value, and only by a tiny amount.
 
     Of several objectives, one must change and none may jump. ``spread`` is in the goal's units.
@@ -76,39 +77,42 @@ def sound(
     def values(seen: Observation) -> Array:
         return np.array(seen.values if goal else [seen.merit])
 
-    x, before, weights = here.x[free], values(here), np.array(goal.weights if goal else [1.0])
+    before, weights = values(here), np.array(goal.weights if goal else [1.0])
     scale = max(spread, 1e-2 * np.abs(weights * before).max())
-    (seen,) = yield batch("probe", here, free, [inward(x, _TINY * oblique(len(x)))])
+    seen = yield from evaluator.probe_once(here, _TINY)
     if seen is None:
-        return Sounding(True)
+        return SmoothnessTest(True)
     change = np.abs(weights * (values(seen) - before)).max()
     grids = [min(map(resolution, pair)) for pair in zip(before, values(seen), strict=True)]
     grid = float((weights * grids).max())
     if change or not 0 < grid < _FINE * scale:
-        return Sounding(bool(0 < change < _JUMP * scale), seen, grid)
+        return SmoothnessTest(bool(0 < change < _JUMP * scale), seen, grid)
     length = 30 * max(grid / scale, _TINY)  # it should pass many of the grid's numbers
-    (seen,) = yield batch("probe", here, free, [inward(x, length * oblique(len(x)))])
-    return Sounding(seen is not None and bool((values(seen) != before).any()), seen, grid)
+    seen = yield from evaluator.probe_once(here, length)
+    return SmoothnessTest(seen is not None and bool((values(seen) != before).any()), seen, grid)
 
 
 def measure(
-    free: Mask, here: Observation, read: Callable[[Observation], Array | None]
+    evaluator: Evaluator, here: Observation, read: Callable[[Observation], Array | None]
 ) -> Steps[Array | None]:
     """Return the deviation of the noise in each output of ``read``, if it can be measured."""
-    x = here.x[free]
+    region, free, x = evaluator.region(here.x), evaluator.free, here.x[evaluator.free]
     direction = oblique(len(x))[::-1] * np.where(x > 0.5, -1, 1)
     for spacing in _SPACINGS:
-        points = [x + station * spacing * direction for station in _STATIONS[1:]]
-        answers = yield batch("probe", here, free, points)
+        ends = region.probes(_STATIONS[-1] * spacing * direction[None])
+        line = (
+            x + station / _STATIONS[-1] * (end - x) for end in ends for station in _STATIONS[1:]
+        )
+        answers = yield from evaluator.probe(here, list(map(region.nearest, line)))
         found = [seen for seen in (here, *answers) if seen]
         outputs = [values for seen in found if (values := read(seen)) is not None]
         if len(outputs) < len(_STATIONS):
             return None
         rises = np.array(outputs) - outputs[0]
         if np.diff(rises, axis=0).any(axis=1).all():
-            stations = np.array([(seen.x[free] - x) @ direction for seen in found])
+            stations = np.array([(seen.x[free] - x) @ (ends[0] - x) for seen in found])
             basis = np.vander(stations / stations[-1], 3)
-            errors = rises - basis @ np.linalg.lstsq(basis, rises, rcond=None)[0]
+            errors = rises - basis @ np.linalg.pinv(basis) @ rises
             noise = np.sqrt((errors**2).sum(axis=0) / (len(_STATIONS) - 3))
             return np.asarray(noise) if math.isfinite(noise.sum()) else None
     return None

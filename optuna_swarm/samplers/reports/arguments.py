@@ -61,7 +61,7 @@ class Recipient:
                     "keep the order of its parameters."
                 )
             names = [n for n, d in distributions.items() if isinstance(d, FloatDistribution)]
-            array = to_array(what, derivatives)
+            array = to_array(what, derivatives, masked=ndim > 1)
             if array.ndim != ndim or array.shape[-1] != len(names):
                 raise ValueError(
                     f"{what} has shape {array.shape}, but needs {ndim} axes with one entry along "
@@ -79,11 +79,14 @@ class Recipient:
         return derivatives
 
 
-def to_array(what: str, numbers: Any) -> Array:
-    """Convert real numbers, also from JAX or torch, on any device and with any history."""
+def to_array(what: str, numbers: Any, *, masked: bool = False) -> Array:
+    """Convert real numbers, also from JAX or torch, on any device and with any history.
+
+    If they may be ``masked``, those that are become NaN.
+    """
     try:
         array = np.asarray(_plain(numbers))
-        if array.dtype.kind == "c" or np.ma.is_masked(numbers):
+        if array.dtype.kind == "c" or (np.ma.is_masked(numbers) and not masked):
             raise TypeError
         return array.astype(float) if array.dtype != object else np.vectorize(float)(array)
     except (TypeError, ValueError):
@@ -102,5 +105,7 @@ def to_float(what: str, number: Any) -> float:
 def _plain(numbers: Any) -> Any:
     if isinstance(numbers, list | tuple):
         return [_plain(part) for part in numbers]
+    if np.ma.is_masked(numbers):
+        return np.where(numbers.mask, np.nan, numbers.data)
     is_foreign = hasattr(numbers, "tolist") and not isinstance(numbers, np.ndarray)
     return numbers.tolist() if is_foreign else numbers

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import base64
 import json
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from optuna import Study, Trial
@@ -29,6 +29,10 @@ class Residuals(NamedTuple):
     values: Array
     columns: dict[str, Array]
     """The reported columns of the Jacobian, by parameter."""
+    left_out: Sequence[int] = ()
+    """The places of the missing measurements among those that were reported."""
+    is_absolute: bool = False
+    """Whether each has been divided by its measurement's true deviation."""
 
 
 def write_constraint_gradients(
@@ -51,7 +55,9 @@ def read_constraint_gradients(trial: FrozenTrial) -> dict[str, Slopes]:
 
 def write_residuals(study: Study, trial: Trial | FrozenTrial, residuals: Residuals) -> None:
     rows = np.array([residuals.values, *residuals.columns.values()])
-    _write_table(study, trial, RESIDUALS_KEY, {"parameters": list(residuals.columns)}, rows)
+    optional = {"left_out": residuals.left_out, "absolute": residuals.is_absolute}
+    labels = {"parameters": list(residuals.columns)} | {k: v for k, v in optional.items() if v}
+    _write_table(study, trial, RESIDUALS_KEY, labels, rows)
 
 
 def has_residuals(trial: FrozenTrial) -> bool:
@@ -61,11 +67,12 @@ def has_residuals(trial: FrozenTrial) -> bool:
 def read_residuals(trial: FrozenTrial) -> Residuals:
     labels, numbers = _read_table(trial, RESIDUALS_KEY)
     values, *columns = numbers.reshape(1 + len(labels["parameters"]), -1)
-    return Residuals(values, dict(zip(labels["parameters"], columns, strict=True)))
+    by_name = dict(zip(labels["parameters"], columns, strict=True))
+    return Residuals(values, by_name, labels.get("left_out", ()), labels.get("absolute", False))
 
 
 def _write_table(
-    study: Study, trial: Trial | FrozenTrial, key: str, labels: dict[str, list[str]], rows: Array
+    study: Study, trial: Trial | FrozenTrial, key: str, labels: dict[str, Any], rows: Array
 ) -> None:
     blob = json.dumps(labels).encode() + b"\n" + rows.astype("<f8").tobytes()
     text = base64.b64encode(blob).decode()
@@ -75,7 +82,7 @@ def _write_table(
         records.write(study, trial, f"{key}:{part}", record)
 
 
-def _read_table(trial: FrozenTrial, key: str) -> tuple[dict[str, list[str]], Array]:
+def _read_table(trial: FrozenTrial, key: str) -> tuple[dict[str, Any], Array]:
     blob = base64.b64decode("".join(part["data"] for part in records.read_parts(trial, key)))
     labels, _, numbers = blob.partition(b"\n")
     return json.loads(labels), np.frombuffer(numbers, "<f8").astype(float)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Mapping
 
 import numpy as np
@@ -10,12 +11,15 @@ from numpy.typing import ArrayLike
 from optuna import Study
 from optuna.trial import BaseTrial
 
+from optuna_swarm.algorithms.base import Array, Mask
+from optuna_swarm.samplers.checks import check_flag
 from optuna_swarm.samplers.reports import arrays
 from optuna_swarm.samplers.reports.arguments import Recipient, to_array
 
 MAX_RESIDUALS = 100_000
 MAX_NUMBERS = 1_000_000
 """Of a trial, with its Jacobian. That is 11 MB, which Optuna keeps in every worker's memory."""
+_PATIENCE = 5  # trials that are mostly NaN, after which the data are suspected and not the model
 
 
 def report_residuals(
@@ -23,6 +27,8 @@ def report_residuals(
     residuals: ArrayLike,
     *,
     jacobian: Mapping[str, ArrayLike] | ArrayLike | None = None,
+    sigma: ArrayLike | None = None,
+    absolute_sigma: bool = False,
     study: Study | None = None,
 ) -> float:
     """Store a running trial's residuals, and return their sum of squares.
@@ -35,12 +41,18 @@ def report_residuals(
     trial : optuna.Trial, optuna.trial.FrozenTrial or int
         The trial, after its parameters have been suggested. The last two need ``study``.
     residuals : array-like
-        The model minus the data, each divided by its uncertainty if those differ. Any shape, from
-        NumPy, JAX or torch. If one is not finite, nor is the sum, and nothing is stored.
+        The model minus the data. Any shape, from NumPy, JAX or torch. One that has been NaN or
+        masked in every trial is a missing measurement: it is left out, with one warning. If any
+        other is not finite, nor is the sum, and nothing is stored.
     jacobian : mapping of str to array-like, or array, optional
         The residuals' derivatives with respect to each number that ``suggest_float`` returned. A
         column that is left out or not finite comes from a finite difference. An array has the
         residuals' shape and one more axis, for the floats in the order they were suggested.
+    sigma : float or array-like, optional
+        The measurements' standard deviations, by which residuals and derivatives are divided.
+    absolute_sigma : bool
+        Whether those are the true deviations, as in ``scipy.optimize.curve_fit``. Otherwise only
+        their ratios count, and the standard errors are scaled to the scatter of the residuals.
     study : optuna.Study, optional
         The study of a trial that is frozen or known by its number, as in a remote ask and tell.
 
@@ -48,7 +60,8 @@ def report_residuals(
     ------
     ValueError
         If there are no residuals or more than 100,000, or more than 1,000,000 numbers with the
-        Jacobian; if a column does not fit; or if the trial of a given study is not running.
+        Jacobian; if a column or ``sigma`` does not fit; if a deviation is not positive; or if the
+        trial of a given study is not running.
 
     Examples
     --------
@@ -59,30 +72,68 @@ def report_residuals(
     """
     recipient = Recipient.find(trial, study)
     _check_size(math.prod(getattr(residuals, "shape", (1,))), 0)  # before converting them
-    values = to_array("residuals", residuals)
+    values = to_array("residuals", residuals, masked=True)
     _check_size(values.size, 0)
-    columns = {}
+    is_absolute = check_flag("absolute_sigma", absolute_sigma)
+    deviations = _flat("sigma", 1.0 if sigma is None else sigma, values)
+    if (deviations <= 0).any():
+        raise ValueError(f"sigma must be positive, got {deviations[deviations <= 0][0]}.")
+    given: Mapping[str, ArrayLike] = {}
     if jacobian is not None:
         given = recipient.by_name("The jacobian", jacobian, ndim=max(values.ndim, 1) + 1)
         _check_size(values.size, len(given))
-        for name, numbers in given.items():
-            column = to_array(f"The jacobian's column for {name!r}", numbers)
-            if column.shape not in (values.shape, (values.size,), ()):
-                raise ValueError(
-                    f"The jacobian's column for {name!r} has shape {column.shape}, "
-                    f"but the residuals have shape {values.shape}."
-                )
-            if np.isfinite(column).all():
-                columns[name] = np.broadcast_to(column.ravel(), values.size)
-    total = sum_of_squares(values.ravel())
+    with np.errstate(all="ignore"):
+        columns = {
+            name: _flat(f"The jacobian's column for {name!r}", numbers, values) / deviations
+            for name, numbers in given.items()
+        }
+        values = values.ravel() / deviations
+        kept = ~_missing(recipient, values, is_masked=np.ma.is_masked(residuals))
+        total = float(np.square(values[kept]).sum())
     if recipient.stored and math.isfinite(total):
-        arrays.write_residuals(*recipient.stored, arrays.Residuals(values.ravel(), columns))
+        columns = {name: c[kept] for name, c in columns.items() if np.isfinite(c[kept]).all()}
+        left_out = np.flatnonzero(~kept).tolist()
+        report = arrays.Residuals(values[kept], columns, left_out, is_absolute)
+        arrays.write_residuals(*recipient.stored, report)
     return total
 
 
-def sum_of_squares(residuals: ArrayLike) -> float:
-    with np.errstate(over="ignore"):
-        return float(np.square(residuals).sum())
+def _flat(what: str, numbers: ArrayLike, residuals: Array) -> Array:
+    """Return one number for each residual."""
+    array = to_array(what, numbers, masked=True)
+    if array.shape not in (residuals.shape, (residuals.size,), ()):
+        raise ValueError(
+            f"{what} has shape {array.shape}, but the residuals have shape {residuals.shape}."
+        )
+    return np.broadcast_to(array.ravel(), residuals.size)
+
+
+def _missing(recipient: Recipient, values: Array, *, is_masked: bool) -> Mask:
+    """Return the residuals to leave out: the NaNs, if no trial has had a number for any of them.
+
+    A model that fails must not gain by it, so a first trial needs half of its numbers, or a mask.
+    """
+    missing, none = np.isnan(values), np.zeros(len(values), dtype=bool)
+    if not missing.any() or np.isinf(values).any() or missing.all():
+        return none
+    trials = recipient.stored[0].get_trials(deepcopy=False) if recipient.stored else []
+    if last := next(filter(arrays.has_residuals, reversed(trials)), None):
+        earlier = arrays.read_residuals(last).left_out
+        return missing if np.isin(np.flatnonzero(missing), earlier).all() else none
+    count, is_credible = f"{missing.sum()} of {len(values)}", is_masked or missing.mean() <= 0.5
+    if trials and is_credible:
+        warnings.warn(
+            f"{count} residuals are NaN or masked. They are left out as missing measurements, for "
+            "as long as no trial has a number for them.",
+            stacklevel=3,
+        )
+    elif trials and recipient.trial.number == _PATIENCE:
+        warnings.warn(
+            f"{count} residuals are NaN, so this trial fails, as all before it have. If those "
+            "measurements are missing, mask them with numpy.ma.masked_invalid(data).",
+            stacklevel=3,
+        )
+    return missing if is_credible else none
 
 
 def _check_size(size: int, columns: int) -> None:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from optuna_swarm.algorithms.base import Array, Observation
-from optuna_swarm.algorithms.local.bfgs.target import Target
+from optuna_swarm.algorithms.local.bfgs.objective import LocalObjective
 from optuna_swarm.algorithms.local.method import Steps
 
 _SUFFICIENT_DECREASE = 1e-4  # Armijo's constant
@@ -23,7 +23,7 @@ _MOST_TRIALS = 8
 _PATIENCE = 0.1  # shared out over the trials that the next gradient will cost
 
 
-class Sample(NamedTuple):
+class LinePoint(NamedTuple):
     step: float
     value: float
     """Infinite where the trial failed or was infeasible."""
@@ -31,40 +31,44 @@ class Sample(NamedTuple):
 
 
 def search_line(
-    target: Target, origin: Observation, p: Array, g: Array, radius: float
+    objective: LocalObjective, origin: Observation, p: Array, g: Array, radius: float
 ) -> Steps[tuple[Observation, bool]]:
     """Return the best trial along ``p``, and whether a failed or infeasible one was in the way.
 
     ``radius`` caps the first step in every coordinate.
     """
-    best, blocked, x = origin, False, origin.x[target.free]
+    best, blocked, x = origin, False, origin.x[objective.free]
     reach = float(np.abs(p).max())
     if not reach > 0:
         return best, blocked
     room = np.where(p > 0, 1 - x, x)[p != 0] / np.abs(p[p != 0])
-    longest = max(float(np.minimum(room, 1e12).max()), 1.0)
-    samples = [Sample(0.0, target.value(origin), float(g @ p))]
-    probes = np.isnan(target.reported(origin)).sum()
+    region = objective.evaluator.region(origin.x)
+    longest = max(float(np.minimum(room, 1e12).max()), 1.0) if region.allows(x + 1.1 * p) else 1.0
+    samples = [LinePoint(0.0, objective.value(origin), float(g @ p))]
     step: float | None = min(1.0, radius / reach)
     while step is not None and step * reach > _SHORTEST_STEP and len(samples) <= _MOST_TRIALS:
-        (seen,) = yield target.batch("line", best, [(x + step * p).clip(0.0, 1.0)])
-        if seen is None or (seen.violation > 0 and not target.restoring):
+        point = (x + step * p).clip(0.0, 1.0)
+        seen = yield from objective.evaluator.step(best, point)
+        if seen is None and (region.nearest(point) == best.x[objective.free]).all():
+            break  # it leads nowhere new
+        if seen is None or (seen.violation > 0 and not objective.restoring):
             blocked = True
-            samples.append(Sample(step, math.inf))
+            samples.append(LinePoint(step, math.inf))
         else:
-            slope = target.reported(seen) @ np.where(np.abs(x + step * p - 0.5) > 0.5, 0, p)
-            samples.append(Sample(step, target.value(seen), float(slope)))
-            if target.value(seen) < target.value(best):
+            slope = objective.slopes(seen) @ np.where(np.abs(x + step * p - 0.5) > 0.5, 0, p)
+            slope = float(slope) if region.allows(point) else math.nan
+            samples.append(LinePoint(step, objective.value(seen), slope))
+            if objective.value(seen) < objective.value(best):
                 best = seen
-            if target.restoring and seen.violation == 0:
+            if objective.restoring and seen.violation == 0:
                 break
-        step = next_step(samples, longest, _PATIENCE / (1 + probes))
-        if best is origin and step and -step * samples[0].slope < target.rounding(best):
+        step = next_step(samples, longest, _PATIENCE / (1 + objective.price(origin)))
+        if best is origin and step and -step * samples[0].slope < objective.rounding(best):
             break
     return best, blocked
 
 
-def next_step(samples: list[Sample], longest: float, patience: float) -> float | None:
+def next_step(samples: list[LinePoint], longest: float, patience: float) -> float | None:
     """Return the next step length to try, or None if the best sample is good enough.
 
     ``samples`` include step 0, with its slope. Where the others have no slope, the search goes
@@ -111,7 +115,7 @@ def next_step(samples: list[Sample], longest: float, patience: float) -> float |
     return min(max(step, 1.1 * best.step), (4 if step == math.inf else 10) * best.step, longest)
 
 
-def _backtrack(origin: Sample, nearest: Sample) -> float:
+def _backtrack(origin: LinePoint, nearest: LinePoint) -> float:
     if nearest.value == math.inf:
         return 0.4 * nearest.step
     step = _cubic_minimum(origin, nearest)
@@ -125,7 +129,7 @@ def _within(step: float, low: float, high: float) -> float:
     return min(max(step, low + margin), high - margin)
 
 
-def _tangent_minimum(origin: Sample, other: Sample) -> tuple[float, float]:
+def _tangent_minimum(origin: LinePoint, other: LinePoint) -> tuple[float, float]:
     """Return the vertex of the parabola that touches ``origin``, and its gain over ``other``."""
     curvature = ((other.value - origin.value) / other.step - origin.slope) / other.step
     if not curvature > 0:
@@ -134,7 +138,7 @@ def _tangent_minimum(origin: Sample, other: Sample) -> tuple[float, float]:
     return step, curvature * (step - other.step) * (step - other.step)
 
 
-def _parabola_minimum(a: Sample, b: Sample, c: Sample) -> tuple[float, float]:
+def _parabola_minimum(a: LinePoint, b: LinePoint, c: LinePoint) -> tuple[float, float]:
     """Return the vertex of the parabola through three samples, and its gain over the best."""
     left = (b.value - a.value) / (b.step - a.step)
     right = (c.value - b.value) / (c.step - b.step)
@@ -146,7 +150,7 @@ def _parabola_minimum(a: Sample, b: Sample, c: Sample) -> tuple[float, float]:
     return step, curvature * distance * distance
 
 
-def _cubic_minimum(a: Sample, b: Sample) -> float:
+def _cubic_minimum(a: LinePoint, b: LinePoint) -> float:
     """Return the minimum of the cubic with both samples' slopes; infinite if there is none."""
     d1 = a.slope + b.slope - 3 * (a.value - b.value) / (a.step - b.step)
     radicand = d1 * d1 - a.slope * b.slope

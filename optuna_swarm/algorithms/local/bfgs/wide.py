@@ -20,10 +20,9 @@ from typing import NamedTuple
 import numpy as np
 
 from optuna_swarm.algorithms.base import Array, Observation, positions
-from optuna_swarm.algorithms.local.bfgs import differences
-from optuna_swarm.algorithms.local.bfgs.target import Target
+from optuna_swarm.algorithms.local.bfgs.objective import LocalObjective
 from optuna_swarm.algorithms.local.hessian import Hessian
-from optuna_swarm.algorithms.local.method import ROUNDING, Steps, inward, probing_ahead
+from optuna_swarm.algorithms.local.method import ROUNDING, Steps
 
 _LONGEST_ROUND = 3  # trials to a worker; beyond it, probing a bad lead wastes more than it saves
 _SPARE_LENGTHS = (0.4, 2.0)
@@ -38,63 +37,69 @@ class Station(NamedTuple):
     g: Array
 
 
-def is_worthwhile(target: Target, here: Observation, width: int) -> bool:
-    probes = int(np.isnan(target.reported(here)).sum())
-    return width > 1 and probes < _LONGEST_ROUND * width and not target.restoring
+def is_worthwhile(objective: LocalObjective, here: Observation, width: int) -> bool:
+    return width > 1 and objective.price(here) < _LONGEST_ROUND * width and not objective.restoring
 
 
 class Rounds:
     """``best`` is the best trial that has a gradient. The next step is from ``base``."""
 
     def __init__(
-        self, target: Target, start: Station, scales: Array, length: float, width: int
+        self, objective: LocalObjective, start: Station, scales: Array, length: float, width: int
     ) -> None:
         self.best = self._base = start
         self.failures = 0
         """Rounds in a row without a gain."""
-        self._target, self._scales, self._radius = target, scales, length
+        self._objective, self._scales, self._radius = objective, scales, length
         self._hessian = Hessian(scales * math.hypot(*start.g / scales) / length)
         self._updates = self._detour = 0
         n, spare = len(scales), width - 1
         self._pairs: deque[tuple[Array, Array]] = deque(maxlen=_MEMORY * n)
-        self._missing = int(np.isnan(target.reported(start.seen)).sum())
+        self._missing = objective.price(start.seen)
         self._curvatures = 0 if self._missing else n if n <= spare else max(spare - 1, 1)
         self._lengths = () if self._missing else _SPARE_LENGTHS[: spare - self._curvatures]
 
     def expected_gain(self) -> float:
         if not self._updates or self._base is not self.best:
             return math.inf
-        p = self._hessian.step(self._x(self.best.seen), self.best.g)
+        p = self._step(self.best)
         return -float(self.best.g @ p) if min(np.abs(p).max(), self._radius) > ROUNDING else 0.0
 
     def take(self, gain: float) -> Steps[bool]:
         """Spend one round. Tell whether the probes could be evaluated."""
-        target, x = self._target, self._x(self._base.seen)
-        p = self._hessian.step(x, self._base.g)
+        objective, x = self._objective, self._x(self._base.seen)
+        p = self._step(self._base)
         if not (reach := float(np.abs(p).max())) > 0:
             return False
         p *= min(1.0, self._radius / reach)
         z = (x + p).clip(0, 1)
         others = ((x + length * p).clip(0, 1) for length in self._lengths)
         steps = [z, *(other for other in others if (other != z).any())]
-        probes = list(inward(z, self._offsets(z, gain), 0.9))
-        answers, around = yield from probing_ahead(self.best.seen, target.free, steps, [probes])
+        answers, around = yield from objective.evaluator.step_and_probe(
+            self.best.seen, steps, [self._offsets(z, gain)]
+        )
         first, *rest = (seen if seen and not seen.violation else None for seen in answers)
         lead = None
-        if first and first in around:
-            found = list(filter(None, around[first]))
-            g = differences.completed(target, first, found[: self._missing], self._learnt())
-            if g is None or len(found) < len(probes):
+        if first:
+            got = around.get(first, [])
+            slopes, curvatures = (got, []) if self._missing else (None, got)
+            g = yield from objective.gradient(first, self._learnt(), gain, slopes)
+            if g is None:
                 return False
-            self._learn(lead := Station(first, g), found[self._missing :])
-        spares = (Station(seen, target.reported(seen)) for seen in rest if seen)
+            self._learn(lead := Station(first, g), list(filter(None, curvatures)))
+        spares = (Station(seen, objective.slopes(seen)) for seen in rest if seen)
         usable = (station for station in spares if np.isfinite(station.g).all())
         self._choose(lead, min(usable, key=self._value, default=None), min(reach, self._radius))
         return True
 
+    def _step(self, station: Station) -> Array:
+        return self._hessian.step_within(
+            self._objective.evaluator.region(station.seen.x), station.g
+        )
+
     def _offsets(self, z: Array, gain: float) -> Array:
         if self._missing:
-            return differences.stencil(self._target, self._base.seen, z, self._learnt(), gain)
+            return self._objective.stencil(self._base.seen, z, self._learnt(), gain)
         rows = self._hessian.directions(np.abs(z - 0.5) < 0.5 - _CURVATURE_PROBE)
         rows = rows[(self._updates * self._curvatures + np.arange(self._curvatures)) % len(z)]
         return np.asarray(_CURVATURE_PROBE * rows / np.abs(rows).max(axis=1, keepdims=True))
@@ -103,22 +108,21 @@ class Rounds:
         base, scales = self._base, self._scales
         s, y = self._x(lead.seen) - self._x(base.seen), lead.g - base.g
         fall = self._value(base) - self._value(lead)
-        if s @ y > 0 and fall > 1e4 * self._target.rounding(lead.seen):
+        if s @ y > 0 and fall > 1e4 * self._objective.rounding(lead.seen):
             # The cubic through both values and slopes has this curvature at z, not halfway there.
             y = y * (1 + np.clip(3 * (2 * fall + (lead.g + base.g) @ s) / (s @ y), -0.7, 2.0))
         if s @ y > 0 and (self._missing or not self._updates):
             # With no line search, steps must have the right length. So, as in L-BFGS, the matrix
             # is built anew on the scale of the newest step.
             self._pairs.append((s, y))
-            self._hessian = Hessian(scales * math.sqrt((y @ (y / scales)) / (s @ (s * scales))))
-            for pair in self._pairs:
-                self._hessian.update(*pair, gives_way=False)
+            guess = math.sqrt((y @ (y / scales)) / (s @ (s * scales)))
+            self._hessian = Hessian(scales * guess, self._pairs)
         else:
             self._hessian.update(s, y, gives_way=self._updates < len(s))
         self._updates += 1
         if probes:
-            changes = np.array([self._target.reported(seen) for seen in probes]) - lead.g
-            self._hessian.adopt((positions(probes) - lead.seen.x)[:, self._target.free], changes)
+            changes = np.array([self._objective.slopes(seen) for seen in probes]) - lead.g
+            self._hessian.adopt((positions(probes) - lead.seen.x)[:, self._objective.free], changes)
 
     def _choose(self, lead: Station | None, spare: Station | None, length: float) -> None:
         """Move ``best`` and ``base``, and adapt the radius."""
@@ -144,7 +148,7 @@ class Rounds:
         return self._hessian if self._updates else None
 
     def _value(self, station: Station | None) -> float:
-        return self._target.value(station.seen) if station else math.inf
+        return self._objective.value(station.seen) if station else math.inf
 
     def _x(self, seen: Observation) -> Array:
-        return seen.x[self._target.free]
+        return seen.x[self._objective.free]

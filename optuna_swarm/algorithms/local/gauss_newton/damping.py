@@ -2,7 +2,7 @@
 
 r   the residuals at x, and J their Jacobian
 D   the diagonal scaling, in which a step p has the length |D p|
-l   the damping: p minimises |r + J p|² + l |D p|² inside the box
+l   the damping: p minimises |r + J p|² + l |D p|² inside the region
 """
 
 from __future__ import annotations
@@ -13,6 +13,10 @@ import numpy as np
 from scipy.optimize import lsq_linear
 
 from optuna_swarm.algorithms.base import Array
+from optuna_swarm.algorithms.local.region import Region
+
+POOR, GOOD = 0.25, 0.65
+"""Of its predicted gain, the shares by which a step shrinks and widens the radius."""
 
 _WEAKEST = 1e-9  # a direction whose singular value is below this share of the largest is rounding
 _TOWARD_WALL = 0.7  # a step's share of the way; on a wall, a rate or an amplitude often vanishes
@@ -20,8 +24,8 @@ _AT_WALL = 0.01  # from here a step may go all the way
 
 
 class LinearModel:
-    def __init__(self, jacobian: Array, x: Array) -> None:
-        self.jacobian, self._x = jacobian, x
+    def __init__(self, jacobian: Array, region: Region) -> None:
+        self.jacobian, self._region, self._x = jacobian, region, region.x
         norms = np.linalg.norm(jacobian, axis=0)
         # Halfway, in the logarithm, between Levenberg's scaling and Marquardt's.
         self._scale = np.sqrt((norms / max(norms.max(), 1e-300)).clip(1e-6))
@@ -62,7 +66,9 @@ class LinearModel:
             reach = scale * np.where(np.minimum(x, 1 - x) < _AT_WALL, 1.0, _TOWARD_WALL)
             size, bounds = math.hypot(*b), (-x * reach, (1 - x) * reach)
             p = lsq_linear(a / size, b / size, bounds, method="bvls", tol=1e-14).x / scale
-        return np.asarray(p)
+        if self._region.allows(x + p):
+            return np.asarray(p)
+        return self._region.minimum(-(b @ a) * scale, np.linalg.qr(a, mode="r") * scale, p) - x
 
     def updated(self, s: Array, surprise: Array) -> Array:
         """Return Broyden's J, given by how much the residuals after the step ``s`` missed."""

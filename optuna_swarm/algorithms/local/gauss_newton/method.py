@@ -19,27 +19,27 @@ from typing import ClassVar
 import numpy as np
 
 from optuna_swarm.algorithms.base import Array, Fit, Mask, Observation
-from optuna_swarm.algorithms.local.gauss_newton.damping import LinearModel
-from optuna_swarm.algorithms.local.jacobian import Differences
+from optuna_swarm.algorithms.local.differences import Differences
+from optuna_swarm.algorithms.local.evaluator import Evaluator
+from optuna_swarm.algorithms.local.gauss_newton.damping import GOOD, POOR, LinearModel
+from optuna_swarm.algorithms.local.gauss_newton.stochastic import StochasticFit
 from optuna_swarm.algorithms.local.method import LocalMethod, Result, Steps, Surroundings
+from optuna_swarm.algorithms.local.stopping import FINEST, StoppingRule
 from optuna_swarm.algorithms.notes import StopReason
 
-_POOR, _GOOD = 0.25, 0.65  # of the predicted gain, a step's shares that shrink and widen the radius
 _BENDS = 3  # the most trials spent on bending one step
 _WORTH_BENDING = 0.15  # the share of the predicted gain that a bend must promise
 _SHARPEST_BEND = 0.75  # of the step's length; beyond it, e is not the curvature alone
 _WILD = 20  # a step that loses this many times its predicted gain would spoil J
 _SUSPICIOUS = 4  # failed steps in a row, after which J is checked
-_JOINED = 0.002  # a descent this near to a known optimum has joined it
-_RUNNER_UP_TOLERANCE = 1e-4  # of the distance in cost to the best known optimum
-_WINDOW, _CATCHING_UP = 3, 0.3  # a runner-up must close this share of it in so many Jacobians
-_FINEST = 1e-10  # of the cost; differences cannot resolve a smaller gain
+_JOINED = 0.002  # narrow valleys put the optima of a fit closer together than others
+_WINDOW, _CATCHING_UP = 3, 0.3  # a runner-up must close this share of its gap in so many Jacobians
 _SPARE_RADII = (0.4, 2.5, 0.15)  # multiples of the step's length, for spare workers
 
 
 @dataclass(frozen=True)
 class LevenbergMarquardt:
-    name: ClassVar[str] = "levenberg-marquardt/1"
+    name: ClassVar[str] = "levenberg-marquardt/2"
     tolerance: float
     initial_step: float
     fallback: LocalMethod
@@ -49,7 +49,7 @@ class LevenbergMarquardt:
         return start.fit is not None and not start.constraints and len(start.values) <= 1
 
     def run(self, start: Observation, free: Mask, surroundings: Surroundings) -> Steps[Result]:
-        descent = _Descent(self, start, free, surroundings)
+        descent = LMState(self, start, free, surroundings)
         outcome = yield from descent.run(check_first=surroundings.spread is not None)
         if descent.residuals.explain_values():
             return Result(outcome, descent.here)
@@ -92,7 +92,7 @@ class _Residuals:
         return bool((np.diff(merits) >= -1e-11 * np.abs(merits[1:])).all())
 
 
-class _Descent:
+class LMState:
     """The state of the iterations. ``here`` is the trial of least cost so far."""
 
     def __init__(
@@ -100,15 +100,18 @@ class _Descent:
     ) -> None:
         self.here, self.residuals = start, _Residuals(start)
         self._free, self._width = free, around.width
-        self._differences = Differences(self.residuals, free, around.width)
-        self._tolerance = max(method.tolerance, _FINEST)
-        self._radius = 2 * method.initial_step
+        self._evaluator = Evaluator(free, around.known_constraints)
+        self._differences = Differences(self.residuals, self._evaluator, around.width)
+        self._radius = self._first_radius = 2 * method.initial_step
         self._known = around.known
-        self._least = _Residuals(start).cost(around.known[0]) if around.known else math.inf
+        tolerance = max(method.tolerance, FINEST)
+        self._rule = StoppingRule(tolerance, around.known, _Residuals(start).cost, _JOINED)
 
     def run(self, *, check_first: bool) -> Steps[StopReason]:
         differences, costs = self._differences, []
-        while (jacobian := (yield from differences.jacobian(self.here))) is not None:
+        while not differences.lengths.is_loud:
+            if (jacobian := (yield from differences.jacobian(self.here))) is None:
+                return StopReason.STALLED
             before, is_checked = self.here, False
             if check_first and self._width == 1:
                 check_first = False
@@ -128,12 +131,15 @@ class _Descent:
                 self._radius = max(radius, 0.01)
                 continue
             costs.append(self.residuals.cost(self.here))
-            if any(self._has_joined(optimum) for optimum in self._known):
+            if self._rule.has_joined(self.here, costs[-1]):
                 return StopReason.KNOWN
-            behind = costs[-1] - self._least
+            behind = self._rule.behind(costs[-1])
             if len(costs) > _WINDOW and costs[-1 - _WINDOW] - costs[-1] < _CATCHING_UP * behind:
                 return StopReason.STALLED
-        return StopReason.STALLED
+        stochastic = StochasticFit(differences, self.here, self._first_radius)
+        outcome = yield from stochastic.run(self._known)
+        self.here = stochastic.here
+        return outcome
 
     def _advance(self, jacobian: Array) -> Steps[float | None]:
         """Step with a true J, then with its updates while they gain more per trial than it did."""
@@ -156,7 +162,7 @@ class _Descent:
         """Return a step's share of its predicted gain, or None if none is worth trying, and J."""
         here, residuals = self.here, self.residuals
         x, r, f = here.x[self._free], residuals.of(here), residuals.cost(here)
-        model = LinearModel(jacobian, x)
+        model = LinearModel(jacobian, self._evaluator.region(here.x))
         p, damping = model.step(r, self._radius)
         predicted, length = f - model.cost(r, p), model.length(p)
         if not predicted > self._negligible() or np.abs(p).max() < 1e-15:
@@ -169,7 +175,7 @@ class _Descent:
         answers = yield from self._differences.visit(here, [(x + q).clip(0, 1) for q in steps])
         place = min(range(len(answers)), key=lambda i: residuals.cost(answers[i]))
         seen, surprise = answers[place], np.zeros_like(r)
-        if residuals.cost(answers[0]) < f - _POOR * predicted or residuals.cost(seen) >= f:
+        if residuals.cost(answers[0]) < f - POOR * predicted or residuals.cost(seen) >= f:
             seen = answers[0]  # probes have gone ahead to this one
         elif place:
             p, damping = model.step(r, length := model.length(steps[place]))
@@ -180,7 +186,7 @@ class _Descent:
                 break
             p = seen.x[self._free] - x
             surprise, cost = residuals.of(seen) - r - jacobian @ p, residuals.cost(seen)
-            if bends == _BENDS or f - cost > (_GOOD if self._width == 1 else 0) * predicted:
+            if bends == _BENDS or f - cost > (GOOD if self._width == 1 else 0) * predicted:
                 break
             bent = model.damped(r + surprise, damping)
             promise = min(cost, f) - model.cost(r + surprise, bent)
@@ -193,9 +199,9 @@ class _Descent:
             seen = other
 
         ratio = (f - residuals.cost(seen)) / predicted
-        if ratio > _GOOD:
+        if ratio > GOOD:
             self._radius = min(max(self._radius, 2 * length), 1.0)
-        elif ratio < _POOR and is_exact:
+        elif ratio < POOR and is_exact:
             self._radius = length * (0.5 if ratio > -1 else 0.25)
         if seen and ratio > 0:
             self.here = seen
@@ -204,19 +210,14 @@ class _Descent:
     def _negligible(self) -> float:
         """Return the gain that is not worth a trial."""
         f, r = self.residuals.cost(self.here), self.residuals.of(self.here)
-        blur = math.hypot(*r * self._differences.noise)
-        return max(self._tolerance * f, _RUNNER_UP_TOLERANCE * (f - self._least), blur)
+        return self._rule.negligible(f, math.hypot(*r * self._differences.lengths.noise))
 
     def _verdict(self, jacobian: Array) -> StopReason:
         """Tell a minimum from a place where steps fail although J promises much more."""
         if not jacobian.any():
             return StopReason.ROUGH
         r, f = self.residuals.of(self.here), self.residuals.cost(self.here)
-        model = LinearModel(jacobian, self.here.x[self._free])
+        model = LinearModel(jacobian, self._evaluator.region(self.here.x))
         p, _ = model.step(r, 0.01)
         is_level = f - model.cost(r, p) < 1e-4 * f + 10 * self._negligible()
         return StopReason.CONVERGED if is_level or np.abs(p).max() < 1e-6 else StopReason.STALLED
-
-    def _has_joined(self, optimum: Observation) -> bool:
-        distance = math.hypot(*(self.here.x - optimum.x)[self.here.active & optimum.active])
-        return distance < _JOINED and optimum.merit <= self.here.merit

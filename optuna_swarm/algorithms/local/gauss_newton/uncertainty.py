@@ -2,6 +2,8 @@
 
 r   the m residuals at the optimum, and J their Jacobian for its n floats
 C   the covariance, |r|² / (m - n) times the inverse of J' J (Nocedal and Wright, Section 10.1)
+
+If the residuals are noisy, r is their mean, and the optimum is the trial at which that is least.
 """
 
 from __future__ import annotations
@@ -12,84 +14,88 @@ from typing import NamedTuple
 
 import numpy as np
 
-from optuna_swarm.algorithms.base import Array, Cube, Mask, Observation, positions
-from optuna_swarm.algorithms.local.method import ROUNDING
-from optuna_swarm.algorithms.local.noise import LONGEST_PROBE
+from optuna_swarm.algorithms.base import Array, Cube, Mask, Observation
+from optuna_swarm.algorithms.local.gauss_newton.neighbours import Neighbours, is_alike
+from optuna_swarm.algorithms.local.gauss_newton.regression import Regression
 
-_NEAR, _MOST_BASES = 1e-3, 50  # a Jacobian from so near to the optimum stands for its own
 _SINGULAR = 1e-6  # of the largest singular value: what differences cannot tell from 0
 _INVOLVED = 1e-3  # a parameter's part in a singular direction, above the differences' errors
 _SETTLED = 0.1  # of the variance: what a fit may have left to gain, if no search converged
+_SETTLED_IN_NOISE = 9  # the same under noise, where the way that is left is added to the errors
+_ONE_RUN = 4  # data that miss the mean by this root of one trial's noise may be such a trial
 
 
 class Uncertainty(NamedTuple):
+    trial: Observation
     coordinates: Mask
     errors: Array
     """Standard errors on the cube. Infinite for a parameter that others can make up for."""
     correlations: Array
+    is_noisy: bool
+
+    def covers(self, other: Observation) -> bool:
+        """Tell whether noise alone may have set another optimum apart from this one."""
+        offset = np.abs(other.x - self.trial.x)[self.coordinates]
+        is_within = bool((offset <= 3 * self.errors).all())
+        return self.is_noisy and is_within and is_alike(self.trial, other, self.coordinates)
 
 
 def uncertainty(
-    optimum: Observation, trials: Sequence[Observation], cube: Cube, *, converged: bool
+    optimum: Observation,
+    trials: Sequence[Observation],
+    cube: Cube,
+    *,
+    converged: bool,
+    absolute: bool,
 ) -> Uncertainty | None:
-    """Return None unless the trials give a Jacobian, and the point is a least-squares fit."""
+    """Return None unless the trials give a Jacobian, and the point is a least-squares fit.
+
+    With ``absolute``, the residuals of the true parameters are known to have unit variance.
+    """
     floats = optimum.active & cube.continuous
     if optimum.fit is None or not floats.any():
         return None
-    r = optimum.fit().residuals
-    jacobian = _jacobian(optimum, trials, floats, len(r))
-    known = floats & ~np.isnan(jacobian).any(axis=0)  # a search leaves fixed parameters out
-    if not (known.any() if converged else (known == floats).all()):
-        return None
-    jacobian = jacobian[:, known]
-    norms = np.maximum(np.linalg.norm(jacobian, axis=0), 1e-300)
-    u, s, vt = np.linalg.svd(jacobian / norms, full_matrices=False)
-    rank = int((s > _SINGULAR * s[0]).sum())
-    variance = r @ r / (len(r) - rank) if len(r) > rank else math.inf
-    if not converged and np.square(r @ u[:, :rank]).sum() > _SETTLED * min(variance, r @ r):
+    around, fit = Neighbours(optimum, trials, floats), None
+    r, jacobian = optimum.fit().residuals, around.exact_jacobian()
+    if noisy := around.least_on_average():
+        optimum, fit = noisy
+        r, jacobian = fit.residuals, np.where(around.varied, _without_noise(fit), np.nan)
+    known = ~np.isnan(jacobian).any(axis=0)  # a search leaves fixed parameters out
+    if not (known.any() and (converged or (known | ~around.varied).all())):
         return None
 
-    root = vt[:rank].T / s[:rank]
-    lengths = np.linalg.norm(root, axis=1)
+    norms = np.maximum(np.linalg.norm(jacobian[:, known], axis=0), 1e-300)
+    u, s, vt = np.linalg.svd(jacobian[:, known] / norms, full_matrices=False)
+    rank = int((s > _SINGULAR * s[0]).sum())
+    u, root = u[:, :rank], vt[:rank].T / s[:rank]
+    variance = r @ r / (len(r) - rank) if len(r) > rank else math.inf
+    left, allowed = np.square(r @ u).sum(), _SETTLED * min(variance, r @ r)
+    spread = math.sqrt(1.0 if absolute else min(variance, 1e300)) * root
+    if fit:
+        # The data may be as noisy as a trial, and in the same way: uneven, and correlated.
+        along = fit.scatter @ u
+        share = min(_ONE_RUN * (r @ r) / max(fit.noise**2 - np.square(along).sum(), 1e-300), 1.0)
+        simulated = math.sqrt(share) * root @ along.T
+        widest = np.linalg.norm(simulated, axis=1) / np.linalg.norm(spread, axis=1)
+        spread = np.c_[np.fmax(widest, 1)[:, None] * spread, root @ (r @ u)]
+        allowed = _SETTLED_IN_NOISE * max(variance, np.square(along).sum())
+    if not converged and left > allowed:
+        return None
+
+    lengths = np.linalg.norm(spread, axis=1)
     is_lost = 1 - np.square(vt[:rank]).sum(axis=0) > _INVOLVED**2
-    with np.errstate(all="ignore"):
-        errors = np.where(is_lost, np.inf, math.sqrt(variance) * lengths / norms)
-        unit = np.where(is_lost[:, None], np.nan, root / lengths[:, None])
+    errors = np.where(is_lost | (variance == math.inf and not absolute), np.inf, lengths / norms)
+    shape = spread if fit else root
+    unit = np.where(is_lost[:, None], np.nan, shape / np.linalg.norm(shape, axis=1, keepdims=True))
     correlations = (unit @ unit.T).clip(-1, 1)
     np.fill_diagonal(correlations, 1.0)
-    return Uncertainty(known, errors, correlations)
+    floats[floats] = known
+    return Uncertainty(optimum, floats, errors, correlations, fit is not None)
 
 
-def _jacobian(optimum: Observation, trials: Sequence[Observation], floats: Mask, m: int) -> Array:
-    """Return J at the nearest of the trials at which the most of it is known, and else NaN."""
-    alike = [seen for seen in trials if seen.fit and (seen.active == optimum.active).all()]
-    x = np.where(optimum.active, positions(alike), 0.0)
-    distances = np.abs(x - np.where(optimum.active, optimum.x, 0.0)).max(axis=1)
-    is_step = np.array([seen is optimum or seen.note.role != "probe" for seen in alike])
-    bases = [i for i in np.argsort(distances, kind="stable") if is_step[i]][:_MOST_BASES]
-    best = np.full((m, len(floats)), np.nan)
-    for base in (i for i in bases if distances[i] <= _NEAR):
-        offsets = np.abs(x - x[base])
-        on_axis = ((offsets > ROUNDING).sum(axis=1) == 1) & ~is_step
-        on_axis &= offsets.max(axis=1) <= 1.01 * LONGEST_PROBE
-        # Where noise made a search probe again, the longer probe is the better one.
-        order = sorted(np.flatnonzero(on_axis), key=lambda i: offsets[i].max())
-        probes = {int(offsets[i].argmax()): alike[i] for i in order}
-        jacobian = _differenced(alike[base], probes, m)
-        best = min(best, jacobian, key=lambda j: np.isnan(j[0, floats]).sum())
-        if not np.isnan(best[:, floats]).any():
-            break
-    return best
-
-
-def _differenced(base: Observation, probes: dict[int, Observation], m: int) -> Array:
-    """Return the reported columns, overruled by differences: a search probes what it distrusts."""
-    jacobian = np.full((m, len(base.x)), np.nan)
-    if base.fit is None or len((fit := base.fit()).residuals) != m:
-        return jacobian
-    if fit.jacobian is not None:
-        jacobian[:] = fit.jacobian
-    for i, probe in probes.items():
-        if probe.fit and len(probed := probe.fit().residuals) == m:
-            jacobian[:, i] = (probed - fit.residuals) / (probe.x[i] - base.x[i])
-    return jacobian
+def _without_noise(fit: Regression) -> Array:
+    """Return J without the slope that noise lends to every direction."""
+    root = np.linalg.qr(fit.slope_root.T, mode="r")
+    u, s, vt = np.linalg.svd(fit.jacobian @ np.linalg.inv(root) / fit.noise, full_matrices=False)
+    s = np.sqrt((s * s - 1 - math.sqrt(8 / len(u))).clip(1e-3))
+    return np.asarray(fit.noise * (u * s) @ vt @ root)

@@ -13,10 +13,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from optuna_swarm.algorithms.base import Array, Mask, Observation
-from optuna_swarm.algorithms.local.method import Lattice, Steps, batch
+from optuna_swarm.algorithms.base import Array, Observation
+from optuna_swarm.algorithms.local.evaluator import Evaluator
+from optuna_swarm.algorithms.local.method import Lattice, Steps
 from optuna_swarm.algorithms.local.sqp import subproblem
-from optuna_swarm.algorithms.local.sqp.step import Model
+from optuna_swarm.algorithms.local.sqp.step import QPModel
 
 _REACHES = np.geomspace(1e-7, 1, 60)  # the first that changes an integer leads to its neighbour
 _RADII = (0.5, 0.15, 0.04)  # of the integers' ranges; after these, single steps are tried
@@ -29,21 +30,25 @@ Score = tuple[float, float]
 class Neighbourhood:
     """A linear model of all that can move, around the end of a descent."""
 
-    def __init__(self, model: Model, here: Observation, free: Mask, lattice: Lattice) -> None:
+    def __init__(
+        self, model: QPModel, here: Observation, evaluator: Evaluator, lattice: Lattice
+    ) -> None:
         self._program, self._here, self._snap = model.program, here, lattice.snap
         self._integers: list[int] = np.flatnonzero(lattice.coordinates).tolist()
-        self.moving = free | lattice.coordinates
+        self._evaluator, self._free = evaluator, evaluator.free
         self._values = self._program.at(here)
         self._jacobian = np.zeros((len(self._values), len(here.x)))
-        self._jacobian[:, free] = model.jacobian
-        self._free = free
+        self._jacobian[:, self._free] = model.jacobian
 
     def probe(self) -> Steps[None]:
         """Difference the integers. One whose neighbour gives no values is held."""
-        here, points = self._here, np.tile(self._here.x, (len(self._integers), 1))
-        for point, i in zip(points, self._integers, strict=True):
-            point[i] = self._beside(here.x, i, 1 if here.x[i] < 0.5 else -1)
-        answers = yield batch("line", here, self.moving, list(points[:, self.moving]))
+        here, points = self._here, []
+        for i in self._integers:
+            first = 1 if here.x[i] < 0.5 else -1
+            sides = [_with(here.x, i, self._beside(here.x, i, side)) for side in (first, -first)]
+            allowed = (z for z in sides if self._evaluator.region(z).allows(z[self._free]))
+            points.append(next(allowed, here.x))
+        answers = yield from self._evaluator.evaluate("line", here, points)
         for i, seen in zip(self._integers, answers, strict=True):
             values = self._program.read(seen) if seen else None
             if (
@@ -54,6 +59,13 @@ class Neighbourhood:
             ):
                 self._jacobian[:, i] = (values - self._values) / (seen.x[i] - here.x[i])
         self._integers = [i for i in self._integers if self._jacobian[:, i].any()]
+
+    def visit(self, point: Array) -> Steps[Observation | None]:
+        """Evaluate a candidate, with its floats moved inside the known constraints."""
+        region = self._evaluator.region(np.where(self._free, self._here.x, point))
+        allowed = region.whole(region.nearest(point[self._free]))
+        (seen,) = yield from self._evaluator.evaluate("line", self._here, [allowed])
+        return seen
 
     def candidates(self) -> Iterator[Array]:
         """Yield points with other integers that the model expects to be better, boldest first."""

@@ -1,6 +1,7 @@
 """A nonlinear programme, as read from trials: objectives to minimise, under constraints.
 
-F   the outputs: first the objectives, of which the largest counts, and then the constraints
+F   the outputs: first the objectives, of which the largest counts, and then the constraints,
+    the reported ones before the known ones
 """
 
 from __future__ import annotations
@@ -10,17 +11,22 @@ from typing import cast
 import numpy as np
 
 from optuna_swarm.algorithms.base import Array, Mask, Observation
+from optuna_swarm.algorithms.local.evaluator import Evaluator
 from optuna_swarm.algorithms.notes import Scalarization
 
 _OPPOSED = 1e-4  # two unit normals whose sum is shorter than this bound one quantity
 _LEAST_PRICE = 0.5  # of the objective's slope, so that no constraint is broken for free
 
 
-class Program:
-    def __init__(self, start: Observation, free: Mask, goal: Scalarization | None) -> None:
+class NonlinearProgram:
+    def __init__(
+        self, start: Observation, evaluator: Evaluator, goal: Scalarization | None
+    ) -> None:
         self._goal, self._names = goal, sorted(start.constraints)
         self.objectives = len(goal.weights) if goal else 1
-        self.overlooked: Mask = np.zeros(self.objectives + len(self._names), dtype=bool)
+        self._region, free = evaluator.region, evaluator.free
+        self.constraints = len(self._names) + len(self._known(start))
+        self.overlooked: Mask = np.zeros(self.objectives + self.constraints, dtype=bool)
         """Constraints that are taken as level, to spare probes, for as long as no trial breaks one.
         That is only where the objectives need no probes either."""
         if not start.violation and (reported := self.reported(start)) is not None:
@@ -32,7 +38,9 @@ class Program:
             return None
         goal, constraints = self._goal, [seen.constraints[name] for name in self._names]
         tops = np.subtract(seen.values, goal.ideal) * goal.weights if goal else [seen.merit]
-        values = np.array([*tops, *constraints])
+        # A limit that does not apply is met, and shows no slope, as any negative constant does.
+        constraints = [-1.0 if value == -np.inf else value for value in constraints]
+        values = np.array([*tops, *constraints, *self._known(seen)])
         return values if np.isfinite(values).all() else None
 
     def at(self, seen: Observation) -> Array:
@@ -47,8 +55,23 @@ class Program:
             tops = [unknown if seen.gradient is None else seen.gradient]
         if np.isnan(tops).all():
             return None
-        rows = np.array([*tops, *(seen.constraint_gradients.get(n, unknown) for n in self._names)])
-        return np.where(self.overlooked[:, None], 0.0, rows)
+        normals = [
+            np.zeros(len(seen.x))
+            if seen.constraints.get(name) == -np.inf
+            else seen.constraint_gradients.get(name, unknown)
+            for name in self._names
+        ]
+        known, region = (
+            np.zeros((self.constraints - len(normals), len(seen.x))),
+            self._region(seen.x),
+        )
+        if len(known):
+            known[:, region.free] = region.slopes(region.x)
+        return np.where(self.overlooked[:, None], 0.0, np.array([*tops, *normals, *known]))
+
+    def _known(self, seen: Observation) -> Array:
+        region = self._region(seen.x)
+        return region.constraints(region.x)
 
     def rank(self, seen: Observation) -> tuple[float, float]:
         return seen.violation, self.value(self.at(seen))

@@ -17,11 +17,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from optuna_swarm.algorithms.base import Array, Observation
-from optuna_swarm.algorithms.local.jacobian import Differences
+from optuna_swarm.algorithms.local.differences import Differences
 from optuna_swarm.algorithms.local.method import Steps
 from optuna_swarm.algorithms.local.sqp import subproblem
-from optuna_swarm.algorithms.local.sqp.program import Program
-from optuna_swarm.algorithms.local.sqp.subproblem import Step
+from optuna_swarm.algorithms.local.sqp.program import NonlinearProgram
+from optuna_swarm.algorithms.local.sqp.subproblem import QPStep
 
 _SUFFICIENT_DECREASE = 1e-4  # Armijo's constant
 _GOOD = 0.1  # with this share of its predicted gain, a step needs no correction to be accepted
@@ -36,10 +36,10 @@ _SPARE_LENGTHS = (0.4, 0.15, 0.7, 0.04)  # of the step, for spare workers
 
 
 @dataclass(frozen=True)
-class Model:
+class QPModel:
     """The programme as it looks from ``x``: linear, with one Hessian for its Lagrangian."""
 
-    program: Program
+    program: NonlinearProgram
     x: Array
     values: Array
     jacobian: Array
@@ -48,7 +48,7 @@ class Model:
     margins: Array
     """How far inside its constraints a step aims."""
 
-    def solve(self) -> Step | None:
+    def solve(self) -> QPStep | None:
         values = self.program.tightened(self.values, self.jacobian, self.margins)
         low, high = np.maximum(-self.x, -self.radius), np.minimum(1 - self.x, self.radius)
         objectives = self.program.objectives
@@ -60,11 +60,11 @@ class Model:
     def predict(self, p: Array) -> Array:
         return self.values + self.jacobian @ p
 
-    def through(self, s: Array, values: Array) -> Model:
+    def through(self, s: Array, values: Array) -> QPModel:
         """Return the model, shifted to have the given values after the step ``s``."""
         return replace(self, values=values - self.jacobian @ s)
 
-    def tilted(self, s: Array, values: Array, last: Array) -> Model:
+    def tilted(self, s: Array, values: Array, last: Array) -> QPModel:
         """Return Broyden's update of a model that is exact after the step ``last``."""
         d = s - last
         change = np.outer(values - self.predict(s), d / (d @ d + 1e-300))
@@ -76,7 +76,7 @@ class StepSearch:
     """Tries a step, and variations of it, until the merit falls."""
 
     def __init__(
-        self, model: Model, step: Step, penalties: Array, here: Observation, probes: Differences
+        self, model: QPModel, step: QPStep, penalties: Array, here: Observation, probes: Differences
     ) -> None:
         self._model, self._step, self._penalties = model, step, penalties
         self._here, self._probes, self._program = here, probes, model.program
@@ -92,7 +92,8 @@ class StepSearch:
     def merit(self, seen: Observation | None) -> float:
         return self._program.merit(self._program.at(seen), self._penalties) if seen else math.inf
 
-    def run(self, negligible: float) -> Steps[Observation | None]:
+    def run(self, negligible: float, blur: float) -> Steps[Observation | None]:
+        """A trial may be worse by ``blur``, lest one that was lucky block all others."""
         p, t = self._step.p, 1.0
         for _ in range(_MOST_TRIALS):
             lengths = [t, *(t * share for share in _SPARE_LENGTHS)]
@@ -103,7 +104,10 @@ class StepSearch:
             if seen and t == 1 and self._step.is_consistent and not has_spare:
                 seen = yield from self._refine(seen)
             for length, trial in zip(lengths, (seen, *shorter), strict=False):
-                if self.merit(trial) < self._merit - _SUFFICIENT_DECREASE * length * self.predicted:
+                if (
+                    self.merit(trial)
+                    < self._merit + blur - _SUFFICIENT_DECREASE * length * self.predicted
+                ):
                     self.is_whole = length == 1
                     return trial
             t, seen = min(zip(lengths, (seen, *shorter), strict=False), key=lambda pair: pair[0])
@@ -140,7 +144,7 @@ class StepSearch:
             seen, last = other, s
         return seen
 
-    def _stretched(self, model: Model, seen: Observation) -> tuple[Model, Array] | None:
+    def _stretched(self, model: QPModel, seen: Observation) -> tuple[QPModel, Array] | None:
         """Return a model of lower curvature and its step, if the trial calls for one."""
         s, values = self._offset(seen), self._program.at(seen)
         expected = model.predict(s)
@@ -155,7 +159,7 @@ class StepSearch:
             return model, step.p
         return None
 
-    def _corrected(self, model: Model, seen: Observation, price: int) -> Array | None:
+    def _corrected(self, model: QPModel, seen: Observation, price: int) -> Array | None:
         s, step = self._offset(seen), model.solve()
         if step is None or not step.is_consistent:
             return None

@@ -26,7 +26,7 @@ _FAR = 1e4  # in lengths of the step; what is farther cannot matter
 _ON_WALL = 1e-7  # an interior-point method stops this short of a bound
 
 
-class Step(NamedTuple):
+class QPStep(NamedTuple):
     p: Array
     multipliers: Array
     """Of the objectives, which add up to 1, and then of the constraints."""
@@ -36,7 +36,7 @@ class Step(NamedTuple):
 
 def solve(
     values: Array, jacobian: Array, objectives: int, hessian: Array, low: Array, high: Array
-) -> Step | None:
+) -> QPStep | None:
     """Return the step. The first ``objectives`` values and rows are f and g; the rest, c and A."""
     unit, step = float(max(-low.min(), high.max())), None
     while unit > 1e-16:
@@ -58,7 +58,7 @@ def _solve(
     low: Array,
     high: Array,
     unit: float,
-) -> Step | None:
+) -> QPStep | None:
     n, norms = len(low), np.linalg.norm(jacobian, axis=1)
     scale = max(norms[:objectives].max(), unit * hessian.diagonal().max())
     norms[:objectives] = scale
@@ -94,4 +94,4 @@ def _solve(
     p = np.where(p < low + _ON_WALL * unit, low, np.where(p > high - _ON_WALL * unit, high, p))
     multipliers = np.zeros(len(values))
     multipliers[near] = result.z_u * scale / norms[near]
-    return Step(p, multipliers, bool(result.x[n + 1 :].max(initial=0.0) < 1e-6))
+    return QPStep(p, multipliers, bool(result.x[n + 1 :].max(initial=0.0) < 1e-6))
