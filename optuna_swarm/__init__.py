@@ -1,5 +1,10 @@
 """CLPSO-BFGS, PSO and APS samplers for Optuna. The SVM tools are in ``optuna_swarm.svm``."""
 
+from optuna_swarm.advice.findings import Advice, advise
+from optuna_swarm.advice.model import Effect, StudyModel
+from optuna_swarm.advice.pruner import SwarmPruner, should_prune
+from optuna_swarm.advice.recommendation import Recommendation, recommend
+from optuna_swarm.advice.stopping import StopWhenDone
 from optuna_swarm.samplers import (
     APSSampler,
     CLPSOBFGSSampler,
@@ -17,13 +22,22 @@ __version__ = "0.1.0"
 
 __all__ = [
     "APSSampler",
+    "Advice",
     "CLPSOBFGSSampler",
     "CLPSOSampler",
+    "Effect",
     "LocalOptimum",
     "PSOSampler",
+    "Recommendation",
+    "StopWhenDone",
+    "StudyModel",
+    "SwarmPruner",
+    "advise",
     "local_optima",
+    "recommend",
     "report_cost",
     "report_gradient",
     "report_residuals",
     "report_step",
+    "should_prune",
 ]

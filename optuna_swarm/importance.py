@@ -4,24 +4,24 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
-import numpy as np
 from optuna import Study
 from optuna.importance import BaseImportanceEvaluator
-from optuna.study import StudyDirection
-from optuna.trial import FrozenTrial, TrialState
+from optuna.trial import FrozenTrial
 
+from optuna_swarm.advice.objective import ObjectiveModel
+from optuna_swarm.advice.trials import Trials
 from optuna_swarm.algorithms.surrogates.sensitivity import total_effects
-from optuna_swarm.samplers.space import SpaceLearner
+from optuna_swarm.algorithms.surrogates.surrogate import single_threaded
 
 
 class SwarmImportanceEvaluator(BaseImportanceEvaluator):
     """Says how much of the objective's variation over the whole space each parameter causes.
 
     Optuna's default evaluator asks in which parameters the best trials agree. Those of a local
-    search agree in all of them, so there it can rank an unused parameter first. This one fits a
-    Gaussian process to trials that lie apart, and measures each parameter's total effect on it,
-    interactions included. Differences among bad values count for less than those among good ones.
+    search agree in all of them, so there it can rank an unused parameter first. This one measures
+    each parameter's total effect, interactions included, on the model that ``StudyModel`` fits.
 
     It takes any study. A conditional parameter counts for as much of the space as it is used in.
 
@@ -51,27 +51,26 @@ class SwarmImportanceEvaluator(BaseImportanceEvaluator):
                 "The study has several objectives: choose one with `target`, such as "
                 "`target=lambda trial: trial.values[0]`."
             )
-        sign = -1 if target is None and study.direction == StudyDirection.MAXIMIZE else 1
-        complete = study.get_trials(deepcopy=False, states=[TrialState.COMPLETE])
-        names = sorted({name for trial in complete for name in trial.params})
+        trials = Trials(study, finds_diverged=target is None)
+        names = sorted(
+            {name for seen in trials.complete for name in trials.stored[seen.number].params}
+        )
         if isinstance(params, str) or (params and set(params) - set(names)):
             raise ValueError(f"params must be a list of names among {names}, not {params!r}.")
 
-        learner = SpaceLearner({})
-        for trial in complete:
-            learner.learn(trial.distributions)
-        space, rows, values = learner.space(), [], []
-        for trial in complete:
-            x, value = space.encode(trial.params), target(trial) if target else trial.values[0]
-            if math.isfinite(value) and not (np.abs(x - 0.5) > 0.5 + 1e-9).any():
-                rows.append(x)
-                values.append(sign * value)
-        if len(rows) < 2:
+        rated = trials.rated
+        if target:
+            values = ((seen, float(target(trials.stored[seen.number]))) for seen in trials.complete)
+            rated = [
+                replace(seen, values=(value,)) for seen, value in values if math.isfinite(value)
+            ]
+        if sum(seen.usable for seen in rated) < 2:
             raise ValueError("Importances need at least two complete trials with finite values.")
 
         effects = dict.fromkeys(names, 0.0)
-        if space.axes:
-            found = total_effects(space.cube, np.array(rows), np.array(values, dtype=float))
-            effects |= zip(space.axes, found.tolist(), strict=True)
+        if trials.space.axes:
+            with single_threaded():
+                found = total_effects(ObjectiveModel(trials.space.cube, rated, 0).surrogate)
+            effects |= zip(trials.space.axes, found.tolist(), strict=True)
         wanted = names if params is None else params
         return {name: effects[name] for name in sorted(wanted, key=lambda name: -effects[name])}

@@ -40,7 +40,8 @@ def test_a_retry_starts_its_cost_and_curve_afresh():
     report_step(trial, [1, 2], 5)
     failed = study.tell(trial, state=optuna.trial.TrialState.FAIL)
     waiting = optuna.trial.TrialState.WAITING
-    study.add_trial(optuna.trial.create_trial(state=waiting, system_attrs=failed.system_attrs))
+    copied = failed.system_attrs | {"failed_trial": 0}  # as Optuna's retrying callback does
+    study.add_trial(optuna.trial.create_trial(state=waiting, system_attrs=copied))
     retry = study.ask()
     report_cost(retry, 1)
     report_step(retry, [3, 4], 0)

@@ -1,0 +1,1 @@
+"""Tuning by time spent, and what can be read from a study."""

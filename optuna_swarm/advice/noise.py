@@ -1,0 +1,49 @@
+"""Tells a noisy objective from an exact one, however rough that is."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from optuna_swarm.algorithms.base import Array, Cube
+from optuna_swarm.algorithms.surrogates.sensitivity import distances
+from optuna_swarm.algorithms.surrogates.surrogate import Surrogate
+
+_TIES = 3  # repeats that agree, where scores are so coarse that other settings tie too
+_MEDIAN_MISS = 0.675  # of a normal error, in deviations
+_NOISY_SHARE = 1 / 3  # the tuning tasks have at most about this when exact, and more with noise
+_NEAR = 1e-3  # on the unit cube
+_NEGLIGIBLE = 1e-5  # of the distance from the best value to a typical one
+
+
+def keys(x: Array) -> list[bytes]:
+    """Return a key for each point, which is the same for trials of the same setting."""
+    return [row.tobytes() for row in np.nan_to_num(x, nan=-9.0)]
+
+
+def shown_by_repeats(cube: Cube, x: Array, values: Array, scale: float) -> bool | None:
+    """Tell whether there is noise, if settings were repeated or nearly so."""
+    runs: dict[bytes, list[float]] = {}
+    for key, value in zip(keys(x), values.tolist(), strict=True):
+        runs.setdefault(key, []).append(value)
+    repeats = [run for run in runs.values() if len(run) > 1]
+    if any(max(run) - min(run) > _NEGLIGIBLE * scale for run in repeats):
+        return True
+    if len(values) - len(runs) >= _TIES or any((values == r[0]).sum() == len(r) for r in repeats):
+        return False
+    # A local search ends with trials that are as good as the same.
+    near = values[distances(cube, x, x[values.argmin()]) < _NEAR]
+    return False if (near - values.min() <= _NEGLIGIBLE * scale).sum() >= _TIES else None
+
+
+def shown_by_model(surrogate: Surrogate) -> bool:
+    """Tell whether noise is much of the reason why left-out trials are missed.
+
+    A model fits some noise to any objective that is rougher than it expects. But then it is unsure
+    mostly for lack of neighbours, and where there are neighbours it misses by less than it claims.
+    """
+    process, column = surrogate.processes[0], surrogate.targets.columns[0]
+    mean, deviation = (each[~column.estimated] for each in process.leave_one_out())
+    shares = process.noise / deviation**2
+    misses = np.abs(column.y[~column.estimated] - mean) / deviation
+    typical = np.median(misses[shares >= np.median(shares)]) / _MEDIAN_MISS
+    return bool(shares.mean() * typical > _NOISY_SHARE)

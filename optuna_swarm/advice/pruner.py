@@ -1,0 +1,192 @@
+"""Stops trials whose learning curves are unlikely to end among the best."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+import moocore
+import numpy as np
+from optuna import Study, Trial
+from optuna.pruners import BasePruner, NopPruner
+from optuna.study import StudyDirection
+from optuna.trial import BaseTrial, FrozenTrial, TrialState
+
+from optuna_swarm.advice.forecast import forecast
+from optuna_swarm.algorithms.base import Array
+from optuna_swarm.samplers import internals, records
+from optuna_swarm.samplers.reports.cost import read_cost
+from optuna_swarm.samplers.reports.steps import read_curve
+
+_MOST_COMPLETE, _MOST_PRUNED = 60, 100  # the latest trials; the bounds keep a decision's cost flat
+_SMOOTHING = 0.2  # the share of the steps so far over which a curve's noise is averaged out
+_DIVERGED = 1e100  # stands for NaN and infinities, and still leaves room for sums
+
+
+class SwarmPruner(BasePruner):
+    """Stops a trial when its curve, read beside the others, is unlikely to end among the best.
+
+    The study's complete trials show how far a rank at this step tells the rank at the end, so it
+    waits longer where curves are noisy or cross. A trial goes on while its chance to become the
+    best is worth the rest of its cost. It works with any sampler, and takes no setting.
+
+    Costs are those of :func:`report_cost`. Without them every step costs the same, unless the
+    sampler is ``cost_aware``, when durations are used.
+
+    Examples
+    --------
+    >>> import optuna
+    >>> def objective(trial):
+    ...     x = trial.suggest_float("x", -1, 1)
+    ...     for epoch in range(1, 21):
+    ...         trial.report(x**2 + 1 / epoch, epoch)
+    ...         if trial.should_prune():
+    ...             raise optuna.TrialPruned
+    ...     return x**2 + 1 / epoch
+    >>> study = optuna.create_study(pruner=SwarmPruner())
+    >>> study.optimize(objective, n_trials=20)
+    """
+
+    def __init__(self) -> None:
+        self._read: dict[int, _Run] = {}  # only a cache of finished trials
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_read": {}}
+
+    def prune(self, study: Study, trial: FrozenTrial) -> bool:
+        signs = np.array([-1.0 if d == StudyDirection.MAXIMIZE else 1.0 for d in study.directions])
+        own = _Run.of(trial, signs)
+        if not len(own.steps):
+            return False
+        step, runs = own.steps[-1], self._finished(study, signs)
+        begun = [run for run in runs if len(run.steps) and run.steps[0] <= step]
+        complete = [run for run in begun if run.finals]
+        ends = [run.steps[-1] for run in complete if run.steps[-1] > step]
+        feasible = [run for run in complete if run.is_feasible]
+        if not (ends and feasible):  # nothing is left to save, or there is nothing to beat
+            return False
+
+        is_best = moocore.is_nondominated([run.finals for run in feasible])
+        front = [run for run, best in zip(feasible, is_best, strict=True) if best]
+        complete = list(dict.fromkeys([*front, *reversed(complete)]))[:_MOST_COMPLETE]
+        pruned = [run for run in begun if not run.finals and run.steps[-1] >= step]
+        levels, changes = _standings([*complete, *pruned[-_MOST_PRUNED:], own])
+        if (own.values[-1] == _DIVERGED)[levels[: len(complete)].max(0) < _DIVERGED / 1e9].any():
+            return True  # where no complete trial had diverged
+
+        # Where steps count from 0, the first report has cost a step too.
+        from_zero = [run.steps[1] for run in complete if len(run.steps) > 1 and run.steps[0] == 0]
+        start = -min(from_zero, default=0.0)
+        done, left = step - start, np.mean(ends) - step
+        finals = np.array([run.finals for run in complete])
+        ending = forecast(levels, changes, finals, done / (done + left))
+        chances = ending.chances(ending.finals[: len(front)])
+
+        timed = bool(getattr(study.sampler, "_cost_aware", False))
+        lengths = np.array([run.steps[-1] - start or 1.0 for run in (*begun, own)])
+        costs = _costs([*begun, own], lengths, timed=timed)
+        rest = costs[-1] * left / done
+        # What has been spent so far has bought the front: the rest must promise as much for its
+        # price. And it must promise more than a new trial would, brought to this step and on.
+        whole = costs.sum() / lengths.sum() * (done + left)
+        return bool(chances[-1] < rest * min(len(front) / costs.sum(), chances.mean() / whole))
+
+    def _finished(self, study: Study, signs: Array) -> list[_Run]:
+        runs = []
+        for trial in study.get_trials(False, (TrialState.COMPLETE, TrialState.PRUNED)):
+            run = self._read.get(trial.number)
+            if run is None or run.trial is not trial:
+                run = self._read[trial.number] = _Run.of(trial, signs)
+            runs.append(run)
+        return runs
+
+
+def should_prune(trial: BaseTrial) -> bool:
+    """Tell whether to stop a trial, like ``trial.should_prune`` but for any number of objectives.
+
+    With one objective the study's pruner decides. Optuna's pruners cannot judge several, so then
+    :class:`SwarmPruner` does, unless the study has ``NopPruner``. It stops a trial that is unlikely
+    to end on the Pareto front. Report the values with :func:`report_step`.
+
+    Examples
+    --------
+    >>> import optuna
+    >>> from optuna_swarm import report_step
+    >>> def objective(trial):
+    ...     width = trial.suggest_int("width", 1, 100)
+    ...     rate = trial.suggest_float("rate", 0.01, 1)
+    ...     for epoch in range(1, 11):
+    ...         loss = 1 / width + 1 / (rate * epoch)
+    ...         report_step(trial, [loss, width], epoch)
+    ...         if should_prune(trial):
+    ...             raise optuna.TrialPruned
+    ...     return loss, width
+    >>> study = optuna.create_study(directions=["minimize"] * 2, pruner=SwarmPruner())
+    >>> study.optimize(objective, n_trials=20)
+    """
+    if not isinstance(trial, BaseTrial):
+        raise TypeError(f"trial must be the objective's trial, got {trial!r}.")
+    if not isinstance(trial, Trial) or len(trial.study.directions) == 1:
+        return trial.should_prune()
+    study, latest = trial.study, internals.read_trial(trial.study, trial.number)
+    if latest is None or isinstance(study.pruner, NopPruner):
+        return False
+    pruner = study.pruner if isinstance(study.pruner, SwarmPruner) else SwarmPruner()
+    return pruner.prune(study, latest)
+
+
+@dataclass(frozen=True, eq=False)
+class _Run:
+    """A trial's curve, minimised."""
+
+    trial: FrozenTrial
+    steps: Array
+    values: Array
+    finals: tuple[float, ...]
+    """Empty unless the trial is complete."""
+    is_feasible: bool
+    cost: float | None
+    seconds: float
+
+    @classmethod
+    def of(cls, trial: FrozenTrial, signs: Array) -> _Run:
+        curve = read_curve(trial)
+        values = np.reshape(list(curve.values()), (-1, len(signs))) * signs
+        values = np.where(np.isfinite(values), values, _DIVERGED).clip(-_DIVERGED, _DIVERGED)
+        is_complete = trial.state == TrialState.COMPLETE
+        finals = (signs * trial.values).clip(-_DIVERGED, _DIVERGED) if is_complete else ()
+        end = trial.datetime_complete or datetime.now()
+        return cls(
+            trial,
+            np.array(list(curve), dtype=float),
+            values,
+            tuple(finals),
+            not records.violation(trial),
+            read_cost(trial),
+            (end - (trial.datetime_start or end)).total_seconds(),
+        )
+
+
+def _standings(runs: list[_Run]) -> tuple[Array, Array]:
+    """Return where curves stand at the last one's last steps, and how far they came since halfway.
+
+    Between its reports a curve is taken to be straight, and after its end to be flat.
+    """
+    steps = runs[-1].steps
+    recent = steps[-math.ceil(_SMOOTHING * len(steps)) :]
+    at = np.append(steps[(len(steps) - 1) // 2], recent)
+    values = np.array([[np.interp(at, run.steps, v) for v in run.values.T] for run in runs])
+    levels = values[..., 1:].mean(axis=2)
+    return levels, levels - values[..., 0]
+
+
+def _costs(runs: list[_Run], lengths: Array, *, timed: bool) -> Array:
+    """Return what trials have cost. One that does not say has the others' cost for each step."""
+    costs = np.array([run.cost for run in runs], dtype=float)
+    if timed and np.isnan(costs).all():
+        costs = np.array([run.seconds for run in runs])
+    known = costs > 0
+    rate = costs[known].sum() / lengths[known].sum() if known.any() else 1.0
+    return np.where(known, costs, rate * lengths)

@@ -1,0 +1,150 @@
+import math
+import pickle
+
+import numpy as np
+import optuna
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from optuna.pruners import NopPruner
+from optuna.samplers import RandomSampler
+from optuna.trial import TrialState
+
+from optuna_swarm import SwarmPruner, report_cost, report_step, should_prune
+from tests.advice.support import constrained, run
+
+STEPS = range(1, 13)
+
+
+def falling(trial, step):
+    return trial.suggest_float("x", 0, 1) + 1 / step
+
+
+def training(curve, steps=STEPS, price=None):
+    def objective(trial):
+        for step in steps(trial) if callable(steps) else steps:
+            if price:
+                report_cost(trial, price(trial) * step)
+            report_step(trial, value := curve(trial, step), step)
+            if should_prune(trial):
+                raise optuna.TrialPruned
+        return value
+
+    return objective
+
+
+def pruned(curve, n_trials=40, seed=0, steps=STEPS, **options):
+    options = {"pruner": SwarmPruner()} | options
+    return run(training(curve, steps), n_trials, RandomSampler(seed), **options)
+
+
+def lengths(study):
+    return [len(trial.intermediate_values) for trial in study.trials]
+
+
+def regret(study):
+    """Return how much better in ``x`` the best of all trials was than the best complete one."""
+    return study.best_params["x"] - min(trial.params["x"] for trial in study.trials)
+
+
+def test_most_steps_are_saved_and_the_best_trial_is_kept():
+    study = pruned(falling)
+    assert sum(lengths(study)) < 0.3 * 40 * len(STEPS)
+    assert regret(study) == 0
+
+
+@settings(max_examples=5)
+@given(st.sampled_from([-1e30, -1.0, 1e-9]), st.integers(0, 99))
+def test_units_and_direction_change_nothing(factor, seed):
+    direction = "minimize" if factor > 0 else "maximize"
+    scaled = pruned(lambda *at: factor * falling(*at), 15, seed, direction=direction)
+    assert lengths(scaled) == lengths(pruned(falling, 15, seed))
+
+
+def test_noisy_curves_keep_a_good_trial():
+    def noisy(trial, step):
+        return falling(trial, step) + rng.normal(0, 0.2) * (step < STEPS[-1])
+
+    rng = np.random.default_rng(0)
+    studies = [pruned(noisy, seed=seed) for seed in range(4)]
+    assert np.mean([regret(study) for study in studies]) < 0.05
+    assert np.mean([lengths(study) for study in studies]) < 0.5 * len(STEPS)
+
+
+def test_steps_may_differ_between_trials_and_start_at_0():
+    def steps(trial):
+        return [*range(0, 60, 3 + trial.number % 5), 60]
+
+    study = pruned(lambda trial, step: falling(trial, step + 5), steps=steps)
+    assert len(study.get_trials(states=[TrialState.PRUNED])) > 25
+    assert regret(study) < 0.02
+
+
+def test_a_diverged_run_stops_at_once_and_flat_curves_do_no_harm():
+    study = pruned(lambda t, step: math.nan if t.number % 3 == 2 else falling(t, step), 12)
+    assert lengths(study)[2::3] == [1] * 4
+    assert pruned(lambda trial, step: 1.0, 8).best_value == 1
+
+
+def test_nothing_is_pruned_without_a_curve_to_compare_or_at_the_last_step():
+    study = optuna.create_study(pruner=SwarmPruner())
+    first = study.ask()
+    assert not first.should_prune()
+    first.report(0, 1)
+    assert not first.should_prune()
+    study.tell(first, 0)
+    second = study.ask()
+    second.report(9, 1)
+    assert not second.should_prune()
+
+
+def test_an_infeasible_trial_is_not_the_one_to_beat():
+    sampler = constrained(lambda params: 0.5 - params["x"])
+    study = run(training(falling), 40, sampler, pruner=SwarmPruner())
+    best = min((t for t in study.trials if t.params["x"] >= 0.5), key=lambda t: t.params["x"])
+    assert best.state == TrialState.COMPLETE
+
+
+def test_a_dear_trial_must_promise_more():
+    def stop(price):
+        study = run(training(falling, price=lambda t: 1), 12, pruner=NopPruner())
+        study.pruner = SwarmPruner()
+        study.enqueue_trial({"x": sorted(t.params["x"] for t in study.trials)[1] + 1e-3})
+        study.optimize(training(falling, price=lambda t: price), n_trials=1)
+        return lengths(study)[-1]
+
+    assert stop(1000) < stop(0.001)
+
+
+def test_a_new_pruner_decides_as_the_old_one_would():
+    study = pruned(falling, 10)
+    for _ in range(10):
+        study.pruner = pickle.loads(pickle.dumps(study.pruner))
+        study.optimize(training(falling), n_trials=1)
+    assert lengths(study) == lengths(pruned(falling, 20))
+
+
+def test_one_pruner_can_serve_several_studies():
+    pruner = SwarmPruner()
+    pruned(falling, 15, seed=1, pruner=pruner, direction="maximize")
+    assert lengths(pruned(falling, 15, pruner=pruner)) == lengths(pruned(falling, 15))
+
+
+@pytest.mark.parametrize("pruner", [SwarmPruner(), None, NopPruner()])
+def test_several_objectives_keep_their_front(pruner):
+    def both(trial, step):
+        size = trial.suggest_float("size", 0, 1)
+        return falling(trial, step) + 1 - size, -size
+
+    study = pruned(both, 50, directions=["minimize", "maximize"], pruner=pruner)
+    complete = study.get_trials(states=[TrialState.COMPLETE])
+    assert len(complete) == 50 if isinstance(pruner, NopPruner) else len(complete) < 30
+    whole = pruned(both, 50, directions=study.directions, pruner=NopPruner())
+    front = {trial.number for trial in whole.best_trials}
+    assert len(front & {trial.number for trial in complete}) >= 0.75 * len(front)
+
+
+def test_should_prune_takes_any_trial_and_nothing_else():
+    assert not should_prune(optuna.trial.FixedTrial({}))
+    with pytest.raises(TypeError, match="objective's trial"):
+        should_prune(3)
