@@ -44,6 +44,30 @@ def test_renewing_the_guess_saves_trials_on_an_ill_conditioned_bowl():
     assert sum(renewed) < 0.8 * sum(plain)
 
 
+def trials_on_a_narrow_bowl(estimate, width):
+    rng, values = np.random.default_rng(0), []
+    axes = np.logspace(0, 3, 5)[:, None] * np.linalg.qr(rng.standard_normal((5, 5)))[0]
+
+    def describe(x):
+        values.append(np.sum((axes @ (x - 0.4)) ** 2))
+        return {"value": values[-1]}
+
+    curvature = estimate(2 * axes.T @ axes)
+    descend(BFGS(0, 0.1, True), describe, rng.random(5), curvature=curvature, width=width)
+    return np.flatnonzero(np.array(values) < 1e-8)[0]
+
+
+@pytest.mark.parametrize("width", [1, 6])
+def test_a_known_curvature_saves_trials_and_a_false_one_is_overcome(width):
+    plain = trials_on_a_narrow_bowl(lambda _: None, width)
+    assert trials_on_a_narrow_bowl(lambda h: h, width) <= 12
+    for scale in (-1, 30, 1 / 30):
+        assert trials_on_a_narrow_bowl(lambda h, scale=scale: scale * h, width) < plain / 2
+    for false in (np.flip, np.ones_like, lambda h: 1e9 * np.flip(h)):
+        assert trials_on_a_narrow_bowl(false, width) < 2.5 * plain
+    assert trials_on_a_narrow_bowl(lambda h: np.nan * h, width) == plain
+
+
 def test_a_step_function_is_found_rough():
     start = np.array([0.5, 0.5])
     outcome, _ = descend(METHOD, lambda x: {"value": np.floor(7 * x).sum()}, start, spread=1.0)

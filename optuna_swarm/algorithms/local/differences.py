@@ -160,13 +160,16 @@ class Differences:
             return (yield from self.jacobian(here))
         return jacobian
 
-    def check(self, here: Observation, jacobian: Array) -> Steps[bool]:
-        """Look for a fault in J with one trial. Tell whether J should be found again."""
+    def check(self, here: Observation, jacobian: Array, *, has_failed: bool = False) -> Steps[bool]:
+        """Look for a fault in J with one trial. Tell whether J should be found again.
+
+        A report that is slightly off is still of use, until the search ``has_failed`` with it.
+        """
         if here is self.checked:
             return False
         reach = (7 * self.lengths.h).clip(0 if self.reported(here) is None else CHECK, 0.1)
         probe = yield from self.evaluator.probe_once(here, reach)
-        return (yield from self._judge(here, jacobian, probe))
+        return (yield from self._judge(here, jacobian, probe, AGREEMENT if has_failed else MISLED))
 
     def discrepancy(
         self, here: Observation, jacobian: Array, probe: Observation, floor: Array | float
@@ -180,7 +183,9 @@ class Differences:
         scale = sizes(((np.abs(jacobian) + np.abs(there)) @ np.abs(s) / 2)[:, None])
         return float((error.clip(0) / scale.clip(1e-300)).max())
 
-    def _judge(self, here: Observation, jacobian: Array, probe: Observation | None) -> Steps[bool]:
+    def _judge(
+        self, here: Observation, jacobian: Array, probe: Observation | None, borne: float = MISLED
+    ) -> Steps[bool]:
         """If J does not predict the probe, stop trusting reports, or lengthen the probes."""
         if not (probe := self._usable(probe)):
             return False
@@ -190,7 +195,7 @@ class Differences:
         if discrepancy <= AGREEMENT and jacobian.any():
             return False
         if not missing.all():
-            self.trusted = discrepancy <= MISLED
+            self.trusted = discrepancy <= borne
             if not (self.trusted and missing.any()):
                 return not self.trusted
         if self.lengths.is_loud or (measured := (yield from self.measure(here))) is None:

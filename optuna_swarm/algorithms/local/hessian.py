@@ -14,12 +14,25 @@ from collections.abc import Iterable
 
 import numpy as np
 from scipy.linalg import LinAlgError, eigh, lapack
+from scipy.optimize import lsq_linear
 
 from optuna_swarm.algorithms.base import Array, Mask
+from optuna_swarm.algorithms.local.method import ROUNDING
 from optuna_swarm.algorithms.local.region import Region
 
 _DAMPING = 0.1  # Powell's: a step may lower the curvature along it to this share, at the least
 _FLATTEST = 1e-4  # the same, for a curvature that has been measured at one point
+_CONDITION = 1e-8  # the least share of the largest curvature that an estimate can resolve
+_MOST_EXACT = 100  # parameters; an exact step in the box costs their number to the fourth power
+
+
+def definite(estimate: Array) -> Array | None:
+    """Return an estimate of a Hessian with all curvatures positive, unless it says nothing."""
+    if not (np.isfinite(estimate).all() and estimate.any()):
+        return None
+    curvatures, axes = np.linalg.eigh(estimate / 2 + estimate.T / 2)
+    curvatures = np.abs(curvatures)
+    return np.asarray(axes * curvatures.clip(_CONDITION * curvatures.max()) @ axes.T)
 
 
 class Hessian:
@@ -29,8 +42,9 @@ class Hessian:
     guess at every iteration (7.20). Building the matrix anew does the same.
     """
 
-    def __init__(self, diagonal: Array, steps: Iterable[tuple[Array, Array]] = ()) -> None:
-        self.matrix = np.diag(diagonal)
+    def __init__(self, guess: Array, steps: Iterable[tuple[Array, Array]] = ()) -> None:
+        """``guess`` is a positive definite matrix, or a diagonal."""
+        self.matrix = np.diag(guess) if guess.ndim == 1 else guess.copy()
         for s, y in steps:
             self.update(s, y, gives_way=False)
 
@@ -70,12 +84,24 @@ class Hessian:
             return p
         return np.asarray((x - g / self.matrix.diagonal()).clip(0.0, 1.0) - x)
 
-    def step_within(self, region: Region, g: Array) -> Array:
-        """Return the quasi-Newton step that also keeps the known constraints."""
-        p = self.step(x := region.x, g)
+    def step_within(self, region: Region, g: Array, *, exact: bool = True) -> Array:
+        """Return the quasi-Newton step that also keeps the known constraints.
+
+        Unless it is ``exact``, a coordinate that has met a wall stays there. In a narrow valley,
+        such steps creep.
+        """
+        x, everything = region.x, np.ones(len(g), dtype=bool)
+        p = self.step(x, g)
+        pull = (g + self.matrix @ p) / self.matrix.diagonal()
+        left = np.abs((x + p - pull).clip(0, 1) - x - p).max()
+        if exact and len(x) <= _MOST_EXACT and left > 1e-9 * np.abs(p).max() + ROUNDING:
+            root = self._factor(everything)
+            b = -lapack.dtrtrs(root, g, trans=1)[0]
+            if 0 < (size := math.hypot(*b)) < math.inf and np.isfinite(root / size).all():
+                p = lsq_linear(root / size, b / size, (-x, 1 - x), method="bvls", tol=1e-14).x
         if region.allows(x + p):
             return p
-        return region.minimum(g, self._factor(np.ones(len(x), dtype=bool)), p) - x
+        return region.minimum(g, self._factor(everything), p) - x
 
     def adopt(self, s: Array, y: Array) -> None:
         """Take in several rows ``s`` and ``y`` from around one point, all in full.

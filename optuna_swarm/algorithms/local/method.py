@@ -63,7 +63,7 @@ class Surroundings(NamedTuple):
     known_constraints: Callable[[Array], Array] | None = None
     """Maps a whole point to values that must be at most 0 in every trial. It costs no trial."""
     curvature: Array | None = None
-    """A first guess at the Hessian over the whole cube, from earlier trials."""
+    """The merit's Hessian on the whole cube, as earlier trials suggest it. It may be indefinite."""
 
 
 class LocalMethod(Protocol):

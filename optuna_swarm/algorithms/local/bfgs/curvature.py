@@ -21,27 +21,29 @@ _RENEWALS = 8  # for each parameter, which bounds the cost of an iteration
 
 
 class Curvature:
-    """``scales`` are the relative curvatures along the axes, as far as they are known."""
+    """``shape`` is the Hessian up to a factor, as far as it is known.
 
-    def __init__(self, scales: Array, guess: float, *, is_dear: bool, renews: bool) -> None:
-        self.hessian = Hessian(scales * guess)
-        self._scales, self._is_dear = scales, is_dear
-        self._renewals = _RENEWALS * len(scales) * (renews and is_dear and len(scales) >= _FEWEST)
+    Without a ``guess`` at that factor, the shape is an estimate from earlier trials. The first
+    step takes it at its word, and shows its scale.
+    """
+
+    def __init__(self, shape: Array, guess: float | None, *, is_dear: bool, renews: bool) -> None:
+        self.hessian = Hessian(shape * (1.0 if guess is None else guess))
+        self._shape, size = shape, len(shape)
+        self._renewals = _RENEWALS * size * (renews and is_dear and size >= _FEWEST)
+        share = _RENEWED_SHARE if self._renewals else _FIRST_SHARE
+        self._share = share if is_dear and guess is not None else 1.0
         self._steps: list[tuple[Array, Array]] = []
         self.is_fresh = True
         """Whether it has taken in no step yet."""
 
     def update(self, s: Array, y: Array) -> None:
-        scales, steps = self._scales, self._steps
-        if len(steps) < self._renewals:
+        steps = self._steps
+        is_renewed = len(steps) < self._renewals
+        if s @ y > 0 and (is_renewed or self.is_fresh):
+            guess = self._shape * self._share * (s @ y) / (self._shape @ s @ s)
+            self.hessian = Hessian(guess, steps)
+        self.hessian.update(s, y, gives_way=not is_renewed)
+        if is_renewed:
             steps.append((s, y))
-            if s @ y > 0:
-                self.hessian = Hessian(scales * _RENEWED_SHARE * (s @ y) / (scales * s @ s))
-            for step in steps if s @ y > 0 else steps[-1:]:
-                self.hessian.update(*step, gives_way=False)
-        else:
-            if self.is_fresh and s @ y > 0:
-                share = _FIRST_SHARE if self._is_dear else 1.0
-                self.hessian = Hessian(scales * share * (s @ y) / (scales * s @ s))
-            self.hessian.update(s, y)
         self.is_fresh = False

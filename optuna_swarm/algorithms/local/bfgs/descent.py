@@ -19,6 +19,7 @@ from optuna_swarm.algorithms.local.bfgs.curvature import Curvature
 from optuna_swarm.algorithms.local.bfgs.line_search import search_line
 from optuna_swarm.algorithms.local.bfgs.objective import LocalObjective
 from optuna_swarm.algorithms.local.differences import AGREEMENT
+from optuna_swarm.algorithms.local.hessian import Hessian
 from optuna_swarm.algorithms.local.method import Steps
 from optuna_swarm.algorithms.local.stopping import RUNNER_UP, StoppingRule
 from optuna_swarm.algorithms.notes import StopReason
@@ -40,6 +41,8 @@ class BFGSState:
     initial_step: float
     width: int = 1
     renews: bool = False
+    estimate: Array | None = None
+    """The Hessian that earlier trials suggest, until a step has been taken with it."""
     radius: float = 1.0
     """Caps the first step of a line search."""
     gain: float = 0.0
@@ -54,19 +57,26 @@ class BFGSState:
     """Whether the noise has been found too loud for differences."""
 
     def run(self, spread: float | None) -> Steps[StopReason]:
-        """Descend, and do so again for as long as the stop can be blamed on misjudged noise."""
+        """Descend, and do so again if a false estimate or misjudged noise may be to blame."""
         first = self.objective.value(self.here)
         scale = max(spread or 0.0, abs(first)) or 1.0
         test = yield from self._test_smoothness(spread, scale)
         if not test.is_smooth:
             return StopReason.ROUGH
+        is_estimated = self.estimate is not None
         outcome = yield from self._descend(test.probe, scale)
+        is_stuck = outcome in (StopReason.CONVERGED, StopReason.STALLED) and not self.is_settled
+        if is_estimated and is_stuck and self.promise > self._dwindled(first):
+            outcome = yield from self._descend_again(outcome, scale)
         while self._suspects_noise(outcome, first) and (yield from self._measure_noise(scale)):
-            self.gain, self.radius = 0.0, max(self.radius, 0.1)
-            before, again = self.here, (yield from self._descend(None, scale))
-            if again is not StopReason.STALLED or np.abs(self.here.x - before.x).max() > _BLURRED:
-                outcome = again
+            outcome = yield from self._descend_again(outcome, scale)
         return StopReason.ROUGH if self.is_rough else outcome
+
+    def _descend_again(self, outcome: StopReason, scale: float) -> Steps[StopReason]:
+        self.gain, self.radius = 0.0, max(self.radius, 0.1)
+        before, again = self.here, (yield from self._descend(None, scale))
+        has_moved = np.abs(self.here.x - before.x).max() > _BLURRED
+        return again if again is not StopReason.STALLED or has_moved else outcome
 
     def _test_smoothness(self, spread: float | None, scale: float) -> Steps[noise.SmoothnessTest]:
         objective, here = self.objective, self.here
@@ -81,7 +91,8 @@ class BFGSState:
 
     def _descend(self, probe: Observation | None, scale: float) -> Steps[StopReason]:
         objective, here = self.objective, self.here
-        g = yield from objective.gradient(here, None, self.gain)
+        hessian = None if self.estimate is None else Hessian(self.estimate)
+        g = yield from objective.gradient(here, hessian, self.gain)
         if g is not None and probe:
             floor = 100 * objective.rounding(here)
             is_doubtful = objective.differences.discrepancy(here, g[None], probe, floor) > AGREEMENT
@@ -91,7 +102,9 @@ class BFGSState:
             return StopReason.STALLED
         if self.is_rough or (not g.any() and objective.price(here) == len(g)):
             return StopReason.ROUGH
-        scales = yield from objective.relative_curvatures(here, g)
+        scales = np.ones(len(g))
+        if self.estimate is None:
+            scales = yield from objective.relative_curvatures(here, g)
         self.is_settled, self.promise, self.moved = False, math.inf, math.inf
         if g.any() and wide.is_worthwhile(objective, here, self.width):
             return (yield from self._iterate_wide(g, scales))
@@ -100,8 +113,12 @@ class BFGSState:
     def _iterate_wide(self, g: Array, scales: Array) -> Steps[StopReason]:
         """Go by rounds. Where they stop gaining, line searches find out why."""
         start, value, rule = wide.Station(self.here, g), self.objective.value, self.rule
-        rounds = wide.Rounds(self.objective, start, scales, self.initial_step, self.width)
-        rule.slow_steps = 0
+        shape, length = np.diag(scales), self.initial_step
+        if self.estimate is not None:  # its own step, unless that is absurd
+            shape = self.estimate
+            length = min(max(math.hypot(*np.linalg.solve(shape, g)), 1e-3 * length), 1.0)
+        rounds = wide.Rounds(self.objective, start, shape, length, self.width)
+        rule.slow_steps, self.estimate = 0, None
         while rounds.failures < _MOST_FAILURES and not rule.has_slowed:
             self.promise = expected = rounds.expected_gain()
             if expected <= 0 or max(expected, self.gain * 0.01) <= self.negligible():
@@ -128,8 +145,12 @@ class BFGSState:
             return False
         if self.is_settled:
             return objective.noise is not None and self.negligible() == objective.rounding(here)
-        dwindled = max(100 * self.negligible(), 1e-14 * (first - objective.value(here)))
-        return objective.noise is not None or min(self.gain or math.inf, self.promise) > dwindled
+        last = min(self.gain or math.inf, self.promise)
+        return objective.noise is not None or last > self._dwindled(first)
+
+    def _dwindled(self, first: float) -> float:
+        """Return a gain that is as good as none, after a descent from the value ``first``."""
+        return max(100 * self.negligible(), 1e-14 * (first - self.objective.value(self.here)))
 
     def _measure_noise(self, scale: float) -> Steps[bool]:
         """Tell whether the noise is so unlike what was assumed that the probes must change."""
@@ -152,10 +173,12 @@ class BFGSState:
             if learned is None:
                 guess = math.hypot(*slope / scales) / min(self.initial_step, 10 * moved)
                 is_dear = objective.price(self.here) > 0
-                learned = Curvature(scales, guess, is_dear=is_dear, renews=self.renews)
+                estimate, self.estimate = self.estimate, None
+                prior = (np.diag(scales), guess) if estimate is None else (estimate, None)
+                learned = Curvature(*prior, is_dear=is_dear, renews=self.renews)
             hessian, fresh = learned.hessian, learned.is_fresh
             before, negligible = self.here, self.negligible()
-            p = hessian.step_within(objective.evaluator.region(before.x), g)
+            p = hessian.step_within(objective.evaluator.region(before.x), g, exact=self.renews)
             self.promise = self.promise if fresh else -float(g @ p)
             if not fresh and max(self.promise, self.gain * 0.01) <= negligible:
                 self.is_settled = True
@@ -163,7 +186,7 @@ class BFGSState:
 
             self.here, blocked = yield from search_line(objective, before, p, g, self.radius)
             if self.here is before:
-                if fresh or blocked or moved < 1e-8:
+                if (fresh and estimate is None) or blocked or moved < 1e-8:
                     near = moved < (_BLURRED if objective.noise else 1e-4) or -(g @ p) <= negligible
                     return StopReason.CONVERGED if near and not blocked else StopReason.STALLED
                 learned = None
@@ -179,7 +202,10 @@ class BFGSState:
             if rule.has_slowed:
                 return StopReason.STALLED if blocked else StopReason.CONVERGED
 
-            following = yield from objective.gradient(self.here, hessian, self.gain)
+            is_unscaled = fresh and estimate is not None  # and so unfit to correct long probes
+            following = yield from objective.gradient(
+                self.here, hessian, self.gain * (not is_unscaled)
+            )
             if following is None:
                 return StopReason.STALLED
             learned.update(s, following - g)

@@ -5,10 +5,13 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
+import numpy as np
+
 from optuna_swarm.algorithms.base import Mask, Observation
 from optuna_swarm.algorithms.local.bfgs.descent import BFGSState
 from optuna_swarm.algorithms.local.bfgs.objective import LocalObjective
 from optuna_swarm.algorithms.local.evaluator import Evaluator
+from optuna_swarm.algorithms.local.hessian import definite
 from optuna_swarm.algorithms.local.method import Result, Steps, Surroundings
 from optuna_swarm.algorithms.local.stopping import JOINED, StoppingRule
 from optuna_swarm.algorithms.notes import StopReason
@@ -41,6 +44,8 @@ class BFGS:
             if state.here.violation > 0:
                 return Result(outcome, state.here)
             state.objective, spread = (objective := LocalObjective(evaluator)), None
+        elif surroundings.curvature is not None:
+            state.estimate = definite(surroundings.curvature[np.ix_(free, free)])
         outcome = yield from state.run(spread)
         if outcome in (StopReason.CONVERGED, StopReason.STALLED) and (
             yield from objective.is_misled(state.here, self.tolerance)

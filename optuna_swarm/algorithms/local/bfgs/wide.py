@@ -42,18 +42,21 @@ def is_worthwhile(objective: LocalObjective, here: Observation, width: int) -> b
 
 
 class Rounds:
-    """``best`` is the best trial that has a gradient. The next step is from ``base``."""
+    """``best`` is the best trial that has a gradient. The next step is from ``base``.
+
+    ``shape`` is the Hessian up to a factor, which the ``length`` of the first step sets.
+    """
 
     def __init__(
-        self, objective: LocalObjective, start: Station, scales: Array, length: float, width: int
+        self, objective: LocalObjective, start: Station, shape: Array, length: float, width: int
     ) -> None:
         self.best = self._base = start
         self.failures = 0
         """Rounds in a row without a gain."""
-        self._objective, self._scales, self._radius = objective, scales, length
-        self._hessian = Hessian(scales * math.hypot(*start.g / scales) / length)
+        self._objective, self._shape, self._radius = objective, shape, length
+        self._hessian = Hessian(shape * math.hypot(*np.linalg.solve(shape, start.g)) / length)
         self._updates = self._detour = 0
-        n, spare = len(scales), width - 1
+        n, spare = len(shape), width - 1
         self._pairs: deque[tuple[Array, Array]] = deque(maxlen=_MEMORY * n)
         self._missing = objective.price(start.seen)
         self._curvatures = 0 if self._missing else n if n <= spare else max(spare - 1, 1)
@@ -105,9 +108,9 @@ class Rounds:
         return np.asarray(_CURVATURE_PROBE * rows / np.abs(rows).max(axis=1, keepdims=True))
 
     def _learn(self, lead: Station, probes: Sequence[Observation]) -> None:
-        base, scales = self._base, self._scales
+        base = self._base
         s, y = self._x(lead.seen) - self._x(base.seen), lead.g - base.g
-        fall = self._value(base) - self._value(lead)
+        shape, fall = self._shape, self._value(base) - self._value(lead)
         if s @ y > 0 and fall > 1e4 * self._objective.rounding(lead.seen):
             # The cubic through both values and slopes has this curvature at z, not halfway there.
             y = y * (1 + np.clip(3 * (2 * fall + (lead.g + base.g) @ s) / (s @ y), -0.7, 2.0))
@@ -115,8 +118,8 @@ class Rounds:
             # With no line search, steps must have the right length. So, as in L-BFGS, the matrix
             # is built anew on the scale of the newest step.
             self._pairs.append((s, y))
-            guess = math.sqrt((y @ (y / scales)) / (s @ (s * scales)))
-            self._hessian = Hessian(scales * guess, self._pairs)
+            guess = math.sqrt(abs(y @ np.linalg.solve(shape, y) / (s @ shape @ s)))
+            self._hessian = Hessian(shape * guess, self._pairs)
         else:
             self._hessian.update(s, y, gives_way=self._updates < len(s))
         self._updates += 1
@@ -134,7 +137,7 @@ class Rounds:
             self.best = spare
         is_better = self.best is not before
         self.failures = 0 if is_better else self.failures + 1
-        may_stray = self._curvatures == len(self._scales) and self._detour < _DETOUR
+        may_stray = self._curvatures == len(self._shape) and self._detour < _DETOUR
         if lead and gain <= 0 and may_stray:
             self._base, self._detour = lead, self._detour + 1
             return

@@ -31,7 +31,7 @@ _BENDS = 3  # the most trials spent on bending one step
 _WORTH_BENDING = 0.15  # the share of the predicted gain that a bend must promise
 _SHARPEST_BEND = 0.75  # of the step's length; beyond it, e is not the curvature alone
 _WILD = 20  # a step that loses this many times its predicted gain would spoil J
-_SUSPICIOUS = 4  # failed steps in a row, after which J is checked
+_SUSPICIOUS = 4  # failed or poor steps in a row, after which J is checked
 _JOINED = 0.002  # narrow valleys put the optima of a fit closer together than others
 _WINDOW, _CATCHING_UP = 3, 0.3  # a runner-up must close this share of its gap in so many Jacobians
 _SPARE_RADII = (0.4, 2.5, 0.15)  # multiples of the step's length, for spare workers
@@ -108,7 +108,7 @@ class LMState:
         self._rule = StoppingRule(tolerance, around.known, _Residuals(start).cost, _JOINED)
 
     def run(self, *, check_first: bool) -> Steps[StopReason]:
-        differences, costs = self._differences, []
+        differences, costs, poor = self._differences, [], 0
         while not differences.lengths.is_loud:
             if (jacobian := (yield from differences.jacobian(self.here))) is None:
                 return StopReason.STALLED
@@ -120,9 +120,13 @@ class LMState:
             radius, failures = self._radius, 0
             while (ratio := (yield from self._advance(jacobian))) is not None and ratio <= 0:
                 if (failures := failures + 1) == _SUSPICIOUS and not is_checked:
-                    if (yield from differences.check(before, jacobian)):
+                    if (yield from differences.check(before, jacobian, has_failed=True)):
                         break
                     is_checked = True
+            poor = poor + 1 if ratio is not None and ratio < POOR else 0
+            is_doubtful = poor == _SUSPICIOUS and not differences.missing(before).all()
+            if is_doubtful and (yield from differences.check(before, jacobian, has_failed=True)):
+                self._radius = self._first_radius
             if self.here is before:
                 if ratio is None and (
                     is_checked or not (yield from differences.check(before, jacobian))

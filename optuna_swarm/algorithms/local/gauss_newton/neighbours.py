@@ -13,7 +13,7 @@ from optuna_swarm.algorithms.local.differences import MISLED
 from optuna_swarm.algorithms.local.gauss_newton.regression import Regression, regress
 
 _NEAR, _MOST_BASES = 1e-3, 50  # a Jacobian from so near to the optimum stands for its own
-_NEIGHBOURS = 30  # trials for each float, and for the point itself
+_NEIGHBOURS, _CLOSEST = 30, 3  # trials for each float and the point itself, with noise and without
 _TWINS, _MOST_TWINS = 2e-5, 20  # trials this close differ by their noise alone, if that is loud
 _LOUD = 1e-6  # of the residuals' change across the cube
 _PRECISE = 0.02  # the error up to which a column of exact residuals counts as known
@@ -26,13 +26,19 @@ class Neighbours:
         self._trials = [seen for seen in trials if seen.fit and is_alike(optimum, seen, floats)]
         self._optimum, self._floats = optimum, floats
         self._x, self._size = positions(self._trials)[:, floats], len(_fit(optimum).residuals)
-        self.varied: Mask = np.ptp(self._x, axis=0) > 0
+        self.varied: Mask = np.ptp(self._nearest(optimum, _CLOSEST)[1], axis=0) > 0
+        """The floats that the search has not held."""
         self._used: list[Observation] = []  # by the last regression, with its centre first
-        self._fit = self._regress(self._best_probed())
 
     def exact_jacobian(self) -> Array:
         """Return the columns that trials show precisely or that were reported, and else NaN."""
-        fit, reported = self._fit, _fit(self._optimum).jacobian
+        base = self._best_probed()
+        jacobian = self._precise(self._regress(base, is_exact=True))
+        is_blurred = np.isnan(jacobian[:, self.varied]).any()  # as by rounding
+        return self._precise(self._regress(base)) if is_blurred else jacobian
+
+    def _precise(self, fit: Regression | None) -> Array:
+        reported = _fit(self._optimum).jacobian
         unknown = np.full((self._size, len(self.varied)), np.nan)
         reported = unknown if reported is None else reported[:, self._floats]
         if fit is None or len(self._used) < len(self.varied) + 3:
@@ -45,8 +51,10 @@ class Neighbours:
 
     def least_on_average(self) -> tuple[Observation, Regression] | None:
         """If the residuals are noisy, return the trial with the least mean, and the model there."""
-        fit, centre = self._fit, self._optimum
-        if fit is None or not self._is_noisy(fit):
+        centre, jump = self._optimum, self._jump()
+        fit = self._regress(centre) if jump else None
+        # A regression takes curvature for noise if trials are sparse, so twins must confirm it.
+        if fit is None or not _LOUD * np.linalg.norm(fit.jacobian) < fit.noise < 10 * jump:
             return None
         fit = self._regress(centre, fit.jacobian) or fit
         for _ in range(2):
@@ -58,20 +66,18 @@ class Neighbours:
             fit = self._regress(centre, fit.jacobian) or fit
         return centre, fit
 
-    def _is_noisy(self, fit: Regression) -> bool:
-        """A regression takes curvature for noise if trials are sparse, so twins must confirm it."""
-        if not fit.noise > _LOUD * np.linalg.norm(fit.jacobian):
-            return False
+    def _jump(self) -> float:
+        """Return by how much the residuals differ between trials at all but the same point."""
         twins = np.flatnonzero(np.abs(np.diff(self._x, axis=0)).max(axis=1) < _TWINS)[:_MOST_TWINS]
         pairs = ([_fit(seen).residuals for seen in self._trials[i : i + 2]] for i in twins)
         jumps = [math.dist(a, b) for a, b in pairs if len(a) == len(b)]
-        return bool(jumps and np.median(jumps) > 0.1 * fit.noise)
+        return float(np.median(jumps)) if jumps else 0.0
 
     def _best_probed(self) -> Observation:
         """Return the trial beside the optimum that others surround most closely."""
 
         def reach(base: Observation, offset: Array) -> float:
-            s = self._nearest(base)[1][:, self.varied]
+            s = self._nearest(base, _CLOSEST)[1][:, self.varied]
             spans = np.linalg.svd(s / (1e-15 + np.square(s).sum(axis=1))[:, None], compute_uv=False)
             return float(1 / max(spans.min(initial=1e8), _NEAR) + _NEAR * math.hypot(*offset))
 
@@ -79,17 +85,23 @@ class Neighbours:
         bases = [(base, offset) for base, offset in nearest if np.abs(offset).max() <= _NEAR]
         return min(bases, key=lambda pair: reach(*pair))[0]
 
-    def _nearest(self, centre: Observation) -> tuple[list[Observation], Array]:
+    def _nearest(
+        self, centre: Observation, each: int = _NEIGHBOURS
+    ) -> tuple[list[Observation], Array]:
         s = self._x - centre.x[self._floats]
         distances = np.linalg.norm(s, axis=1) - [seen is centre for seen in self._trials]
-        order = np.argsort(distances, kind="stable")[: _NEIGHBOURS * (1 + s.shape[1])]
+        order = np.argsort(distances, kind="stable")[: each * (2 + s.shape[1])]
         return [self._trials[i] for i in order], s[order]
 
-    def _regress(self, centre: Observation, earlier: Array | None = None) -> Regression | None:
-        trials, s = self._nearest(centre)
+    def _regress(
+        self, centre: Observation, earlier: Array | None = None, *, is_exact: bool = False
+    ) -> Regression | None:
+        trials, s = self._nearest(centre, _CLOSEST if is_exact else _NEIGHBOURS)
         rows = [_fit(seen).residuals for seen in trials]
         kept = [i for i, r in enumerate(rows) if len(r) == self._size]
-        fit = regress(s[kept], np.array([rows[i] for i in kept]), earlier) if 0 in kept else None
+        if 0 not in kept:
+            return None
+        fit = regress(s[kept], np.array([rows[i] for i in kept]), earlier, is_exact=is_exact)
         self._used = [trials[i] for i in kept] if fit else self._used
         return fit
 

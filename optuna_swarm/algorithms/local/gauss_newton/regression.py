@@ -4,8 +4,9 @@ s   a trial's offset from the point, and d the change of the residuals over it
 v   the variance of that trial about the linear model, relative to the noise: 1 + (|s| |d| / b)²
 b   the bandwidth, at which curvature outgrows noise. It is fitted by restricted likelihood.
 
-So exact residuals are differenced between the nearest trials, and noisy ones are averaged over
-many, as in DFO-LS (Cartis, Fiala, Marteau and Roberts, ACM Trans. Math. Software 45, 2019).
+So noisy residuals are averaged over many trials, and farthest where they change least, as in DFO-LS
+(Cartis, Fiala, Marteau and Roberts, ACM Trans. Math. Software 45, 2019). Exact ones are differenced
+between the nearest. For those, |s| takes the place of |d|, which is 0 all along a curved valley.
 """
 
 from __future__ import annotations
@@ -39,7 +40,9 @@ class Regression(NamedTuple):
         return float(np.linalg.norm(self.scatter))
 
 
-def regress(s: Array, residuals: Array, earlier: Array | None = None) -> Regression | None:
+def regress(
+    s: Array, residuals: Array, earlier: Array | None = None, *, is_exact: bool = False
+) -> Regression | None:
     """Each trial is a row. The first is the point itself.
 
     Given an ``earlier`` Jacobian and enough trials, it also fits the curvature along that one's
@@ -49,7 +52,7 @@ def regress(s: Array, residuals: Array, earlier: Array | None = None) -> Regress
     if earlier is not None and len(s) > 3 * n + 2:
         design = np.c_[design, np.square(s @ singular_directions(earlier)[1].T)]
     d, spare = residuals - residuals[0], len(s) - design.shape[1]
-    bends = np.linalg.norm(s, axis=1) * np.linalg.norm(d, axis=1)
+    bends = np.linalg.norm(s, axis=1) * np.linalg.norm(s if is_exact else d, axis=1)
     if spare < 0 or not 0 < bends.max() < math.inf:
         return None
     bends, compact = bends / bends.max(), np.linalg.qr(d.T, mode="r").T
@@ -68,7 +71,7 @@ def regress(s: Array, residuals: Array, earlier: Array | None = None) -> Regress
         misfit = spare * math.log(np.square(errors).sum() + 1e-300)
         return float(misfit + np.log(variances).sum() - 2 * np.log(np.abs(root.diagonal())).sum())
 
-    bandwidths = _BANDWIDTHS[_BANDWIDTHS > bends[bends > 0].min() / 10]
+    bandwidths = _BANDWIDTHS[bends[bends > 0].min() / 10 < _BANDWIDTHS]
     variances = min((1 + (bends / b) ** 2 for b in bandwidths), key=deviance)
     coefficients, errors, root = solve(variances, d)
     scatter = errors / math.sqrt(max(spare, 1))

@@ -28,6 +28,7 @@ from optuna_swarm.algorithms.notes import StopReason
 
 _FIRST_PROBE, _LONGEST_PROBE = 0.04, 0.12
 _SIGNAL = 4  # times |e|: the rise over a probe
+_STRAIGHT = 0.3  # times the root of |e| over the slope: a length at which curvature is below e
 _EXPECTED = 2  # times |e|: by how much a trial may miss the model
 _CLEAR = 4  # times the luck: a gain that is real
 _CALM = 5  # rounds in a row that promise less than the luck, which noise alone does not bring about
@@ -65,7 +66,9 @@ class StochasticFit:
         )
         if fit := self._fit:
             slopes, directions = singular_directions(fit.jacobian)
-            offsets = np.fmin(_SIGNAL * fit.noise / slopes, _LONGEST_PROBE)[:, None] * directions
+            blurs = fit.noise / slopes
+            lengths = np.maximum(_SIGNAL * blurs, _STRAIGHT * np.sqrt(blurs))
+            offsets = np.fmin(lengths, _LONGEST_PROBE)[:, None] * directions
         return region.probes(offsets, 0.9) + region.probes(-offsets, 0.9)
 
     def _learn(self, answers: Sequence[Observation | None]) -> None:

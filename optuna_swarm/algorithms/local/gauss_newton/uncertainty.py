@@ -61,7 +61,7 @@ def uncertainty(
         optimum, fit = noisy
         r, jacobian = fit.residuals, np.where(around.varied, _without_noise(fit), np.nan)
     known = ~np.isnan(jacobian).any(axis=0)  # a search leaves fixed parameters out
-    if not (known.any() and (converged or (known | ~around.varied).all())):
+    if not (known.any() and (known | ~around.varied).all()):
         return None
 
     norms = np.maximum(np.linalg.norm(jacobian[:, known], axis=0), 1e-300)

@@ -62,17 +62,19 @@ class SQPState:
         self._stops = 0
 
     def run(self, test: SmoothnessTest) -> Steps[StopReason]:
-        probes = self._probes
+        probes, settled = self._probes, None
         jacobian = yield from probes.first(self.here, test)
         while jacobian is not None:
             before = self.here
             result = yield from self._iterate(jacobian)
             if isinstance(result, StopReason):
-                if result is StopReason.KNOWN or not (
-                    yield from self._has_excuse(jacobian, result)
-                ):
+                if result is StopReason.STALLED and self.here is settled:
+                    result = StopReason.CONVERGED  # a better J has found nothing better either
+                if result is StopReason.KNOWN or not (yield from self._excuse(jacobian, result)):
                     is_false = result is StopReason.CONVERGED and self.best.violation
                     return StopReason.STALLED if is_false else result
+                is_settled = result is StopReason.CONVERGED and not probes.lengths.is_loud
+                settled = self.here if is_settled else None
                 self._hessian, self._radius, self._rule.slow_steps = None, max(self._radius, 0.1), 0
                 self._moved = max(self._moved, 1e-3)
                 jacobian = yield from probes.jacobian(self.here)
@@ -135,7 +137,7 @@ class SQPState:
         self._rule.count(is_slow=gain <= negligible)
         return step
 
-    def _has_excuse(self, jacobian: Array, outcome: StopReason) -> Steps[bool]:
+    def _excuse(self, jacobian: Array, outcome: StopReason) -> Steps[bool]:
         """Tell whether J was at fault for the stop, and a better one can be had."""
         overlooked = self._program.overlooked
         if overlooked.any() and outcome is StopReason.STALLED:
@@ -147,7 +149,9 @@ class SQPState:
         is_verified = self._probes.checked and self._probes.missing(self.here).all()
         if outcome is StopReason.CONVERGED and is_verified:
             return False
-        is_faulty = yield from self._probes.check(self.here, jacobian)
+        is_faulty = yield from self._probes.check(
+            self.here, jacobian, has_failed=outcome is StopReason.STALLED
+        )
         overlooked &= not is_faulty
         return is_faulty
 
