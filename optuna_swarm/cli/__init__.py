@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import importlib
-import importlib.metadata
 import io
 import os
 import sys
@@ -12,6 +11,7 @@ import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
+from optuna_swarm import __version__
 from optuna_swarm.cli.errors import UserError, hide_passwords, say, worded
 from optuna_swarm.tabular.messages import TableError, first_line
 
@@ -69,8 +69,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     parser = _Parser(
         prog="optuna-swarm", description="Tune support vector machines with swarms and Optuna."
     )
-    version = importlib.metadata.version("optuna-swarm")
-    parser.add_argument("--version", action="version", version=f"%(prog)s {version}")
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, summary in _COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)

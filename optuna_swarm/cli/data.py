@@ -5,7 +5,8 @@ from __future__ import annotations
 import argparse
 import re
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import fields, replace
 from typing import TYPE_CHECKING, TypeVar
 
@@ -20,8 +21,17 @@ from optuna_swarm.cli.job import calling_library
 from optuna_swarm.cli.options import FOLDS, FOR_CLASSES, FOR_NUMBERS
 from optuna_swarm.svm.objectives.identity import Identity
 from optuna_swarm.svm.tuning.criteria import subsample
-from optuna_swarm.tabular.kinds import CATEGORICAL, NUMERIC
-from optuna_swarm.tabular.messages import Notice, TableWarning, count, first_line, listing
+from optuna_swarm.tabular import cells
+from optuna_swarm.tabular.encoders.categories import Levels
+from optuna_swarm.tabular.kinds import CATEGORICAL, KINDS, NUMERIC
+from optuna_swarm.tabular.messages import (
+    Notice,
+    TableError,
+    TableWarning,
+    count,
+    first_line,
+    listing,
+)
 from optuna_swarm.tabular.readers import Reading
 from optuna_swarm.tabular.training.dataset import Dataset, Roles, read_dataset
 from optuna_swarm.tabular.training.problem import Problem
@@ -32,6 +42,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T", bound="DataclassInstance")
 
+_MOST_USES = 20
 _FIRST_ROW_LIMIT = 100_000  # No study of the first release has more rows.
 _SCORES_OF_NUMBERS = re.compile(r"r2|explained_variance|d2_absolute.*|neg_.*(error|deviance)")
 
@@ -41,13 +52,15 @@ def from_flags(kind: type[T], args: argparse.Namespace) -> T:
     return kind(**{field.name: getattr(args, field.name) for field in fields(kind)})
 
 
-def load_problem(args: argparse.Namespace, *, holds_out: bool = True) -> Problem:
+def load_problem(
+    args: argparse.Namespace, *, holds_out: bool = True, as_format_2: bool = False
+) -> Problem:
     """Read the data that ``options.add_data_arguments`` names."""
     reading = from_flags(Reading, args)
-    data = read_dataset(args.data, reading, from_flags(Roles, args))
+    data = read_dataset(args.data, reading, from_flags(Roles, args), as_format_2=as_format_2)
     test = args.holdout * holds_out if args.test is None else data.read_alike(args.test, reading)
     with calling_library():
-        return Problem.of(data, test, args.seed)
+        return Problem.of(data, test, args.seed, as_format_2=as_format_2)
 
 
 def sampled(problem: Problem, most: int | None, seed: int) -> Problem:
@@ -69,29 +82,48 @@ def find_study(
 ) -> tuple[Problem, str]:
     """Return the problem to work on and its study's name.
 
-    The first release split and encoded a table with copies or wild cells otherwise. If it left a
-    study of this table, and there is none of today's, its problem is the one to go on with.
+    Earlier releases encoded a table otherwise, and the first also split one with copies otherwise.
+    If one left a study of this table, and there is none of today's, that is the one to go on with.
     """
 
     def name_of(problem: Problem) -> str:
         return args.study_name or sampled(problem, most_rows, args.seed).study_name(*settings)
 
-    def mark(name: str) -> Identity | None:
+    def is_stored(problem: Problem) -> bool:
+        name = name_of(problem)
         found = next((s for s in stored if s == name or s.startswith(f"{name}/")), None)
-        return Identity.of(optuna.load_study(study_name=found, storage=storage)) if found else None
+        mark = Identity.of(optuna.load_study(study_name=found, storage=storage)) if found else None
+        return mark is not None and mark.data == fingerprint_of(problem)
 
-    data, name = problem.data, name_of(problem)
+    def candidates() -> Iterator[Problem]:
+        yield (found := problem)
+        is_plain = {*data.schema.kinds.values()} <= {NUMERIC, CATEGORICAL} and not data.roles.time
+        if not (is_plain and problem.encoding.is_as_format_2):
+            with suppress(TableError, UserError):  # That release may have refused the file.
+                found = load_problem(args, holds_out=bool(len(problem.test.y)), as_format_2=True)
+                yield found
+        is_new_call = data.roles.group or data.roles.time or not len(problem.test.y)
+        if not is_new_call and data.target.task != REGRESS and len(data.y) <= _FIRST_ROW_LIMIT:
+            yield found.as_first_released(args.holdout, args.seed)
+
+    data = problem.data
     start = args.study_name or f"{data.name}-"
     stored = [s for s in optuna.get_all_study_names(storage) if s.startswith(start)]
-    is_new_call = data.roles.group or data.roles.time or not len(problem.test.y)
-    if not stored or is_new_call or data.target.task == REGRESS or len(data.y) > _FIRST_ROW_LIMIT:
-        return problem, name
-    if (found := mark(name)) and found.data == fingerprint_of(problem):
-        return problem, name
-    earlier = problem.as_first_released(args.holdout, args.seed)
-    if (found := mark(name_of(earlier))) and found.data == fingerprint_of(earlier):
-        return earlier, name_of(earlier)
-    return problem, name
+    found = next(filter(is_stored, candidates()), problem) if stored else problem
+    return found, name_of(found)
+
+
+def threshold_options(problem: Problem, args: argparse.Namespace) -> dict[str, dict[int, float]]:
+    """Return the estimator's options for ``--cost`` or ``--recall``, by the classes' numbers."""
+    flag, pairs = ("--recall", [args.recall]) if args.recall else ("--cost", args.cost or [])
+    target, found = problem.data.target, {}
+    for label, number in pairs:
+        if target.task == REGRESS:
+            raise UserError(f"{flag} is for classes, and {target.name!r} is predicted as numbers")
+        if (code := Levels(target.keys).place(cells.key(label, keep_case=args.keep_case))) < 0:
+            raise UserError(f"{flag}: there is no class {label!r}, only {listing(target.classes)}")
+        found[code] = number
+    return {"recall" if args.recall else "costs": found} if found else {}
 
 
 def check_task(problem: Problem, args: argparse.Namespace) -> None:
@@ -138,7 +170,8 @@ def lines_of(notices: Iterable[Notice]) -> list[str]:
 
 def describe(problem: Problem) -> list[str]:
     """Say what was read, and how it is split."""
-    lines = [*_about(problem.data), *(f"  {line}" for line in lines_of(problem.notices))]
+    lines = [*_about(problem.data, problem.encoding.uses(problem.data.schema.kinds))]
+    lines += (f"  {line}" for line in lines_of(problem.notices))
     if test := problem.test_data:
         lines.append(f"Read {test.source}: {count(len(test.y), 'row')} for the error estimate.")
         return [*lines, *(f"  {line}" for line in lines_of(test.notices))]
@@ -163,7 +196,7 @@ def _how_drawn(problem: Problem) -> str:
     return " and ".join(ways) or drawn + " with all their copies" * dependence.has_copies
 
 
-def _about(data: Dataset) -> list[str]:
+def _about(data: Dataset, uses: dict[str, str]) -> list[str]:
     kinds, classes, y = data.schema.kinds, data.target.classes, data.y
     hint = "" if data.roles.target else " (the last column; --target names another)"
     lines = [f"Target: {data.target.name}{hint}"]
@@ -172,9 +205,14 @@ def _about(data: Dataset) -> list[str]:
         lines.append(f"Classes: {listing(sizes, 12)}")
     else:
         lines.append(f"Values: {y.min():.6g} to {y.max():.6g}, with a mean of {y.mean():.6g}")
-    for kind in (NUMERIC, CATEGORICAL):
+    for kind in KINDS:
         if names := [name for name in kinds if kinds[name] == kind]:
             lines.append(f"{kind.capitalize()} ({len(names):,}): {listing(names, 12)}")
+    plain = re.compile(r"its value|\d+ indicators?")
+    special = [f"Made of {name}: {use}." for name, use in uses.items() if not plain.fullmatch(use)]
+    lines += special[:_MOST_USES] + ["--json says the same of the others."] * (
+        len(special) > _MOST_USES
+    )
     head = (
         f"Read {data.source}: {count(len(y), 'row')}, {count(len(kinds), 'feature')}, "
         f"{count(len(classes), 'class') if classes else 'a numeric target'}."

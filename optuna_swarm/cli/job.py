@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from optuna.storages import BaseStorage
 
 from optuna_swarm.cli.errors import UserError, flag, worded
@@ -23,8 +22,9 @@ from optuna_swarm.data.errors import (
 from optuna_swarm.data.ranges import already_checked
 from optuna_swarm.svm import SwarmSVC, SwarmSVR
 from optuna_swarm.svm.tuning.base import TunedEstimator
+from optuna_swarm.svm.tuning.inputs import Encoded
 from optuna_swarm.svm.tuning.runner import Callback
-from optuna_swarm.tabular.encoding import Encoding
+from optuna_swarm.tabular import TableEncoder
 from optuna_swarm.tabular.messages import Option
 from optuna_swarm.tabular.training.problem import EncodedRows, Problem
 from optuna_swarm.tabular.training.targets import REGRESS
@@ -38,7 +38,7 @@ class Job:
 
     task: str
     rows: EncodedRows
-    encoding: Encoding
+    encoder: TableEncoder
     location: str  # of the storage
     settings: dict[str, Any]  # for the estimator
     deadline: float | None  # by time.time(), which all processes share
@@ -51,23 +51,26 @@ class Job:
         task, rows = problem.data.target.task, problem.train
         if problem.data.roles.group and rows.groups is None:  # No near copies are guessed then.
             rows = rows._replace(groups=np.arange(len(rows.y)))
-        return cls(task, rows, problem.encoding, location, settings, deadline)
+        return cls(
+            task,
+            rows,
+            TableEncoder.of(problem.data.schema, problem.encoding),
+            location,
+            settings,
+            deadline,
+        )
 
     def fit(
         self, storage: BaseStorage | None, callbacks: Sequence[Callback] = ()
     ) -> TunedEstimator:
         """Run the trials that are missing, and return the fitted estimator."""
         with calling_library():
-            return self._estimator(storage, callbacks).fit(**self._arguments())
+            return self._estimator(storage, callbacks).fit(**_arguments(self.rows, self.encoder))
 
     def contribute(self, storage: BaseStorage, callbacks: Sequence[Callback] = ()) -> None:
         """Run trials until the search is over, and fit no model."""
         with calling_library():
-            self._estimator(storage, callbacks).search(**self._arguments())
-
-    def _arguments(self) -> dict[str, Any]:
-        columns = self.encoding.input_columns
-        return _arguments(self.rows, self.encoding.input_names) | {"columns": columns}
+            self._estimator(storage, callbacks).search(**_arguments(self.rows, self.encoder))
 
     def _estimator(
         self, storage: BaseStorage | None, callbacks: Sequence[Callback]
@@ -80,14 +83,15 @@ class Job:
         return SwarmSVC(standardize=False, probability=probability, **given)
 
 
-def refit(estimator: TunedEstimator, rows: EncodedRows, names: list[str]) -> None:
-    """Fit a job's estimator on other rows, with the parameters that it found."""
+def refit(estimator: TunedEstimator, problem: Problem) -> None:
+    """Fit a job's estimator on all rows of the data, with the parameters that it found."""
+    encoding, rows = problem.everything()
     with calling_library():
-        estimator.refit(**_arguments(rows, names))
+        estimator.refit(**_arguments(rows, TableEncoder.of(problem.data.schema, encoding)))
 
 
-def _arguments(rows: EncodedRows, names: list[str]) -> dict[str, Any]:
-    return rows._asdict() | {"X": pd.DataFrame(rows.X, columns=names, copy=False)}
+def _arguments(rows: EncodedRows, encoder: TableEncoder) -> dict[str, Any]:
+    return rows._asdict() | {"X": Encoded(encoder, rows.X)}
 
 
 @contextmanager

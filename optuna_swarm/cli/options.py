@@ -23,7 +23,7 @@ def add_data_arguments(parser: argparse.ArgumentParser) -> argparse._ActionsCont
     parser.add_argument(
         "data",
         metavar="DATA",
-        help=f"a CSV, TSV, LIBSVM, ARFF, xlsx or npz file, or one of {', '.join(BUNDLED)}",
+        help=f"a CSV (also .gz), xlsx, Parquet, ARFF, LIBSVM or npz file, or {', '.join(BUNDLED)}",
     )
     group = parser.add_argument_group("rows and columns (a COLUMN is a name or a number from 1)")
     for flag, summary in (
@@ -201,6 +201,18 @@ def between(low: float, high: float = math.inf) -> Callable[[str], float]:
         return float(text)
 
     return number
+
+
+def labelled(number: Callable[[str], float]) -> Callable[[str], tuple[str, float]]:
+    """Return an argparse type for a class and a number, as ``spam=0.9``."""
+
+    def pair(text: str) -> tuple[str, float]:
+        label, _, value = text.rpartition("=")
+        if not label:
+            raise argparse.ArgumentTypeError(f"{text!r} is not a class and a number, as spam=0.9")
+        return label, number(value)
+
+    return pair
 
 
 def _scorer(name: str) -> str:

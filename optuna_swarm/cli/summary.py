@@ -32,6 +32,7 @@ def collect(problem: Problem, estimator: TunedEstimator, earlier_trials: int) ->
         "features": len(data.schema.kinds),
         "feature_names": list(data.schema.kinds),
         "inputs": problem.encoding.input_names,
+        "uses": problem.encoding.uses(data.schema.kinds),
         "target": data.schema.target,
         "classes": data.target.classes or None,
         "group": data.roles.group,
@@ -49,6 +50,8 @@ def collect(problem: Problem, estimator: TunedEstimator, earlier_trials: int) ->
             vars(member) | {"gamma": np.asarray(member.gamma).tolist()}
             for member in estimator.members_
         ],
+        "trees_weight": estimator.trees_weight_,
+        **_threshold(estimator, data.target.classes),
         "best_value": float(estimator.best_value_),
         "metric": value_name(estimator.study_),
         "validation_score": _finite(estimator.validation_score_),
@@ -80,6 +83,8 @@ def describe(result: dict[str, Any]) -> list[str]:
     if len(members := result["members"]) > 1:
         search.append(f"The model averages {len(members)} machines:")
         search += (f"  {_member(member)}" for member in members)
+    if share := result["trees_weight"]:
+        search.append(f"Boosted trees have {share:.0%} of the model, and kernels the rest.")
     if result["tuning_rows"] == result["max_rows"] < result["training_rows"]:
         search.append(
             f"Tuned on a sample of {result['tuning_rows']:,} rows (see --max-rows), "
@@ -87,6 +92,14 @@ def describe(result: dict[str, Any]) -> list[str]:
         )
     title = "The search, in its own terms (they rank parameters, and are no error estimates):"
     return [*_relevance_lines(result), "", title, *(f"  {line}" for line in search)]
+
+
+def _threshold(estimator: TunedEstimator, classes: list[str]) -> dict[str, Any]:
+    given = {option: getattr(estimator, option, None) for option in ("costs", "recall")}
+    named = {
+        key: found and {classes[k]: v for k, v in found.items()} for key, found in given.items()
+    }
+    return named | {"threshold": getattr(estimator, "threshold_", None)}
 
 
 def _finite(number: float) -> float | None:

@@ -38,7 +38,8 @@ def describe(result: Result) -> list[str]:
 def facts(result: Result) -> dict[str, str]:
     """Return the same in short, for the dashboard."""
     lead = {"verdict": _verdict(result), "error": _error(result), "measured": _measured(result)}
-    return lead | {name[:40]: text for name, text in _scores(result).items()}
+    lead |= {"beware": " ".join(result["doubts"]), "advice": " ".join(_advice(result))}
+    return {name: text for name, text in (lead | _scores(result)).items() if text}
 
 
 def _verdict(result: Result) -> str:
@@ -130,7 +131,8 @@ def _about_missed_classes(result: Result) -> list[str]:
     if (result["auc"] or 0) < _RANKS:
         found += " Nor does it rank the rows much better than chance."
     else:
-        found += f" It does rank the rows (AUC {result['auc']:.2f}): see predict --probabilities."
+        found += f" It does rank the rows (AUC {result['auc']:.2f}): see --recall, --cost and "
+        found += "predict --probabilities."
     if result["verdict_by"] == "balanced accuracy" or not is_rare.any():
         return [found]
     return [found, "--class-weight balanced makes rare classes count as much as common ones."]
@@ -148,9 +150,33 @@ def _scores(result: Result) -> dict[str, str]:
         if result["r2"] is not None:
             found["R²"] = f"{result['r2']:.4f} (guessing: {result['baseline_r2']:z.2f}; perfect: 1)"
         found[f"{COVERAGE:.0%} intervals"] = f"hold {result['interval_coverage']:.1%} of the values"
+    found |= _threshold(result)
     if scoring := result["scoring"]:
         score = result["score"]
         found[scoring] = "undefined on these rows" if score is None else f"{score:.4g}"
+    return found
+
+
+def _threshold(result: Result) -> dict[str, str]:
+    """Say what ``--cost`` or ``--recall`` chose, and what it comes to on the test rows."""
+    found, classes = {}, result["classes"]
+    if (threshold := result["threshold"]) is not None:
+        found["Threshold"] = f"answers {classes[1]!r} from a probability of {threshold:.3g}"
+    for label, share in (result["recall"] or {}).items():
+        matrix, k = np.array(result["confusion_matrix"]), classes.index(label)
+        hits, rows, answers = matrix[k, k], matrix[k].sum(), matrix[:, k].sum()
+        found["Recall"] = (
+            f"finds {hits:,} of {count(rows, 'row')} of {label!r} (wanted: {share:.0%}), "
+            f"with {count(answers - hits, 'false alarm')}"
+        )
+    if result["costs"]:
+        matrix = np.array(result["confusion_matrix"])
+        costs = np.array([result["costs"].get(label, 1.0) for label in classes]) / max(
+            matrix.sum(), 1
+        )
+        whole = costs * matrix.sum(axis=1)
+        ours, guess = whole.sum() - costs @ matrix.diagonal(), whole.sum() - whole.max()
+        found["Cost"] = f"{ours:.3g} a row (always giving the cheapest answer: {guess:.3g})"
     return found
 
 

@@ -31,3 +31,15 @@ def submatrix(K: Floats, rows: NDArray[Any]) -> Floats:
     for run in blocks(len(rows), len(K)):
         K.take(rows[run], axis=0).take(rows, axis=1, out=part[run], mode="clip")
     return part
+
+
+def unmasked(values: Any) -> Any:
+    """Return a masked array with missing values in place of the masked ones; else what is given."""
+    if not np.ma.is_masked(values):
+        return values
+    return values.astype(float if values.dtype.kind in "biuf" else object).filled(np.nan)
+
+
+def is_frame(X: object) -> bool:
+    """Tell a frame of pandas or polars, without importing either."""
+    return hasattr(type(X), "columns") and hasattr(X, "shape")

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from optuna_swarm.data.arrays import Floats, Indices, Mask, Split
+from optuna_swarm.data.arrays import Floats, Indices, Mask, Split, unmasked
 from optuna_swarm.data.errors import OptionError
 
 # With so few possible rows, new rows will equal training rows too, and the distinct ones are too
@@ -22,6 +23,7 @@ _MOST_LEVELS = 10
 _FIRST_TESTED = 0.4  # The share of the earliest rows that only train.
 _GAP = 0.01  # The share of rows left out before a test period, whose labels may overlap with it.
 _TIME_BLOCKS = 20
+_CROSS_FITS = 10
 
 
 def _by_first_row(ids: Indices) -> Indices:
@@ -73,7 +75,7 @@ def is_missing(values: NDArray[Any]) -> Mask:
 
 
 def _one_for_each_row(name: str, given: ArrayLike, n_rows: int) -> NDArray[Any]:
-    values = np.asarray(given)
+    values = np.asarray(unmasked(given))
     if values.shape not in ((n_rows,), (n_rows, 1)):
         raise ValueError(
             f"{name} must have one entry for each of the {n_rows:,} rows; got shape {values.shape}."
@@ -188,6 +190,18 @@ class Dependence:
             fold = np.argsort(self._shuffled(strata, rng)[0])[self.units] % n_folds
             splits = [self._against(fold == k) for k in range(n_folds)]
         return self._usable(splits)
+
+    def cross_fitting_folds(self) -> Iterator[tuple[Mask, Mask]]:
+        """Yield training and test rows. Each row is tested once, and with times on its past."""
+        rng = np.random.default_rng(0)
+        if not self.is_ordered:
+            fold = rng.permutation(self.units.max() + 1)[self.units] % _CROSS_FITS
+            yield from ((fold != k, fold == k) for k in range(_CROSS_FITS))
+            return
+        period, ids = (self._progress * _TIME_BLOCKS).astype(np.intp), self.groups
+        fold = 0 * period if ids is None else rng.permutation(ids.max() + 1)[ids] % _CROSS_FITS
+        for now, k in product(np.unique(period), np.unique(fold)):
+            yield (period < now) & ((fold != k) | (ids is None)), (period == now) & (fold == k)
 
     def hold_out(self, share: float, strata: Indices | None = None, seed: int = 0) -> Split:
         """Return training rows, and about that share of test rows: the latest, if there are times.

@@ -9,13 +9,13 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 from sklearn.neighbors import NearestNeighbors
 
 from optuna_swarm.data.arrays import Floats, Indices
-from optuna_swarm.data.dependence import first_rows, row_ids
+from optuna_swarm.data.dependence import Dependence, first_rows, row_ids
 
 MAX_ROWS = 100_000  # Beyond, finding every row's neighbours could take longer than the search.
 _PROBED = 500  # rows whose neighbours tell whether there are near copies
@@ -78,3 +78,11 @@ def _radius(X: Floats) -> float | None:
     # Where a row's list of neighbours runs out, the count stops growing for that reason.
     is_gap &= furthest.searchsorted(2 * radii, "right") <= _LEAST_SHARE * n_rows
     return float(1.2 * radii[is_gap][growth[is_gap].argmin()]) if is_gap.any() else None
+
+
+def find_dependence(
+    X: Floats, y: NDArray[Any], groups: ArrayLike | None = None, times: ArrayLike | None = None
+) -> Dependence:
+    """Return the dependence of scaled rows. Without groups and times, near copies are groups."""
+    is_unknown = groups is None and times is None
+    return Dependence.of(X, near_copies(X, y) if is_unknown else groups, times)

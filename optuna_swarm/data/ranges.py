@@ -46,11 +46,17 @@ def already_checked() -> Iterator[None]:
         _is_checked.reset(token)
 
 
+def is_checked() -> bool:
+    """Tell whether the caller is inside `already_checked`."""
+    return _is_checked.get()
+
+
 def _is_code(values: Floats, low: Any, high: Any) -> Mask:
     gap = np.maximum(low - values, values - high)
     stands_apart = (gap > _CODE_GAP * (high - low)) | ((values < 0) & (low >= 0))
     is_code: Mask = stands_apart & (high > low)
-    is_code[is_code] = np.isin(np.abs(values[is_code]), _CODES)
+    if is_code.any():
+        is_code[is_code] = np.isin(np.abs(values[is_code]), _CODES)
     return is_code
 
 
@@ -132,6 +138,8 @@ class Ranges:
     def replace_outliers(self, X: Floats) -> Floats:
         """Return a copy with outliers at the median or, if they may be real, just outside."""
         rows, columns = np.nonzero(self.outliers(X))
+        if not len(rows):
+            return X.copy()
         cells, low, high = X[rows, columns], self.low[columns], self.high[columns]
         may_be_real = self.has_tail[columns] & ~_is_code(cells, low, high)
         near = np.clip(cells, low - _MARGIN * (high - low), high + _MARGIN * (high - low))
@@ -146,6 +154,7 @@ class Ranges:
         is_out &= ~_is_code(X, self.low, self.high)
         has_moved = 4 * is_out.sum(axis=0) > np.isfinite(X).sum(axis=0)
         has_shrunk = np.sum(np.abs(X) >= _SHRUNK * np.abs(self.middle), axis=0) == 0
+        has_shrunk &= len(X) >= _FEW_CELLS
         for k in np.flatnonzero(has_shrunk):
             has_shrunk[k] = len(np.unique(X[:, k])) >= _FEW_CELLS
         return np.flatnonzero((has_moved | has_shrunk) & (margin > 0))
@@ -164,7 +173,7 @@ class Ranges:
 
     def warn(self, X: Floats, names: Sequence[str], hint: str = "Is the unit the same?") -> None:
         """Give an `OutOfRangeWarning` for shifted columns, and one for other outliers."""
-        if _is_checked.get():
+        if is_checked():
             return
         shifted, outliers = self.shifted(X), self.outliers(X)
         if len(shifted):

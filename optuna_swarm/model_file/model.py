@@ -18,9 +18,9 @@ from numpy.typing import NDArray
 
 from optuna_swarm import __version__
 from optuna_swarm.data.ranges import already_checked
+from optuna_swarm.model_file.explanation import Explanation
 from optuna_swarm.tabular.encoder import TableEncoder
 from optuna_swarm.tabular.encoding import Encoding
-from optuna_swarm.tabular.frames import as_table
 from optuna_swarm.tabular.messages import ModelFileError, TableError, first_line, warn_of
 from optuna_swarm.tabular.readers import Reading, read_file
 from optuna_swarm.tabular.readers.base import check_archive
@@ -30,7 +30,7 @@ from optuna_swarm.tabular.table import Floats, column_names
 
 Restore: TypeAlias = Callable[[Mapping[str, NDArray[Any]]], Any]  # A predictor from its arrays.
 
-FORMAT = 2
+FORMAT = 3  # It adds dates, durations, marks of gaps and mean targets.
 MAX_UNPACKED_BYTES = 4_000_000_000  # The largest table's two members take less.
 
 _DESCRIPTION = "optuna_swarm_model"
@@ -58,7 +58,7 @@ class Model:
     target: str = "label"
 
     def predict(self, X: Any) -> NDArray[Any]:
-        """Return the label or number of each row of a pandas or polars frame, matrix or file."""
+        """Return the label or number of each row of a frame, matrix or file, or of a dict."""
         return self.answers(self._inputs(X))
 
     def predict_proba(self, X: Any) -> Floats:
@@ -70,6 +70,10 @@ class Model:
         """Return a lower and an upper bound for each row, which hold that share of new values."""
         self.check_offers("intervals")
         return self.intervals(self._inputs(X), coverage)
+
+    def explain(self, X: Any) -> Explanation:
+        """Return each column's contribution to each row's prediction."""
+        return self.explanation(self._inputs(X))
 
     def check_offers(self, what: Literal["probabilities", "intervals"]) -> None:
         """Raise a `TableError` that says why, unless the model gives these."""
@@ -84,11 +88,12 @@ class Model:
 
     def answers(self, inputs: Floats) -> NDArray[Any]:
         """As `predict`, for the encoder's outputs."""
-        found = self._apply(self.predictor.predict, inputs)
-        if self.classes is None:
-            return found
-        labels = np.array(self.classes, dtype=object)
-        return labels[np.searchsorted(self.predictor.classes_, found) if len(found) else []]
+        return self._labelled(self._apply(self.predictor.predict, inputs))
+
+    def explanation(self, inputs: Floats) -> Explanation:
+        """As `explain`, for the encoder's outputs."""
+        found = Explanation.of(self.predictor, inputs, self.encoder.input_columns_)
+        return replace(found, predictions=self._labelled(found.predictions))
 
     def probabilities(self, inputs: Floats) -> Floats:
         """As `predict_proba`, for the encoder's outputs."""
@@ -117,6 +122,12 @@ class Model:
         with replacing(path) as file:
             np.savez_compressed(file, **arrays)
 
+    def _labelled(self, found: NDArray[Any]) -> NDArray[Any]:
+        if self.classes is None:
+            return found
+        labels = np.array(self.classes, dtype=object)
+        return labels[np.searchsorted(self.predictor.classes_, found) if len(found) else []]
+
     @staticmethod
     def _apply(method: Callable[[Floats], Any], inputs: Floats, *width: int) -> NDArray[Any]:
         with already_checked():  # by the encoder, in the table's own units
@@ -125,9 +136,9 @@ class Model:
     def _inputs(self, X: Any) -> Floats:
         if isinstance(X, str | os.PathLike):
             table = read_file(X, Reading(), self.encoder.schema_.columns)
+            inputs, notices = self.encoder.encode(table, self.encoder.decimal)
         else:
-            table = as_table(X)
-        inputs, notices = self.encoder.encode(table, self.encoder.decimal)
+            inputs, notices = self.encoder.inputs_of(X)
         warn_of(notices, stacklevel=4)
         return inputs
 

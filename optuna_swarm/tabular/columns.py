@@ -23,7 +23,7 @@ from optuna_swarm.tabular.messages import (
 )
 from optuna_swarm.tabular.table import Floats, Indices, Table, Text
 
-_TRUTHS = {"false": 0.0, "true": 1.0}  # A model may have learnt a column of these as numbers.
+TRUTHS = {"false": 0.0, "true": 1.0}  # A model may have learnt a column of these as numbers.
 _LARGEST_NUMBER = 1e100  # so that a variance cannot overflow
 
 
@@ -136,8 +136,8 @@ class Columns:
         codes, texts = self.texts(name)
         mark = self.decimal or self._decimal_mark(name, codes, texts)
         values = [np.nan if cells.is_missing_number(t) else cells.to_number(t, mark) for t in texts]
-        if None in values and all(t.casefold() in _TRUTHS or cells.is_missing(t) for t in texts):
-            values = [_TRUTHS.get(text.casefold(), np.nan) for text in texts]
+        if None in values and all(t.casefold() in TRUTHS or cells.is_missing(t) for t in texts):
+            values = [TRUTHS.get(text.casefold(), np.nan) for text in texts]
         if None not in values:
             return np.array(values, dtype=float)[codes]
         code = values.index(None)

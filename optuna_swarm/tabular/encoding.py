@@ -1,185 +1,147 @@
-"""From a table's features to the numbers that a kernel machine sees."""
+"""From a table's features to the numbers that a model sees."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
-from sklearn.preprocessing import StandardScaler
 
-from optuna_swarm.data import errors
-from optuna_swarm.data.ranges import Ranges
-from optuna_swarm.tabular import cells
-from optuna_swarm.tabular.kinds import NUMERIC
-from optuna_swarm.tabular.messages import Notice, Option, TableWarning, count, listing
-from optuna_swarm.tabular.table import Floats, Indices, check_size, column_names
+from optuna_swarm.data.arrays import Floats
+from optuna_swarm.tabular.encoders.base import ColumnEncoder, Rows
+from optuna_swarm.tabular.encoders.categories import MAX_CATEGORIES, Indicators
+from optuna_swarm.tabular.encoders.dates import Dates, Latest
+from optuna_swarm.tabular.encoders.numbers import Numbers, OutOfRangeWarning, Scale, WildCellWarning
+from optuna_swarm.tabular.encoders.target_means import Supervision, TargetMeans
+from optuna_swarm.tabular.kinds import CATEGORICAL, DATE, DURATION, NUMERIC
+from optuna_swarm.tabular.messages import Notice
+from optuna_swarm.tabular.table import check_size, column_names
 
-MAX_CATEGORIES = 50
-_DIGITS = 9  # Inputs are rounded, so that all machines agree on a study's fingerprint.
+__all__ = ["MAX_CATEGORIES", "Encoding", "OutOfRangeWarning", "Scale", "WildCellWarning"]
 
-
-class WildCellWarning(TableWarning, errors.WildCellWarning):
-    """Some cells are so far from the rest of their column that they were replaced."""
-
-
-class OutOfRangeWarning(TableWarning, errors.OutOfRangeWarning):
-    """A column's values are unlike those of the training rows."""
-
-
-class Scale(NamedTuple):
-    """What a numeric column's gaps are filled with, and how it is then standardised."""
-
-    median: float
-    mean: float
-    scale: float
+# A column with more categories gets their mean targets, and indicators only for so many.
+_FEW_CATEGORIES = 12
+_ENCODERS: list[type[ColumnEncoder]] = [Numbers, Indicators, Dates, TargetMeans, Latest]
+_Encoder = TypeVar("_Encoder", bound=ColumnEncoder)
 
 
 @dataclass(frozen=True)
 class Encoding:
-    """Tames, fills and standardises numbers, and gives each category a 0/1 input.
+    """The encoders of a table's kinds of column, in the order of their inputs."""
 
-    It works on the frames of `Schema.features`. The inputs are the numbers, then the categories.
-    """
+    encoders: Sequence[ColumnEncoder]
 
-    numbers: dict[str, Scale]
-    categories: dict[str, list[str]]
-    ranges: Ranges  # of the numbers
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "numbers" in state:  # A pickle from before there were encoders.
+            parts = Numbers(state["numbers"], state["ranges"]), Indicators(state["categories"])
+            state = {"encoders": parts}
+        vars(self).update(state)
 
     @classmethod
     def learn(
-        cls, rows: pd.DataFrame, kinds: Mapping[str, str], *, replaces_outliers: bool = True
+        cls,
+        rows: pd.DataFrame,
+        kinds: Mapping[str, str],
+        *,
+        time: str | None = None,
+        replaces_outliers: bool = True,
+        marks_gaps: bool = True,
     ) -> Encoding:
-        """Learn from training rows. A column's rarest categories beyond the limit get no input."""
-        numeric = [name for name, kind in kinds.items() if kind == NUMERIC]
-        categories = {name: _commonest(rows[name]) for name in kinds if kinds[name] != NUMERIC}
-        width = len(numeric) + sum(map(len, categories.values()))
-        check_size("the data, with a column for each category,", len(rows), width)
-        values = rows[numeric].to_numpy(float)
-        ranges = Ranges.learn(values)
-        ranges = ranges if replaces_outliers else replace(ranges, reach=0 * ranges.reach)
-        scales = _scales(np.asfortranarray(ranges.replace_outliers(values))) if numeric else []
-        return cls(dict(zip(numeric, scales, strict=True)), categories, ranges)
+        """Learn from training rows, without their targets. ``time`` names their order."""
 
-    @property
+        def columns(*wanted: str) -> list[str]:
+            return [name for name, kind in kinds.items() if kind in wanted]
+
+        numeric = [name for name in columns(NUMERIC, DURATION) if name != time]
+        encoders = [
+            Numbers.fit(rows, numeric, replaces_outliers=replaces_outliers, marks_gaps=marks_gaps),
+            Indicators.fit(rows, dict.fromkeys(columns(CATEGORICAL), MAX_CATEGORIES)),
+            Dates.fit(rows, columns(DATE), time),
+        ]
+        return cls([encoder for encoder in encoders if encoder.inputs])
+
+    def many_levelled(self) -> list[str]:
+        """Return the columns that `supervised` may give their mean targets."""
+        found = self.get(Indicators)
+        return [n for n, keys in found.keys.items() if len(keys) > _FEW_CATEGORIES] if found else []
+
+    def supervised(self, rows: pd.DataFrame, target: Supervision) -> tuple[Encoding, Floats]:
+        """Return the encoding with mean targets, and the rows' inputs with cross-fitted ones.
+
+        If it has such means already, they are learnt again for the same inputs.
+        """
+        names, like, indicators = self.many_levelled(), self.get(TargetMeans), self.get(Indicators)
+        if not (indicators and (names or like)):
+            return self, self.apply(rows)
+        target = target.allowing_for_chance([rows[n] for n in rows if n not in indicators.keys])
+        means, cross_fitted = TargetMeans.fit_transform(rows, names, target, like)
+        fewer = Indicators.fit(rows, dict.fromkeys(names, _FEW_CATEGORIES))
+        fewer = Indicators(indicators.keys | fewer.keys)
+        rest = Encoding([fewer if e is indicators else e for e in self.encoders if e is not like])
+        X = np.hstack([rest.apply(rows), cross_fitted])
+        return Encoding([*rest.encoders, *[means] * bool(means.inputs)]), X
+
+    def reaching(self, rows: pd.DataFrame) -> Encoding:
+        """Return the encoding for more training rows, whose dates may be later."""
+        return Encoding([e.reaching(rows) if isinstance(e, Dates) else e for e in self.encoders])
+
+    def get(self, kind: type[_Encoder]) -> _Encoder | None:
+        return next((encoder for encoder in self.encoders if isinstance(encoder, kind)), None)
+
+    @cached_property
     def input_columns(self) -> list[str]:
         """The table's column that each input comes from."""
-        return [*self.numbers, *(name for name, keys in self.categories.items() for _ in keys)]
+        return [column for encoder in self.encoders for column, _ in encoder.inputs]
 
     @property
     def input_names(self) -> list[str]:
-        levels = (
-            f"{name}={key or '(missing)'}" for name, keys in self.categories.items() for key in keys
-        )
-        return column_names([*self.numbers, *levels])
+        return column_names(name for encoder in self.encoders for _, name in encoder.inputs)
 
-    def apply(self, rows: pd.DataFrame) -> Floats:
-        X = np.zeros((len(rows), len(self.input_columns)))
-        start = len(self.numbers)
-        if self.numbers:
-            median, mean, scale = np.array(list(self.numbers.values())).T
-            values = self.ranges.replace_outliers(rows[list(self.numbers)].to_numpy(float))
-            np.copyto(values, median, where=np.isnan(values))
-            values -= mean
-            values /= scale
-            X[:, :start] = values.round(_DIGITS, out=values)
-            X += 0.0  # no negative zero
-        for name, keys in self.categories.items():
-            places = _places(rows[name], keys)
-            known = np.flatnonzero(places >= 0)
-            X[known, start + places[known]] = 1.0
-            start += len(keys)
-        return X
+    def uses(self, kinds: Mapping[str, str]) -> dict[str, str]:
+        """Say what is made of each column."""
+        found: dict[str, list[str]] = {name: [] for name in kinds}
+        for name, use in (pair for encoder in self.encoders for pair in encoder.uses().items()):
+            found[name].append(use.replace("value", "length") if kinds[name] == DURATION else use)
+        return {name: ", and ".join(uses) for name, uses in found.items()}
 
-    def remarks(self, rows: pd.DataFrame, unit: str, *, are_new: bool) -> list[Notice]:
-        """Name wild cells, categories that have no input and, in new rows, shifted columns."""
-        names, values = list(self.numbers), rows[list(self.numbers)].to_numpy(float)
-        shifted = self.ranges.shifted(values).tolist() if are_new else []
-        outliers = self.ranges.outliers(values)
-        outliers[:, shifted] = False
-        notices: list[Notice] = []
-        if shifted:
-            found = [
-                f"{names[k]!r} is around {np.nanmedian(values[:, k]):.4g} ({self._span(k)})"
-                for k in shifted
-            ]
-            message = (
-                "Columns are far outside what training saw, so the predictions may be wrong: "
-                f"{listing(found, 12)}. Are the units the same?"
-            )
-            notices.append(OutOfRangeWarning(message))
-        if outliers.any():
-            found = []
-            for k in np.flatnonzero(outliers.any(axis=0)).tolist():
-                where = np.flatnonzero(outliers[:, k])
-                first = [f"{values[i, k]:.12g} on {unit} {rows.index[i]}" for i in where[:3]]
-                found.append(f"{names[k]!r} has {listing(first, 3, len(where))} ({self._span(k)})")
-            message = (
-                "Cells far from the rest of their column, as typos and codes are, count as missing "
-                f"or as just outside its range: {listing(found, 6)}."
-            )
-            keep = " ", Option("keep_wild", True), " takes them as they are."
-            notices.append(
-                OutOfRangeWarning(message) if are_new else WildCellWarning(message, *keep)
-            )
-        for name, keys in self.categories.items():
-            others = rows[name][(_places(rows[name], keys) < 0) & (rows[name] != "")]
-            if len(others):
-                kind = TableWarning if are_new and 2 * len(others) > len(rows) else Notice
-                message = (
-                    f"In column {name!r}, rare or new categories count as none of the known ones "
-                    f"in {count(len(others), 'row')}: {listing(map(repr, others.unique()), 4)}."
-                )
-                notices.append(kind(message))
-        return notices
+    @property
+    def is_as_format_2(self) -> bool:
+        """Whether the numbers and categories are surely encoded as they were for that format."""
+        numbers, indicators = self.get(Numbers), self.get(Indicators)
+        sizes = [len(keys) for keys in indicators.keys.values()] if indicators else []
+        return not (numbers and numbers.gappy) and max(sizes, default=0) < _FEW_CATEGORIES
+
+    def apply(self, rows: Rows) -> Floats:
+        """Return the inputs of new rows."""
+        n_rows = len(rows) if isinstance(rows, pd.DataFrame) else 1
+        check_size("the data, with a column for each category,", n_rows, len(self.input_columns))
+        parts = [encoder.transform(rows, n_rows) for encoder in self.encoders]
+        return np.ascontiguousarray(np.hstack(parts) if len(parts) > 1 else parts[0])
+
+    def remarks(self, rows: Rows, unit: str, *, are_new: bool) -> list[Notice]:
+        """Name outliers, unknown categories and, in new rows, shifted columns."""
+        index = rows.index if isinstance(rows, pd.DataFrame) else [0]
+        found = (each.remarks(rows, index, unit, are_new=are_new) for each in self._remarking)
+        return [notice for notices in found for notice in notices]
 
     def to_json(self) -> dict[str, Any]:
-        numbers = {name: scale._asdict() for name, scale in self.numbers.items()}
-        return {"numbers": numbers, "categories": self.categories, "ranges": self.ranges.to_json()}
+        return {key: part for encoder in self.encoders for key, part in encoder.to_json().items()}
 
     @classmethod
     def from_json(cls, state: Mapping[str, Any], kinds: Mapping[str, str]) -> Encoding:
-        """Rebuild it in the order of ``kinds``: that of a JSON object's keys means nothing."""
-        numbers = {n: Scale(**state["numbers"][n]) for n in kinds if kinds[n] == NUMERIC}
-        categories = {n: state["categories"][n] for n in kinds if kinds[n] != NUMERIC}
-        if not all(np.isfinite(scale).all() and scale.scale > 0 for scale in numbers.values()):
-            raise ValueError("its means and scales are not all usable numbers")
-        for keys in categories.values():
-            if keys != sorted(set(map(str, keys))):
-                raise ValueError("its categories are not distinct texts in order")
-        ranges = Ranges.from_json(state["ranges"]) if "ranges" in state else usual(numbers)
-        if len(ranges.low) != len(numbers):
-            raise ValueError("its ranges do not fit its columns")
-        return cls(numbers, categories, ranges)
+        found = [kind.from_json(state, list(kinds)) for kind in _ENCODERS if kind.key in state]
+        encoding = cls([encoder for encoder in found if encoder.inputs])
+        if set(encoding.input_columns) - {""} != set(kinds):
+            raise ValueError("its encoders do not fit its columns")
+        return encoding
 
-    def _span(self, k: int) -> str:
-        return f"usually {self.ranges.low[k]:.4g} to {self.ranges.high[k]:.4g}"
-
-
-def usual(numbers: Mapping[str, Scale]) -> Ranges:
-    """For a model that kept no ranges: two standard deviations each way, and nothing is tamed."""
-    _, mean, scale = np.array(list(numbers.values())).reshape(-1, 3).T
-    return Ranges.spanning(np.array([mean - 2 * scale, mean + 2 * scale]))
-
-
-def _scales(values: Floats) -> list[Scale]:
-    gaps = np.isnan(values)
-    medians = np.nanmedian(np.where(gaps.all(axis=0), 0.0, values), axis=0)
-    scaler = StandardScaler().fit(np.where(gaps, medians, values))
-    return [Scale(*row) for row in np.c_[medians, scaler.mean_, scaler.scale_].tolist()]
-
-
-def _commonest(column: pd.Series[Any]) -> list[str]:
-    codes, keys = pd.factorize(column)
-    return sorted(keys[np.argsort(-np.bincount(codes), kind="stable")[:MAX_CATEGORIES]])
-
-
-def _places(column: pd.Series[Any], keys: list[str]) -> Indices:
-    """Return each cell's place among the keys, or -1. A frame may spell 1.50 as 1.5."""
-    codes, found = pd.factorize(column)
-    places: dict[object, int] = {cells.to_number(key, "."): i for i, key in enumerate(keys)}
-    places = places | {None: -1} | {key: i for i, key in enumerate(keys)}
-    matches = [places.get(key, places.get(cells.to_number(key, "."), -1)) for key in found]
-    return np.array(matches, dtype=np.intp)[codes]
+    @cached_property
+    def _remarking(self) -> Sequence[ColumnEncoder]:
+        """A category that has a mean target is known, though it has no indicator."""
+        if not ((means := self.get(TargetMeans)) and (indicators := self.get(Indicators))):
+            return self.encoders
+        rest = Indicators({n: keys for n, keys in indicators.keys.items() if n not in means.means})
+        return [rest if encoder is indicators else encoder for encoder in self.encoders]

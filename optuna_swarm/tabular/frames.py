@@ -11,6 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
+from optuna_swarm.data.arrays import is_frame, unmasked
 from optuna_swarm.tabular import cells
 from optuna_swarm.tabular.columns import Columns
 from optuna_swarm.tabular.kinds import NUMERIC, Content, content
@@ -20,14 +21,18 @@ from optuna_swarm.tabular.table import Floats, Table, Text, column_names
 SOURCE = "the table"
 
 
-def is_frame(X: object) -> bool:
-    return hasattr(X, "columns") and hasattr(X, "shape")
+def from_records(X: Any) -> Any:
+    """Return a frame for one row as a dict, a list of such, or a dict of columns; else X itself."""
+    if isinstance(X, Mapping) and not sparse.issparse(X):
+        return pd.DataFrame(dict(X) if all(map(np.ndim, X.values())) else [dict(X)])
+    return pd.DataFrame(X) if isinstance(X, list) and X and isinstance(X[0], Mapping) else X
 
 
 def as_table(X: Any) -> Table:
     """Return a frame or a matrix as a table. It is not changed."""
+    X = from_records(X)
     if not is_frame(X):
-        matrix = X.toarray() if sparse.issparse(X) else np.asarray(X)
+        matrix = X.toarray() if sparse.issparse(X) else np.asarray(unmasked(X))
         if matrix.ndim != 2:
             raise ColumnError(f"Expected a frame or a matrix, not {matrix.ndim}D data.")
         return replace(from_arrays(SOURCE, matrix), index=np.arange(len(matrix)))
@@ -46,6 +51,7 @@ def as_table(X: Any) -> Table:
         nominal=frozenset(n for n in names if isinstance(series[n].dtype, pd.CategoricalDtype)),
         sparse=X.attrs.get("sparse", False),
         from_frame=True,
+        not_missing=tuple(X.attrs.get("not_missing", ())),
     )
 
 

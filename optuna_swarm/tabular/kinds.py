@@ -11,10 +11,11 @@ import numpy as np
 
 from optuna_swarm.tabular import cells
 from optuna_swarm.tabular.columns import Columns
-from optuna_swarm.tabular.messages import ColumnError, Option, listing
+from optuna_swarm.tabular.messages import ColumnError, Option, TableError, TableWarning, listing
 from optuna_swarm.tabular.table import Floats, Table, find_column
+from optuna_swarm.tabular.times import CLOCK, read_dates
 
-NUMERIC, CATEGORICAL = "numeric", "categorical"
+NUMERIC, CATEGORICAL, DATE, DURATION = KINDS = "numeric", "categorical", "date", "duration"
 
 Names: TypeAlias = str | Iterable[str | int] | None
 
@@ -108,15 +109,50 @@ def chosen_kinds(
     return chosen
 
 
-def feature_kinds(source: Columns, chosen: Mapping[str, str | None]) -> dict[str, str]:
-    """Return the kind of each column to learn from, in the table's order."""
+def read_times(source: Columns, name: str) -> Floats:
+    """Return numbers in the order of the column's numbers or dates, with NaN where missing."""
+    if source.plain(name) is not None or content(source, name) is Content.NUMBERS:
+        return source.numbers(name)
+    return read_dates(source, name, is_strict=True)
+
+
+def feature_kinds(
+    source: Columns, chosen: Mapping[str, str | None], *, reads_times: bool = True
+) -> dict[str, str]:
+    """Return the kind of each column to learn from, in the table's order.
+
+    Without ``reads_times``, dates and durations are judged as they were for model format 2.
+    """
     table = source.table
-    found = {name: chosen[name] if name in chosen else _kind(source, name) for name in table.cells}
+    found = {
+        name: chosen[name]
+        if name in chosen
+        else (reads_times and time_kind(source, name)) or _kind(source, name)
+        for name in table.cells
+    }
     kinds = {name: kind for name, kind in found.items() if kind}
     if not kinds:
         reasons = [part for notice in table.notices for part in (" ", *notice.args)]
         raise ColumnError(f"{table.source} has no column to learn from.", *reasons)
     return kinds
+
+
+def time_kind(source: Columns, name: str) -> str | None:
+    """Return the kind of a column of readable dates or durations, and None for any other."""
+    if (plain := source.plain(name)) is not None:
+        return DATE if name not in source.table.nominal and are_dates(name, plain) else None
+    sample = source.head(_SAMPLE).counts(name) or source.counts(name)
+    lengths = sum(n for t, n in sample.items() if cells.is_duration(t) or CLOCK.fullmatch(t))
+    if 2 * lengths > sample.total():
+        return DURATION
+    if 2 * sum(n for text, n in sample.items() if cells.is_date(text)) <= sample.total():
+        return None
+    try:
+        read_dates(source.head(len(source.table)), name)
+    except TableError as error:
+        source.table.notices.append(TableWarning(*error.args, "."))
+        return None
+    return DATE
 
 
 def _kind(source: Columns, name: str) -> str | None:
@@ -128,7 +164,7 @@ def _kind(source: Columns, name: str) -> str | None:
     if found is Content.EMPTY:
         leave_out("it is empty")
     elif found is Content.DATES:
-        leave_out("it holds dates or times", CATEGORICAL)
+        leave_out("it holds dates or times that cannot be read", CATEGORICAL)
     elif found is Content.UNIQUE:
         leave_out("nearly every row has its own text", CATEGORICAL)
     elif found is Content.NUMBERS:

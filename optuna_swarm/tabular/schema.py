@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from optuna_swarm.tabular import cells, times
 from optuna_swarm.tabular.columns import Columns
-from optuna_swarm.tabular.kinds import CATEGORICAL, NUMERIC
+from optuna_swarm.tabular.kinds import CATEGORICAL, DATE, DURATION, KINDS, NUMERIC
 from optuna_swarm.tabular.messages import ColumnError, count, listing
 from optuna_swarm.tabular.table import Table, name_key
+
+_PLAIN = re.compile(r"-?\d{1,15}(\.\d{1,2}|\.\d{4,})?")  # 1.234 could have thousands.
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,20 @@ class Schema:
     missing: list[str] = field(default_factory=list)
     keep_case: bool = False
     not_missing: list[str] = field(default_factory=list)
+    time: str | None = None  # the feature that orders the rows; new rows may lack it
+    day_first: dict[str, bool] = field(default_factory=dict)  # for dates such as 01/02/2020
+
+    @classmethod
+    def of(cls, source: Columns, target: str, kinds: dict[str, str], time: str | None) -> Schema:
+        """Return the layout of a training table, whose features have these kinds."""
+        table, dates = source.table, (name for name in kinds if kinds[name] == DATE)
+        orders = {name: times.day_comes_first(source, name) for name in dates}
+        day_first = {name: order for name, order in orders.items() if order is not None}
+        marks = [*source.missing], bool(source.keep_case), [*source.not_missing]
+        return cls(table.columns, table.named, target, kinds, *marks, time, day_first)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"day_first": {}} | state)  # An earlier release's pickle lacks it.
 
     @classmethod
     def from_json(cls, state: Mapping[str, Any]) -> Schema:
@@ -36,7 +55,7 @@ class Schema:
         texts = [schema.target, *schema.columns, *schema.missing, *schema.not_missing]
         if not (
             kinds == schema.kinds
-            and set(kinds.values()) <= {NUMERIC, CATEGORICAL}
+            and set(kinds.values()) <= set(KINDS)
             and schema.target not in kinds
             and all(isinstance(text, str) for text in texts)
         ):
@@ -51,19 +70,24 @@ class Schema:
         by_name = by_number or (table.named and self.named)
         found = self._by_name(table) if by_name else self._by_position(table)
         columns = {name: table.cells[other] for name, other in found.items()}
-        columns |= {name: np.zeros(len(table)) for name in self.kinds if name not in found}
+        for name in self.kinds.keys() - found:
+            columns[name] = np.full(len(table), np.nan if name == self.time else 0.0)
         marks = [*self.missing, *missing]
         table = replace(table, cells=columns)
         return Columns(table, decimal, marks, self.not_missing, self.keep_case)
 
     def features(self, source: Columns, *, may_retype: bool = False) -> pd.DataFrame:
         """Return floats, with NaN where missing, and category keys, with "" where missing."""
-        values = {
-            name: source.numbers(name, may_retype=may_retype)
-            if kind == NUMERIC
-            else source.categories(name).keys
-            for name, kind in self.kinds.items()
-        }
+        values: dict[str, Any] = {}
+        for name, kind in self.kinds.items():
+            if kind == NUMERIC:
+                values[name] = source.numbers(name, may_retype=may_retype)
+            elif kind == DATE:
+                values[name] = times.read_dates(source, name, self.day_first.get(name))
+            elif kind == DURATION:
+                values[name] = times.read_durations(source, name)
+            else:
+                values[name] = source.categories(name).keys
         for numeric, remedy in (
             (True, "are filled with the training rows' median"),
             (False, "count as a category of their own"),
@@ -71,17 +95,45 @@ class Schema:
             gaps = {
                 name: np.sum(pd.isna(values[name]) if numeric else values[name] == "")
                 for name, kind in self.kinds.items()
-                if (kind == NUMERIC) == numeric
+                if (kind != CATEGORICAL) == numeric and name != self.time
             }
             if counts := [f"{name} ({rows:,})" for name, rows in gaps.items() if rows]:
                 source.table.note(f"Missing cells in {listing(counts)} {remedy}.")
         return pd.DataFrame(values, index=source.table.index)
 
+    def record(self, given: Mapping[Any, Any]) -> dict[str, list[Any]] | None:
+        """Return `features` of one row without pandas' cost, or None if a cell needs more care."""
+        row = {}
+        for name, kind in self.kinds.items():
+            if name not in given and name != self.time:
+                return None
+            if (value := self._cell(given.get(name), name, kind)) is None:
+                return None
+            row[name] = [value]
+        return row
+
+    def _cell(self, value: Any, name: str, kind: str) -> float | str | None:
+        if not pd.api.types.is_scalar(value):
+            return None
+        if value is None or value is pd.NA or value != value:
+            return "" if kind == CATEGORICAL else np.nan
+        if kind == NUMERIC and isinstance(value, Real | np.bool_) and not self.missing:
+            return float(value) if abs(float(value)) < 1e100 else None
+        text = cells.from_value(value)
+        if cells.is_missing(text) or any(cells.key(m) == cells.key(text) for m in self.missing):
+            return None
+        if kind == CATEGORICAL:
+            return cells.key(text, keep_case=self.keep_case)
+        if kind == NUMERIC:
+            return cells.to_number(text, ".") if _PLAIN.fullmatch(text) else None
+        number = times.to_hours(text) if kind == DURATION else times.from_iso(text)
+        return None if np.isnan(number) else number
+
     def _by_name(self, table: Table) -> dict[str, str]:
         found = _match_names(list(dict.fromkeys([*self.columns, self.target])), table.columns)
         if table.target is not None:
             found[self.target] = table.target
-        absent = [name for name in self.kinds if name not in found]
+        absent = [name for name in self.kinds if name not in found and name != self.time]
         if absent and not table.sparse:
             raise ColumnError(
                 f"{table.source} lacks {count(len(absent), 'column')} of the training data: "

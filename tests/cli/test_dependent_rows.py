@@ -142,11 +142,11 @@ MONTHS = pd.date_range("2009-11-01", periods=120, freq="MS")
     ],
     ids=lambda times: times[0],
 )
-def test_dates_are_no_features_and_time_tests_on_the_latest(times):
+def test_dates_are_read_and_time_tests_on_the_latest(times):
     order = np.random.default_rng(0).permutation(120)
     drifting = independent().assign(a=np.arange(120.0), y=np.arange(120) // 15 % 2)
     path = saved(drifting.iloc[order], when=times[order])
-    assert "when" not in load(path).schema.kinds
+    assert load(path).schema.kinds["when"] == "date"
     assert "Warning: Rows that are close in 'when'" in told(load(path))
     problem = load(path, "--time", "when")
     assert problem.X_train[:, 0].max() < problem.X_test[:, 0].min()

@@ -65,7 +65,7 @@ def test_a_regression_has_one_study_that_agrees_with_the_terminal(where, table, 
 
 
 def test_equal_widths_draw_no_ranking(tune, clean_file):
-    result = tune(clean_file, "--widths", "shared", "--trials", 3)
+    result = tune(clean_file, "--widths", "shared", "--drop", "colour", "--trials", 3)
     assert "relevances" not in panels("study.log", result["result_study"])
 
 

@@ -127,7 +127,7 @@ def rewrite(model, change):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda d, a: d.update(format=3), "format 3.*upgrade"),
+        (lambda d, a: d.update(format=4), "format 4.*upgrade"),
         (lambda d, a: d.pop("schema"), "damaged"),
         (lambda d, a: d["classes"].pop(), "do not fit together"),
         (lambda d, a: d["preprocessing"]["numbers"]["mass"].update(scale=0), "damaged"),

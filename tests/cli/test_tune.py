@@ -61,7 +61,7 @@ def test_relevances_are_by_column_and_find_the_one_that_matters(tune, clean_file
 
 
 def test_one_width_ranks_no_features(tune, clean_file):
-    result = tune(clean_file, "--widths", "shared", "--trials", 3)
+    result = tune(clean_file, "--widths", "shared", "--drop", "colour", "--trials", 3)
     assert isinstance(result["best_params"]["gamma"], float)
     assert result["relevances"] is None
 

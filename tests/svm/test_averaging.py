@@ -21,7 +21,6 @@ X_NEW, Y_NEW = needle(1000, 2, seed=1)
 def large(monkeypatch):
     """Make a few hundred rows as many as a large table has."""
     monkeypatch.setattr(svc, "_SVM_ROWS", 150)
-    monkeypatch.setattr(svc, "_REFERENCE_ROWS", 80)
     return needle(300, 2)
 
 
@@ -66,8 +65,9 @@ def test_on_a_large_table_members_replace_the_svm(large, options):
     expected = -loss if options else model.score(X_NEW, Y_NEW)
     assert model.best_score_ == pytest.approx(expected, abs=0.1 if options else 0.04)
     assert model.feature_importances_[:2].sum() > 0.9
-    svm = KernelSVC(**model.best_params_).fit(model.scaler_.transform(large[0]), large[1])
-    assert svm.score(model.scaler_.transform(X_NEW), Y_NEW) > 0.85
+    heaviest = model.members_[0]
+    assert model.best_params_["C"] == heaviest.C == model.result_study_.user_attrs["result"]["C"]
+    assert (model.best_params_["gamma"] == heaviest.gamma).all()
 
 
 def test_a_large_table_gets_a_model_without_time(large):

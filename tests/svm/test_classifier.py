@@ -73,7 +73,7 @@ def test_arrays_survive_a_file_without_pickles(labels, gamma):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format": 3}, "Upgrade"),
+        ({"format": 4}, "Upgrade"),
         ({"alphas": np.zeros((2, 2))}, "'alphas' has a wrong"),
         ({"biases": np.full((2, 2), np.nan)}, "'biases' has a wrong"),
         ({"gamma": np.ones(5)}, "'gamma' has a wrong"),

@@ -182,7 +182,7 @@ def test_among_few_groups_a_member_finds_widths_of_its_own():
 def test_time_order_stops_neighbours_from_vouching(how):
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(rng.normal(size=(150, 3)).cumsum(axis=0), columns=list("abc"))
-    labels, days = np.arange(150) // 5 % 2, pd.date_range("2020-01-01", periods=150)
+    labels, days = np.arange(150) // 4 % 2, pd.date_range("2020-01-01", periods=150)
     order = np.arange(150) if how == "splitter" else rng.permutation(150)
     frame = frame.assign(day=days) if how == "column" else frame
     model = SwarmSVC(cv=TimeSeriesSplit() if how == "splitter" else None, random_state=0)

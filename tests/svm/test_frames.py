@@ -90,8 +90,8 @@ def test_a_missing_label_is_refused_by_its_position(gap):
 
 
 def test_columns_that_are_left_out_or_give_the_labels_away_are_named():
-    with pytest.warns(TableWarning, match=r"'seen'.*dates.*TableEncoder\(categorical='seen'\)"):
-        fitted = quick().fit(X.assign(seen=pd.date_range("2020", periods=80)), y)
+    with pytest.warns(TableWarning, match=r"'seen'.*own text.*TableEncoder\(categorical='seen'\)"):
+        fitted = quick().fit(X.assign(seen=[f"by user {k}" for k in range(80)]), y)
     assert fitted.feature_relevances_["seen"] == 0
     with pytest.warns(DependentRowsWarning, match="groups='patient_id'"):
         quick().fit(NUMBERS.assign(patient_id=np.arange(80) // 4), y)

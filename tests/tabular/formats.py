@@ -20,6 +20,9 @@ NEW_ROWS = pd.DataFrame(
         "girth": [0.1, 0.5, 0.9, np.nan, -999, 500, 0.3, 0.7],
         "age": [10, 80, 45, 30, 60, 20, 95, 5],
         "soil": ["clay", "sand", "SAND", "clay", None, "peat", "clay", "sand"],
+        "felled": ["2021-03-06", "2022-08-01", None, "2030-01-01"] * 2,
+        "dried": pd.to_timedelta([1, 5, None, 9] * 2, unit="D"),
+        "plot": ["p1", "p7", "p99", None] * 2,
     }
 )
 
@@ -31,25 +34,35 @@ def answers(model):
 
 
 def main():
-    rng, n = np.random.default_rng(0), 90
-    soil = rng.choice(["clay", "sand"], n)
+    rng, n = np.random.default_rng(0), 150
+    soil, plot, days = (
+        rng.choice(["clay", "sand"], n),
+        rng.integers(15, size=n),
+        rng.integers(700, size=n),
+    )
     frame = pd.DataFrame({"girth": rng.random(n), "age": rng.uniform(0, 100, n), "soil": soil})
-    height = 9 * frame["girth"] + np.sqrt(frame["age"]) + 3 * (soil == "clay") + rng.normal(size=n)
+    height = 9 * (frame["girth"] > 0.5) + 3 * (soil == "clay") + plot + days / 200
+    height += (frame["age"] / 30) ** 2 * rng.normal(size=n)
+    frame["girth"] = frame["girth"].mask(rng.random(n) < 0.1)
+    frame["felled"] = pd.Timestamp("2021-01-01") + pd.to_timedelta(days, unit="D")
+    frame["dried"], frame["plot"] = pd.to_timedelta(days % 11, unit="D"), [f"p{k}" for k in plot]
     codes, labels = pd.qcut(height, 3, labels=False).to_numpy(), ["low", "middle", "tall"]
-    encoder = TableEncoder().fit(frame)
-    X = encoder.transform(frame)
-    members = [
-        Member("matern", "values", 30.0, np.array([0.2, 0.1, 0.05, 0.05]), 0.3),
-        Member("laplace", "ranks", 30.0, 0.1, 0.3),
-    ]
+    encoder = TableEncoder()
+    X = np.column_stack([encoder.fit_transform(frame, height), days / 700])
+    encoder, options = (
+        encoder.with_constant(1.0),
+        {"members": [Member("laplace", "ranks", 3.0, 0.1)]},
+    )
+    with patch.dict("optuna_swarm.svm.models.trees._SETTINGS", max_iter=12, learning_rate=0.3):
+        classifier = KernelSVC(**options, trees=True).fit(X, codes).calibrate(X, codes)
+        regressor = KernelSVR(**options, trees=True, floor=9.0).fit(X, height)
+    assert classifier.trees_weight_
+    assert regressor.trees_weight_
+    assert len(regressor.to_arrays()["scale_columns"])
     models = {
-        "svm": (KernelSVC(C=5.0, gamma=0.2).fit(X, codes).calibrate(X, codes), labels),
-        "average": (KernelSVC(members=members).fit(X, codes).calibrate(X, codes), labels),
-        "regressor": (KernelSVR(members=members).fit(X, height), None),
+        "classifier": (classifier.choose_threshold(costs={1: 3}), labels),
+        "regressor": (regressor, None),
     }
-    small = {"EXACT_ROWS": 10, "_LEAF_ROWS": (30, 30), "_CENTRES": {0: 12}}
-    with patch.multiple("optuna_swarm.svm.solvers.low_rank", **small):  # as for a large table
-        models["low-rank"] = KernelSVR(members=members).fit(X, height), None
     FIXTURES.mkdir(exist_ok=True)
     expected = {}
     for kind, (predictor, classes) in models.items():

@@ -66,7 +66,7 @@ def test_it_works_in_a_pipeline_under_pandas_output():
 
 
 def test_columns_that_are_left_out_are_warned_of_in_pythons_words():
-    frame = FRAME.assign(day=pd.date_range("2024-01-01", periods=6))
+    frame = FRAME.assign(day=["1/2/2024", "3/1/2024", "2/2/2024"] * 2)
     with pytest.warns(TableWarning, match="Left out column 'day'.*categorical='day' keeps it"):
         assert "day" not in TableEncoder().fit(frame).kinds_
 

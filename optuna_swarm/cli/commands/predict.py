@@ -35,17 +35,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=options.between(0, 1),
         help="write CSV with each number and bounds that hold this share of values (default: 0.9)",
     )
+    more.add_argument(
+        "--explain",
+        action="store_true",
+        help="write CSV with each column's contribution to each prediction",
+    )
     options.add_reading_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     from optuna_swarm.cli import data
+    from optuna_swarm.cli.job import calling_library
     from optuna_swarm.svm.models.loading import load_model
     from optuna_swarm.tabular.readers import Reading, read_file
 
     model, reading = load_model(args.model), data.from_flags(Reading, args)
-    has_more = args.probabilities or args.interval
-    if has_more:
+    has_more = args.probabilities or args.interval or args.explain
+    if has_more and not args.explain:
         model.check_offers("probabilities" if args.probabilities else "intervals")
     table = read_file(args.data, reading, model.encoder.schema_.columns)
     inputs, notices = model.encoder.encode(table, reading.decimal, reading.missing)
@@ -64,6 +70,13 @@ def run(args: argparse.Namespace) -> None:
     elif args.interval:
         header += ["lower", "upper"]
         columns += model.intervals(inputs, args.interval).T.tolist()
+    elif args.explain:
+        with calling_library():
+            found = model.explanation(inputs)
+        totals = found.baseline + found.contributions.sum(axis=1)
+        header += [found.quantity] * bool(model.classes) + ["baseline", *found.columns]
+        columns += [totals.tolist()] * bool(model.classes) + [found.baseline.tolist()]
+        columns += found.contributions.T.tolist()
     if args.csv:
         header, columns = [table.unit, *header], [table.index.tolist(), *columns]
     writer = csv.writer(sys.stdout, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)

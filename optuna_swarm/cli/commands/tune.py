@@ -47,6 +47,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="one kernel width, one for each feature, or whichever does better (default: auto)",
     )
 
+    tuned.add_argument(
+        "--trees",
+        action=argparse.BooleanOptionalAction,
+        help="let boosted trees join the kernels (default: from 500 rows with categories or dates)",
+    )
+
+    threshold = parser.add_argument_group("the decision threshold").add_mutually_exclusive_group()
+    threshold.add_argument(
+        "--cost",
+        metavar="CLASS=COST",
+        action="append",
+        type=options.labelled(options.between(0)),
+        help="what a wrong answer costs for a row of this class (others: 1); may be repeated",
+    )
+    threshold.add_argument(
+        "--recall",
+        metavar="CLASS=SHARE",
+        type=options.labelled(options.between(0, 1)),
+        help="find this share of the rows of this class",
+    )
+
     search = parser.add_argument_group("the search")
     add = search.add_argument
     add("--sampler", choices=SAMPLER_NAMES, default="clpso-bfgs", help="default: clpso-bfgs")
@@ -90,13 +111,14 @@ def run(args: argparse.Namespace) -> None:
     problem = data.load_problem(args, holds_out=not args.cross_validate)
     settings, out = _settings(problem, args), sys.stderr if args.json else sys.stdout
     folds = estimate.folds(problem, args.cross_validate, args.seed)
+    unnamed = data.threshold_options(problem, args)  # A study's name does not depend on these.
     data.warn_of_small_classes(problem, args.folds)
     seconds = None if args.timeout is None else args.timeout / (1 + len(folds))
 
     with prompt_stop(), storage.open_storage(args.storage) as opened:
         problem, name = data.find_study(problem, args, opened, [settings], estimate.fingerprint_of)
         limits = {"study_name": name, "n_trials": args.trials}
-        job = Job.of(problem, args.storage, settings | limits, seconds)
+        job = Job.of(problem, args.storage, settings | limits | unnamed, seconds)
         with closing(Progress(opened, name, args.trials)) as progress:
             earlier = progress.finished_trials()
             state = f"Resuming study {name} after {count(earlier, 'trial')}"
@@ -106,7 +128,8 @@ def run(args: argparse.Namespace) -> None:
             panels = DashboardPanels()
             estimator = _fit(job, opened, progress, panels, args.workers)
         tests = estimate.cross_validate(folds, job, seconds) if folds else [(estimator, problem)]
-        answers, scores = estimate.measure(tests, args.scoring, balanced=bool(args.class_weight))
+        balanced = bool(args.class_weight or unnamed)
+        answers, scores = estimate.measure(tests, args.scoring, balanced=balanced)
         result = summary.collect(problem, estimator, earlier) | scores
         result |= {"storage": storage.shown(args.storage), "model": args.model}
         estimate.publish(estimator, result, answers, panels)
@@ -138,7 +161,8 @@ def _settings(problem: Problem, args: argparse.Namespace) -> dict[str, Any]:
     if problem.strata is None:
         del settings["loss"], settings["class_weight"]
         settings |= {"objective": args.objective or "auto", "scoring": args.scoring}
-    # The default stays out, so that the first release's studies keep their names.
+    # The defaults stay out, so that earlier releases' studies keep their names.
+    settings |= {} if args.trees is None else {"trees": args.trees}
     return settings if args.kernel == "auto" else settings | {"kernel": args.kernel}
 
 
@@ -162,16 +186,15 @@ def _save_model(name: str, problem: Problem, estimator: TunedEstimator) -> str:
     import numpy as np
 
     from optuna_swarm.cli.job import refit
-    from optuna_swarm.tabular import Model, TableEncoder
+    from optuna_swarm.model_file.model import Model
 
     data, classes = problem.data, problem.data.target.classes or None
     is_calibrated = bool(classes and np.bincount(data.y).min() > 1)
     if is_calibrated:
         estimator.set_params(probability=True)
     if is_calibrated or len(problem.train.y) < len(data.y):
-        refit(estimator, problem.everything(), problem.encoding.input_names)
-    encoder = TableEncoder.of(data.schema, problem.encoding)
-    Model(encoder, estimator.best_estimator_, classes, data.target.name).save(name)
+        refit(estimator, problem)
+    Model(estimator.encoder_, estimator.best_estimator_, classes, data.target.name).save(name)
     if problem.test_data:
         rows = f"the {len(data.y):,} training rows, and on none of {problem.test_data.path}"
     else:

@@ -23,6 +23,10 @@ class Blockwise(Kernel):
     def entries(self, X: Floats, Z: Floats, dtype: type) -> Entries:
         """Prepare the rows, and return a function for the blocks of ``matrix(X, Z)``."""
 
+    def row(self, x: Floats, Z: Floats) -> Floats | None:
+        """Return ``matrix(x, Z)`` for one row, if there is a way that need not prepare Z."""
+        return None
+
     def matrix(
         self, X: Floats, Z: Floats | None = None, *, distances: Floats | None = None
     ) -> Floats:
@@ -35,6 +39,8 @@ class Blockwise(Kernel):
         return np.ones(len(X))
 
     def times(self, X: Floats, Z: Floats, weights: Floats) -> Floats:
+        if len(X) == 1 and (row := self.row(X, Z)) is not None:
+            return row @ weights
         product = np.zeros((len(X), *weights.shape[1:]))
         if len(Z):
             entries = self.entries(X, Z, np.float64)

@@ -11,6 +11,7 @@ from itertools import combinations_with_replacement
 from typing import Any
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from optuna_swarm.data.arrays import BLOCK_CELLS, Floats, Gamma, Singles, blocks
 from optuna_swarm.svm.kernels.base import LEAST_SINGLE_EXPONENT, Kernel, RowBlocks, distance_factors
@@ -56,6 +57,9 @@ class Gaussian(Kernel):
         return np.ones(len(X))
 
     def times(self, X: Floats, Z: Floats, weights: Floats) -> Floats:
+        if len(X) == 1:  # For one row, preparing Z would take most of the time.
+            squares = cdist(X, Z, "sqeuclidean", w=np.full(X.size, self.gamma))
+            return _exponentiate(-squares) @ weights
         product = np.zeros((len(X), *weights.shape[1:]))
         if len(Z):
             A, B = self._factors(X, Z)

@@ -56,6 +56,10 @@ class Laplace(Blockwise):
             gradient: Floats = -sums / np.sqrt(self.gamma * X.shape[1])
         return gradient if np.ndim(self.gamma) else float(gradient.sum())
 
+    def row(self, x: Floats, Z: Floats) -> Floats:
+        lengths = cdist(x, Z, "cityblock", w=np.full(x.size, np.sqrt(self.gamma / x.size)))
+        return np.asarray(np.exp(np.maximum(-lengths, _LEAST_EXPONENT)))
+
     def entries(self, X: Floats, Z: Floats, dtype: type) -> Entries:
         both = np.vstack([X, Z]) * np.sqrt(self.gamma / X.shape[1])
         is_flag, flags, gaps = _flags(both)

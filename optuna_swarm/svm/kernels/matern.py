@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.spatial.distance import cdist
 
 from optuna_swarm.data.arrays import Floats, Gamma, blocks
 from optuna_swarm.svm.kernels.base import LEAST_SINGLE_EXPONENT, RowBlocks, distance_factors
@@ -59,6 +60,9 @@ class Matern(Blockwise):
         """The squared distances are always summed as doubles, since their terms cancel."""
         A, B = self._factors(X, Z)
         return lambda rows, start: _entries((A[rows] @ B[:, start:]).astype(dtype, copy=False))
+
+    def row(self, x: Floats, Z: Floats) -> Floats:
+        return _entries(cdist(x, Z, "sqeuclidean", w=np.full(x.size, 3 * self.gamma)))
 
     def _factors(self, X: Floats, Z: Floats) -> tuple[Floats, Floats]:
         """Return A and B such that A B holds r^2."""

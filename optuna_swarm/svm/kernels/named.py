@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from optuna_swarm.svm.kernels.additive import Additive
 from optuna_swarm.svm.kernels.base import Kernel
@@ -20,3 +20,18 @@ KERNELS: dict[str, type[Kernel]] = {
     "additive": Additive,
 }
 INPUTS = ("values", "ranks")
+_NAMES = {"rbf": "Gaussian", "matern": "Matérn", "laplace": "Laplace", "additive": "additive"}
+
+
+class Kind(NamedTuple):
+    """A candidate's kernel, and what it is applied to."""
+
+    kernel: KernelName
+    inputs: InputKind
+
+    @property
+    def suffix(self) -> str:
+        return f":{self.kernel}" + ("-ranks" if self.inputs == "ranks" else "")
+
+    def __str__(self) -> str:
+        return f"{_NAMES[self.kernel]} kernel on {self.inputs}"

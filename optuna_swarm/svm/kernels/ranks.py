@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
+from scipy.stats import rankdata
 
 from optuna_swarm.data.arrays import Floats
 
@@ -31,9 +33,28 @@ class Ranks:
         return cls(knots)
 
     def __call__(self, X: Floats) -> Floats:
-        ranks = np.empty(X.shape)
-        for k, knots in enumerate(self.knots.T):
-            values, counts = np.unique(knots, return_counts=True)
-            levels = (counts.cumsum() - counts / 2) / len(knots)
-            ranks[:, k] = np.interp(X[:, k], values, np.sqrt(12) * (levels - 0.5))
-        return ranks
+        if len(X) > 1:
+            return _interpolated(X, self.knots, self._levels)
+        columns = np.arange(X.shape[1])  # One row is quicker without a loop over them.
+        above = np.sum(self.knots <= X, axis=0)
+        ends = np.clip([above - 1, above], 0, len(self.knots) - 1)
+        (low, high), (first, second) = self.knots[ends, columns], self._levels[ends, columns]
+        return np.asarray(
+            first + (second - first) * (X - low) / np.where(high > low, high - low, 1)
+        )
+
+    def inverse(self, ranks: Floats) -> Floats:
+        """Return the values that have these ranks."""
+        return _interpolated(ranks, self._levels, self.knots)
+
+    @cached_property
+    def _levels(self) -> Floats:
+        """The rank of each knot."""
+        middles = (rankdata(self.knots, axis=0) - 0.5) / len(self.knots)
+        return np.asarray(np.sqrt(12) * (middles - 0.5))
+
+
+def _interpolated(X: Floats, knots: Floats, levels: Floats) -> Floats:
+    return np.column_stack(
+        [np.interp(*parts) for parts in zip(X.T, knots.T, levels.T, strict=True)]
+    )

@@ -15,6 +15,7 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 
 from optuna_swarm.data.arrays import Floats, Indices
+from optuna_swarm.model_file.arrays import StoredArrays
 
 
 def check_calibratable(y: NDArray[Any]) -> None:
@@ -56,7 +57,18 @@ class Calibration:
         theta = minimize(loss, np.eye(k + 1)[0], jac=True, bounds=bounds, tol=1e-12).x
         return cls(float(theta[0] / scale), theta[1:])
 
+    def logits(self, margins: Floats) -> Floats:
+        return self.slope * margins + self.offsets
+
     def probabilities(self, margins: Floats) -> Floats:
         """Return each class's probability."""
-        result: Floats = softmax(self.slope * margins + self.offsets, axis=1)
+        result: Floats = softmax(self.logits(margins), axis=1)
         return result
+
+    def to_array(self) -> Floats:
+        return np.append(self.slope, self.offsets)
+
+    @classmethod
+    def read(cls, stored: StoredArrays, name: str, n_classes: int) -> Calibration:
+        numbers = stored.read(name, "f", 1 + n_classes)
+        return cls(float(numbers[0]), numbers[1:])

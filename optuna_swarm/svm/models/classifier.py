@@ -7,8 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import BaseEstimator, ClassifierMixin, clone
-from sklearn.utils import gen_batches
+from sklearn.base import ClassifierMixin, clone
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -33,17 +32,20 @@ from optuna_swarm.svm.data import (
 )
 from optuna_swarm.svm.kernels.base import Kernel
 from optuna_swarm.svm.kernels.gaussian import Gaussian
-from optuna_swarm.svm.models.average import Average, check_members
+from optuna_swarm.svm.models import threshold
+from optuna_swarm.svm.models.average import Average, HeldOut, check_members
+from optuna_swarm.svm.models.base import KernelModel
 from optuna_swarm.svm.models.calibration import Calibration
 from optuna_swarm.svm.models.member import Member
+from optuna_swarm.svm.models.trees import Trees
 from optuna_swarm.svm.solvers import machines
 from optuna_swarm.svm.solvers.qp import Solution
 from optuna_swarm.svm.solvers.systems import DenseSystem
 from optuna_swarm.svm.targets import one_hot
 
-_FORMAT = 2  # It adds the members. A model without any is still written as format 1.
+# 2 adds the members, and 3 the trees and the threshold. A model is written in the least that fits.
+_FORMAT = 3
 _MATRIX_ROWS = 3000  # A pair of classes with more rows is fitted without a kernel matrix.
-_BATCH_CELLS = 2**21
 _CALIBRATION_FOLDS = 5
 _CALIBRATION_ROWS = 3000  # No further fold is fitted once so many rows have been tested.
 
@@ -59,6 +61,10 @@ def class_scores(decisions: Floats, *, break_ties: bool = True) -> Floats:
         confidence = decisions.sum(axis=2)
         votes += confidence / (3 * (np.abs(confidence) + 1))
     return votes
+
+
+def _pairwise(outputs: Floats) -> Floats:
+    return outputs[:, :, None] - outputs[:, None, :]
 
 
 def _least_margins(decisions: Floats) -> Floats:
@@ -83,7 +89,7 @@ def _solve(X: Floats, kernel: Kernel, signs: Floats, costs: Floats, loss: Loss) 
     return machines.squared_hinge(DenseSystem(kernel.matrix(X), 1 / costs), signs)
 
 
-class KernelSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+class KernelSVC(ClassifierMixin, KernelModel):  # type: ignore[misc]
     """A support vector classifier with the kernel exp(-sum_k gamma_k (x_k - z_k)^2).
 
     Unlike ``SVC``, it offers the squared hinge loss and a width for each feature. Several classes
@@ -104,6 +110,8 @@ class KernelSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         Least-squares machines whose margins are averaged with the SVM's, which has the weight that
         they leave. If they leave none, or have no weights, there is no SVM, and the time is linear
         in the rows.
+    trees : bool, default=False
+        Whether boosted trees join members that have no SVM, if left-out rows gain by them.
     n_jobs : int, optional
         Threads for the members on more than 4,096 rows. By default as many as BLAS uses.
     show_progress_bar : bool, default=False
@@ -115,6 +123,9 @@ class KernelSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         Equal rows of one class appear once. Without an SVM, all rows as the first member sees them.
     members_ : list of Member
         With their weights: the SVM first, and then the heaviest.
+    trees_weight_ : float
+    threshold_ : float or None
+        After `choose_threshold`, the probability from which the second of two classes is predicted.
     validation_score_ : float
         Only without an SVM: the accuracy on rows that were left out.
 
@@ -129,7 +140,9 @@ class KernelSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     _average: Average | None = None
     _calibration: Calibration | None = None
     _left_out_calibration: Calibration | None = None
-    _ranges: Ranges | None = None
+    _to_logits: Calibration | None = None  # For the members' outputs, beside trees.
+    _tested: tuple[Floats, Indices, Floats] | None = None  # Held-out margins, classes and weights.
+    _factors: Floats | None = None  # On the probabilities, for a threshold.
 
     def __init__(
         self,
@@ -140,6 +153,7 @@ class KernelSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         class_weight: ClassWeight = None,
         break_ties: bool = True,
         members: Sequence[Member] | None = None,
+        trees: bool = False,
         n_jobs: int | None = None,
         show_progress_bar: bool = False,
     ) -> None:
@@ -149,13 +163,9 @@ class KernelSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.class_weight = class_weight
         self.break_ties = break_ties
         self.members = members
+        self.trees = trees
         self.n_jobs = n_jobs
         self.show_progress_bar = show_progress_bar
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags
 
     def fit(
         self,
@@ -177,11 +187,14 @@ class KernelSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         members = [] if self.members is None else check_members(self.members, X.shape[1])
         if has_svm := _svm_weight(members) > 0:
             check_svm_rows(len(labels))
+            if self.trees:
+                raise ValueError("trees needs members that leave no weight to an SVM.")
         given = dense(X)
         X, kept, weights = with_weight(given, np.arange(len(given)), sample_weight)
         classes, codes = encode(labels[kept])
         factors = class_weights(self.class_weight, classes, codes, weights)
         self._average = self._calibration = self._left_out_calibration = None
+        self._trees = self._tested = self._factors = None
         self._ranges = Ranges.spanning(X)
         if members:
             dependence = Dependence.of(given, groups, times).take(kept)
@@ -217,13 +230,19 @@ class KernelSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             n_jobs=self.n_jobs,
             show_progress_bar=self.show_progress_bar,
         )
-        if is_alone:
-            rows, outputs = held_out
-            second, first = np.sort(outputs)[:, -2:].T[:, :, None]
-            margins = outputs - np.where(outputs == first, second, first)
-            self._left_out_calibration = Calibration.fit(margins, codes[rows], weights[rows])
-            hits = outputs.argmax(axis=1) == codes[rows]
-            self.validation_score_ = float(np.average(hits, weights=weights[rows]))
+        if not is_alone:
+            return
+        rows, outputs = held_out
+        if self.trees:
+            costs = weights * factors[codes]
+            self._to_logits = Calibration.fit(outputs, codes[rows], costs[rows])
+            logits = HeldOut(rows, self._to_logits.logits(outputs))
+            self._trees, both = Trees.fit(X, codes, costs, dependence, logits, self.n_jobs)
+            rows, outputs = both if self._trees else held_out
+        self._tested = self._calibrated_part(_pairwise(outputs)), codes[rows], weights[rows]
+        self._left_out_calibration = Calibration.fit(*self._tested)
+        hits = outputs.argmax(axis=1) == codes[rows]
+        self.validation_score_ = float(np.average(hits, weights=weights[rows]))
 
     def calibrate(
         self,
@@ -247,8 +266,38 @@ class KernelSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         codes = np.searchsorted(self.classes_, np.asarray(y)[kept])
         splits = dependence.folds(_CALIBRATION_FOLDS, codes)
         margins, tested = self._held_out_margins(X, codes, weights, splits)
-        self._calibration = Calibration.fit(margins, codes[tested], weights[tested])
+        self._tested = margins, codes[tested], weights[tested]
+        self._calibration = Calibration.fit(*self._tested)
         return self
+
+    def choose_threshold(self, *, costs: Any = None, recall: Any = None) -> Self:
+        """Make a calibrated model predict by the costs of its errors, or for a wanted recall.
+
+        The options are `SwarmSVC`'s. With neither, the model predicts by its margins again.
+        """
+        check_is_fitted(self)
+        threshold.check_threshold(costs, recall, self.classes_)
+        if costs is None and recall is None:
+            self._factors = None
+        elif self._calibration is None or (costs is None and self._tested is None):
+            raise ValueError("A threshold needs probabilities: fit with probability=True first.")
+        elif self._tested and costs is None:
+            found = self._calibration.probabilities(self._tested[0])
+            self._factors = threshold.for_recall(recall, self.classes_, found, *self._tested[1:])
+        else:
+            self._factors = threshold.for_costs(costs, self.classes_)
+        return self
+
+    @property
+    def threshold_(self) -> float | None:
+        check_is_fitted(self)
+        if self._factors is None or len(self._factors) > 2:
+            return None
+        return float(self._factors[0] / self._factors.sum())
+
+    def seen_rows(self) -> Floats:
+        """Return distinct training rows: all, 5,000 and more, or a plain SVM's support vectors."""
+        return self._average.machines[0].seen_rows() if self._average else self.support_vectors_
 
     def _held_out_margins(
         self, X: Floats, codes: Indices, weights: Floats, splits: Sequence[Split]
@@ -290,6 +339,10 @@ class KernelSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return self
 
     def _decisions(self, X: Floats) -> Floats:
+        if self._average and self._trees and self._to_logits:
+            return _pairwise(
+                self._trees.beside(self._to_logits.logits(self._average.predict(X)), X)
+            )
         sums = np.zeros((len(X), *self._biases.shape))
         for code in np.unique(self._codes):
             own = self._codes == code
@@ -300,31 +353,33 @@ class KernelSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             sums += self._average.predict(X)[:, :, None]
         return sums - sums.transpose(0, 2, 1)
 
-    def _in_blocks(self, X: Any, summary: Callable[[Floats], Floats]) -> Floats:
-        """Summarise the decisions between all pairs of classes, for some rows at a time."""
-        check_is_fitted(self)
-        X = validate_data(self, X, accept_sparse="csr", dtype=float, reset=False)
-        size = 1 + _BATCH_CELLS // (X.shape[1] + len(self.classes_) ** 2)
-        if self._ranges:
-            names = getattr(self, "feature_names_in_", [f"x{k}" for k in range(X.shape[1])])
-            self._ranges.warn(dense(X[:size]), names, "Are they scaled as the training rows were?")
-        batches = gen_batches(X.shape[0], size)
-        return np.concatenate([summary(self._decisions(dense(X[batch]))) for batch in batches])
+    def _summarised(self, X: Any, summary: Callable[[Floats], Floats]) -> Floats:
+        """Summarise the decisions between all pairs of classes."""
+        cells = len(getattr(self, "classes_", ())) ** 2
+        return self._in_blocks(X, lambda rows: summary(self._decisions(rows)), cells)
+
+    def _calibrated_part(self, decisions: Floats) -> Floats:
+        """Beside trees, decisions are differences of logits, which a softmax takes as they are."""
+        return np.asarray(decisions.mean(axis=2)) if self._trees else _least_margins(decisions)
 
     def _scores(self, X: Any, *, break_ties: bool) -> Floats:
-        return self._in_blocks(
+        if self._calibration and self._factors is not None:
+            logits = self._calibration.logits(self._summarised(X, self._calibrated_part))
+            logits += np.log(self._factors)
+            return logits[:, 1] - logits[:, 0] if logits.shape[1] == 2 else logits
+        return self._summarised(
             X, lambda d: d[:, 1, 0] if d.shape[1] == 2 else class_scores(d, break_ties=break_ties)
         )
 
     def margins(self, X: Any) -> Floats:
         """Return, for each row and class, its least margin against any other class."""
-        return self._in_blocks(X, _least_margins)
+        return self._summarised(X, _least_margins)
 
     @available_if(lambda self: self._calibration)  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Floats:
         """Return each class's probability, after `calibrate`."""
         assert self._calibration
-        return self._calibration.probabilities(self.margins(X))
+        return self._calibration.probabilities(self._summarised(X, self._calibrated_part))
 
     def decision_function(self, X: Any) -> Floats:
         """Return the margin toward ``classes_[1]`` or, for more classes, a score for each."""
@@ -341,13 +396,16 @@ class KernelSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         Class weights and feature names are not kept: prediction needs neither.
         """
         check_is_fitted(self)
-        calibration = self._calibration
-        extra = (
-            {"calibration": np.r_[calibration.slope, calibration.offsets]} if calibration else {}
-        )
+        extra = {"calibration": self._calibration.to_array()} if self._calibration else {}
         extra |= self._average.to_arrays() if self._average else {}
+        version = 2 if self._average else 1
+        if self._trees and self._to_logits:
+            extra |= self._trees.to_arrays() | {"to_logits": self._to_logits.to_array()}
+            version = 3
+        if self._factors is not None:
+            extra["factors"], version = self._factors, 3
         return extra | {
-            "format": np.array(_FORMAT if self._average else 1),
+            "format": np.array(version),
             "C": np.array(float(self.C)),
             "gamma": np.array(self._kernel.gamma),
             "loss": np.array(self.loss),
@@ -376,9 +434,14 @@ class KernelSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         )
         check_choice("loss", model.loss, LOSSES)
         if "calibration" in arrays:
-            numbers = read("calibration", "f", 1 + len(classes))
-            model._calibration = Calibration(float(numbers[0]), numbers[1:])
-        if version > 1:
+            model._calibration = Calibration.read(stored, "calibration", len(classes))
+        if "factors" in arrays:
+            model._factors = read("factors", "f", len(classes))
+            stored.require("factors", model._calibration and model._factors.min() > 0)
+        if trees := Trees.from_arrays(stored, X.shape[1], len(classes)):
+            model._to_logits = Calibration.read(stored, "to_logits", len(classes))
+            model.trees, model._trees = True, trees
+        if version == 2 or trees or "n_members" in arrays:
             model._average = Average.from_arrays(stored, X.shape[1], len(classes))
             model.members = model._average.members
         alphas = read("alphas", "f", len(X), len(classes))

@@ -12,7 +12,7 @@ from optuna_swarm.data.arrays import Floats, Gamma
 from optuna_swarm.model_file.arrays import StoredArrays
 from optuna_swarm.svm.data import check_choice, check_gamma, check_positive
 from optuna_swarm.svm.kernels.base import Kernel
-from optuna_swarm.svm.kernels.named import INPUTS, KERNELS, InputKind, KernelName
+from optuna_swarm.svm.kernels.named import INPUTS, KERNELS, InputKind, KernelName, Kind
 from optuna_swarm.svm.kernels.ranks import Ranks
 from optuna_swarm.svm.solvers.low_rank import Expansion
 from optuna_swarm.svm.solvers.partition import Partition
@@ -50,6 +50,16 @@ class Member:
     weight: float | None = None
     loss: Literal["squared_error", "squared_hinge", "hinge"] = "squared_error"
 
+    @property
+    def is_svm(self) -> bool:
+        """Whether it is a classifier's own SVM."""
+        return self.loss != "squared_error"
+
+    @property
+    def label(self) -> str:
+        """Its kernel and its inputs, in words."""
+        return str(Kind(self.kernel, self.inputs))
+
     def checked(self, n_features: int) -> Self:
         """Return a copy with plain numbers, or raise ``ValueError``."""
         check_choice("kernel", self.kernel, tuple(KERNELS))
@@ -78,6 +88,11 @@ class Machine:
     def predict(self, X: Floats) -> Floats:
         """Return its outputs, without its weight."""
         return self.expansion.predict(self.member.make_kernel(), self.ranks(X) if self.ranks else X)
+
+    def seen_rows(self) -> Floats:
+        """Return its distinct training rows, as inputs of `predict`."""
+        rows = self.expansion.rows[:: 1 + len(self.expansion.rows) // 10_000]
+        return self.ranks.inverse(rows) if self.ranks else rows
 
     def to_arrays(self) -> dict[str, NDArray[Any]]:
         """Return the arrays that `from_arrays` reads."""

@@ -8,9 +8,8 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
-from sklearn.utils import gen_batches
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from optuna_swarm.data.arrays import Floats
@@ -20,14 +19,15 @@ from optuna_swarm.model_file.arrays import StoredArrays
 from optuna_swarm.svm.data import check_gamma, check_numbers, check_positive, dense, with_weight
 from optuna_swarm.svm.kernels.named import InputKind, KernelName
 from optuna_swarm.svm.models.average import Average, check_members
-from optuna_swarm.svm.models.intervals import half_width, sorted_errors
+from optuna_swarm.svm.models.base import KernelModel
+from optuna_swarm.svm.models.intervals import Intervals
 from optuna_swarm.svm.models.member import Member
+from optuna_swarm.svm.models.trees import Trees
 
-_FORMAT = 1
-_BATCH_CELLS = 2**22
+_FORMAT = 2  # It adds the trees, the floor and the intervals' scale.
 
 
-class KernelSVR(RegressorMixin, BaseEstimator):  # type: ignore[misc]
+class KernelSVR(RegressorMixin, KernelModel):  # type: ignore[misc]
     """A least-squares SVM: kernel ridge regression with a free bias and a width for each feature.
 
     It is exact on up to 4,096 distinct rows. On more, its time and memory are linear in the rows.
@@ -43,6 +43,10 @@ class KernelSVR(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         Machines to average, in place of the one that the four options above describe.
     interval_factor : float, default=1.0
         Widens the intervals, to allow for parameters that were tuned on the same rows.
+    trees : bool, default=False
+        Whether boosted trees join the members, if left-out rows gain by them.
+    floor : float, optional
+        The least value of a prediction and of a bound.
     n_jobs : int, optional
         Threads for more than 4,096 rows. By default as many as BLAS uses.
     show_progress_bar : bool, default=False
@@ -51,6 +55,7 @@ class KernelSVR(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     ----------
     members_ : list of Member
         With their weights, the heaviest first.
+    trees_weight_ : float
     validation_score_ : float
         R² on rows that were left out: one at a time, by group, or after their past.
 
@@ -62,7 +67,7 @@ class KernelSVR(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     [7.5]
     """
 
-    _ranges: Ranges | None = None
+    floor: float | None = None  # Also for a pickle from before this option.
 
     def __init__(
         self,
@@ -73,6 +78,8 @@ class KernelSVR(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         inputs: InputKind = "values",
         members: Sequence[Member] | None = None,
         interval_factor: float = 1.0,
+        trees: bool = False,
+        floor: float | None = None,
         n_jobs: int | None = None,
         show_progress_bar: bool = False,
     ) -> None:
@@ -82,13 +89,15 @@ class KernelSVR(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self.inputs = inputs
         self.members = members
         self.interval_factor = interval_factor
+        self.trees = trees
+        self.floor = floor
         self.n_jobs = n_jobs
         self.show_progress_bar = show_progress_bar
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_errors" in state:  # From before the intervals had a scale.
+            state["_intervals"] = Intervals(state.pop("_errors"))
+        super().__setstate__(state)
 
     def fit(
         self,
@@ -117,64 +126,77 @@ class KernelSVR(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         dependence = Dependence.of(X, groups, times)
         X, kept, weights = with_weight(X, np.arange(len(X)), sample_weight)
         numbers = numbers[kept]
-        self._average, (rows, outputs) = Average.fit(
+        dependence = dependence if len(kept) == len(given) else dependence.take(kept)
+        self._average, held_out = Average.fit(
             members,
             X,
             numbers[:, None],
             weights,
-            dependence if len(kept) == len(given) else dependence.take(kept),
+            dependence,
             n_jobs=self.n_jobs,
             show_progress_bar=self.show_progress_bar,
         )
+        self._trees = None
+        if self.trees:
+            self._trees, held_out = Trees.fit(
+                X, numbers, weights, dependence, held_out, self.n_jobs
+            )
         self.members_, self._ranges = self._average.members, Ranges.spanning(X)
-        self._errors = factor * sorted_errors(numbers[rows] - outputs[:, 0], weights[rows])
+        rows, predicted = held_out.rows, self._floored(held_out.outputs[:, 0])
+        self._intervals = Intervals.fit(X[rows], predicted, numbers[rows], weights[rows], factor)
         self.validation_score_ = 0.0
         if len(rows) > 1:
-            self.validation_score_ = r2_score(numbers[rows], outputs, sample_weight=weights[rows])
+            self.validation_score_ = r2_score(numbers[rows], predicted, sample_weight=weights[rows])
         return self
 
     def predict(self, X: Any) -> Floats:
         """Return each row's value."""
-        check_is_fitted(self)
-        X = validate_data(self, X, accept_sparse="csr", dtype=float, reset=False)
-        size = 1 + _BATCH_CELLS // X.shape[1]
-        if self._ranges:
-            names = getattr(self, "feature_names_in_", [f"x{k}" for k in range(X.shape[1])])
-            self._ranges.warn(dense(X[:size]), names, "Are they scaled as the training rows were?")
-        batches = gen_batches(X.shape[0], size)
-        return np.concatenate([self._average.predict(dense(X[batch]))[:, 0] for batch in batches])
+        return self._in_blocks(X, self._values)
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> Floats:
         """Return a lower and an upper bound for each row, as an array of shape (n_rows, 2).
 
         About that share of new rows lies between its bounds, if they are like the training rows.
-        All intervals are equally wide.
+        The intervals are wider where the residuals of such rows were larger.
         """
-        check_is_fitted(self)
-        offsets = half_width(self._errors, coverage) * np.array([-1.0, 1.0])
-        return np.asarray(self.predict(X)[:, None] + offsets)
+        found = self._in_blocks(X, lambda X: self._intervals.bounds(X, self._values(X), coverage))
+        return self._floored(found)
+
+    def seen_rows(self) -> Floats:
+        """Return distinct training rows: all, or 5,000 and more."""
+        return self._average.machines[0].seen_rows()
+
+    def _values(self, X: Floats) -> Floats:
+        outputs = self._average.predict(X)
+        return self._floored((self._trees.beside(outputs, X) if self._trees else outputs)[:, 0])
+
+    def _floored(self, values: Floats) -> Floats:
+        return values if self.floor is None else np.maximum(values, self.floor)
 
     def to_arrays(self) -> dict[str, NDArray[Any]]:
         """Return the fitted model as arrays of numbers and text, for ``numpy.savez``."""
         check_is_fitted(self)
-        return self._average.to_arrays() | {
-            "format": np.array(_FORMAT),
-            "n_features": np.array(self.n_features_in_),
-            "errors": self._errors,
-        }
+        arrays = self._average.to_arrays() | self._intervals.to_arrays()
+        return (
+            arrays
+            | (self._trees.to_arrays() if self._trees else {})
+            | {
+                "format": np.array(_FORMAT),
+                "n_features": np.array(self.n_features_in_),
+                "floor": np.array([] if self.floor is None else [self.floor], dtype=float),
+            }
+        )
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, ArrayLike]) -> Self:
         """Return the model that `to_arrays` described, or raise ``ValueError``."""
         stored = StoredArrays(arrays)
-        stored.version(_FORMAT)
-        n_features, errors = (
-            stored.read("n_features", "iu").item(),
-            stored.read("errors", "f", None),
-        )
-        stored.require("errors", len(errors) and (np.diff(errors, prepend=0.0) >= 0).all())
+        is_first, n_features = stored.version(_FORMAT) == 1, stored.read("n_features", "iu").item()
         average = Average.from_arrays(stored, n_features, 1)
-        model = cls(members=average.members)
+        trees = Trees.from_arrays(stored, n_features, 1)
+        floor = None if is_first else max(stored.read("floor", "f", None).tolist(), default=None)
+        model = cls(members=average.members, trees=bool(trees), floor=floor)
         model.n_features_in_, model.members_ = n_features, average.members
-        model._average, model._errors = average, errors
+        model._average, model._trees = average, trees
+        model._intervals = Intervals.from_arrays(stored, has_scale=not is_first)
         return model

@@ -151,6 +151,7 @@ class Criterion(abc.ABC):
     metric: str
     identity: Identity
     ranges: dict[str, Range]
+    has_gradient = True  # Whether its trials report one.
     earlier: Any = None  # The first release's version, where that gave other values.
 
     @abc.abstractmethod

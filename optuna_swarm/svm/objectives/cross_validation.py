@@ -111,7 +111,7 @@ class CVAccuracy(SVMObjective):
     True
     """
 
-    direction = "maximize"
+    direction, has_gradient = "maximize", False
     _name = "CVAccuracy"
     break_ties = False  # As in SVC.
     _merges_rows = False

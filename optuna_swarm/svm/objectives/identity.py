@@ -5,7 +5,8 @@ Format 1 of the attribute ``"swarm_svm"`` is an object with:
 - ``format``: 1
 - ``objective``: the class's name
 - ``data``, ``settings``: fingerprints
-- ``features``, ``variances``: of the inputs, in studies with a width for each; a name may repeat
+- ``features``, ``variances``: of the inputs, in studies with a width for each; a name may repeat,
+  and long ones are shortened if the attribute would not fit a database
 
 Studies must stay resumable, so neither the names nor what enters a fingerprint may change.
 """
@@ -16,18 +17,21 @@ import hashlib
 import json
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
 from optuna import Study
 from optuna.exceptions import ExperimentalWarning
 
+from optuna_swarm import labels
 from optuna_swarm.data.arrays import Floats, Gamma
 from optuna_swarm.data.errors import StudyMismatchError
 
 KEY = "swarm_svm"
 FORMAT = 1
+MOST_BYTES = 60_000  # of an attribute as JSON. MySQL holds 65,535.
+LONGEST_NAME = 100
 
 _DIFFERENCES = {
     "data": "other data",
@@ -64,6 +68,11 @@ def fingerprint(*parts: Any) -> str:
     return digest.hexdigest()[:32]
 
 
+def size_of(value: Any) -> int:
+    """Return the bytes that a storage needs for an attribute."""
+    return len(json.dumps(value))
+
+
 @dataclass(frozen=True)
 class Identity:
     """What gives a study's trials their values. Studies that differ in it cannot be compared."""
@@ -89,6 +98,7 @@ class Identity:
                 f"Study {study.study_name!r} holds SVM trials of format {mark['format']}, and this "
                 f"release reads formats up to {FORMAT}. Upgrade optuna-swarm."
             )
+        mark = labels.without_breaks(mark)
         return cls(**{field.name: mark.get(field.name) for field in fields(cls)})
 
     def marks(self, study: Study) -> bool:
@@ -103,8 +113,7 @@ class Identity:
         """
         found = Identity.of(study)
         if found is None:
-            mark = {key: value for key, value in asdict(self).items() if value is not None}
-            study.set_user_attr(KEY, {"format": FORMAT, **mark})
+            study.set_user_attr(KEY, self._mark())
             if study.metric_names is None and len(study.directions) == 1:
                 with warnings.catch_warnings(action="ignore", category=ExperimentalWarning):
                     study.set_metric_names([metric])
@@ -116,6 +125,20 @@ class Identity:
                     "its trials do not apply here. Use another study name or storage."
                 )
         return False
+
+    def _mark(self) -> dict[str, Any]:
+        given = {key: value for key, value in vars(self).items() if value is not None}
+        mark: dict[str, Any] = {"format": FORMAT} | labels.with_breaks(given)
+        names = list(dict.fromkeys(self.features or ()))
+        for length in (LONGEST_NAME, 40, 16, 6, 0):
+            if size_of(mark) <= MOST_BYTES:
+                break
+            short = (
+                labels.shortened(names, length) if length else [f"#{k}" for k in range(len(names))]
+            )
+            by_name = dict(zip(names, labels.with_breaks(short), strict=True))
+            mark["features"] = [by_name[name] for name in self.features or ()]
+        return mark
 
 
 def relevances(names: Sequence[str], gamma: Gamma, variances: Floats) -> dict[str, float]:

@@ -44,8 +44,6 @@ class Verdict(NamedTuple):
 class Refinement(Criterion):
     """Suggests ``"C"`` and ``"gamma_factor"`` around a given point, and validates them."""
 
-    has_gradient: bool
-
     def __init__(self, C: float, gamma: Gamma, identity: Identity) -> None:
         self.identity, self._gamma, self._C = identity, gamma, min(C, _GREATEST_START)
         self.ranges = {"C": (self._C / 4, self._C * 4096), "gamma_factor": (1 / 256, 4.0)}

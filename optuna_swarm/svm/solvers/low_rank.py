@@ -10,6 +10,7 @@ Source: the "partially independent conditional" approximation of E. Snelson and 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack
@@ -44,6 +45,9 @@ class Expansion:
     coefficients: Floats  # The centres' weights, by leaf, centre and output.
     bias: Floats
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({key.replace("pulls", "coefficients"): v for key, v in state.items()})
+
     def predict(self, kernel: Kernel, X: Floats) -> Floats:
         """Return the outputs for each row."""
         leaves, outputs = self.partition.leaves_of(X), np.empty((len(X), len(self.bias)))
@@ -51,9 +55,9 @@ class Expansion:
         for rows in np.split(order, np.flatnonzero(np.diff(leaves[order])) + 1):
             leaf = leaves[rows[0]]
             own = slice(*self.edges[leaf : leaf + 2])
-            basis = np.vstack([self.rows[own], self.centres])
-            weights = np.vstack([self.alphas[own], self.coefficients[leaf]])
-            outputs[rows] = kernel.times(X[rows], basis, weights)
+            outputs[rows] = kernel.times(X[rows], self.rows[own], self.alphas[own])
+            if len(self.centres):
+                outputs[rows] += kernel.times(X[rows], self.centres, self.coefficients[leaf])
         return outputs + self.bias
 
 

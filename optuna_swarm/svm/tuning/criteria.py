@@ -150,6 +150,13 @@ class Criteria:
             settings.append("equal rows leave together")
         return Identity("Refinement", shared.data, fingerprint(*settings, *folds))
 
+    @property
+    def mean_cost(self) -> float:
+        """The mean factor on C, from the rows' raw weights and their classes'."""
+        return float(
+            np.mean(self.training.raw_weights[self.rows] * self._class_factors[self._codes])
+        )
+
     def refinement(self, C: float, gamma: Gamma) -> Refinement:
         """Return the objective that validates points, around the given one."""
         if self.splits is None:

@@ -10,7 +10,7 @@ import functools
 import math
 import re
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -32,6 +32,10 @@ from optuna_swarm.svm.tuning.starts import Start, starting_at
 
 Callback: TypeAlias = Callable[[Study, FrozenTrial], None]
 
+# What may follow a search's name in those of its studies.
+_SUFFIXES = (
+    r"(:widths|:(rbf|matern|laplace|additive)(-ranks)?)?(:(refined|resized|rescored)-[\w-]+)?"
+)
 _POINTER = "Once the search has ended, result_study names the study that holds the chosen model."
 _thread_pools = functools.cache(ThreadpoolController)  # Finding them takes milliseconds.
 
@@ -79,14 +83,14 @@ class Stage:
     """One study, and when it ends."""
 
     name: str
+    title: str  # What it is for, in a user's words.
     criterion: Criterion
     starts: Sequence[Start]
-    patience: Patience
-    descends: bool  # Whether the sampler follows the objective's gradient, step after step.
-    initial_step: float
+    patiences: tuple[Patience, Patience]  # For a descent, and for a search without gradients.
+    initial_step: float = 0.1
     leaves: int = 0  # How many of a given number of trials are for later stages.
     takes_surplus: bool = True  # Whether it uses the others, even when they no longer pay.
-    title: str = ""  # What the stage is for, in a user's words.
+    attributes: Mapping[str, str] = field(default_factory=dict)  # For a study that it begins.
 
 
 @dataclass
@@ -101,17 +105,14 @@ class StageRunner:
     n_jobs: int
     callbacks: Sequence[Callback]
     show_progress_bar: bool
-    name: str = ""  # The first study's. Set it, and the suffixes, before a stage is run.
-    suffixes: str = ""  # A regular expression for what follows it in the other stages' names.
+    name: str = ""  # The search's. Set it before a stage is run.
     studies: dict[str, Study] = field(init=False, default_factory=dict)
+    _first: str | None = field(init=False, default=None)
     _stopped: bool = field(init=False, default=False)
 
-    @property
-    def follows_gradients(self) -> bool:
-        return self.sampler == "clpso-bfgs" or isinstance(self.sampler, CLPSOBFGSSampler)
-
     def run(self, stage: Stage) -> Study | None:
-        """Run or resume a stage. Return its study, unless it has no result."""
+        """Run or resume a stage. Return its study if it has a result, as the first must."""
+        self._first = self._first or stage.name
         self._find_studies()
         if stage.name not in self.studies and self._is_over(stage):
             return None
@@ -122,6 +123,11 @@ class StageRunner:
             finally:  # Also on Ctrl-C.
                 self.refresh(study)
             self._find_studies()
+        if stage.name == self._first and not complete_trials(study):
+            raise ValueError(
+                f"No trial of study {stage.name!r} has a value. Does the scorer return NaN on "
+                "these folds?"
+            )
         return study if complete_trials(study) else None
 
     def refresh(self, study: Study) -> None:
@@ -130,11 +136,10 @@ class StageRunner:
             if hasattr(callback, "update"):
                 callback.update(study)
 
-    def has_study(self, name: str, identity: Identity) -> bool:
-        """Tell whether the storage holds a study with this name and mark."""
-        if name not in optuna.get_all_study_names(self.storage):
-            return False
-        return identity.marks(optuna.load_study(study_name=name, storage=self.storage))
+    def _descends(self, stage: Stage) -> bool:
+        """Tell whether the sampler follows the objective's gradient, step after step."""
+        follows = self.sampler == "clpso-bfgs" or isinstance(self.sampler, CLPSOBFGSSampler)
+        return follows and stage.criterion.has_gradient
 
     def _optimize(self, stage: Stage, study: Study) -> None:
         wanted, verdicts = max(1, self._wanted(stage)), []
@@ -146,13 +151,13 @@ class StageRunner:
 
         # A descent cannot use a second trial at a time, so there the threads go to BLAS.
         with (
-            _thread_pools().limit(limits=self.n_jobs if stage.descends else 1),
+            _thread_pools().limit(limits=self.n_jobs if self._descends(stage) else 1),
             starting_at(study, stage.starts),
         ):
             study.optimize(
                 stage.criterion,
                 n_trials=wanted,
-                n_jobs=1 if stage.descends else self.n_jobs,
+                n_jobs=1 if self._descends(stage) else self.n_jobs,
                 catch=(SolverError, LinAlgError),  # Optuna fails the trial, and logs a warning.
                 callbacks=[*self.callbacks, stop_if_over],
                 show_progress_bar=self.show_progress_bar,
@@ -161,7 +166,7 @@ class StageRunner:
 
     def _find_studies(self) -> None:
         """Load the studies that earlier fits and other processes have begun."""
-        ours = re.compile(f"{re.escape(self.name)}(?:{self.suffixes})")
+        ours = re.compile(f"{re.escape(self.name)}(?:{_SUFFIXES})")
         for name in optuna.get_all_study_names(self.storage):
             if name not in self.studies and ours.fullmatch(name):
                 self.studies[name] = optuna.load_study(study_name=name, storage=self.storage)
@@ -180,24 +185,27 @@ class StageRunner:
                 f"Study {stage.name!r} was made for another objective. Use another study name or "
                 "storage."
             )
+        if Identity.of(study) is None:
+            for key, value in stage.attributes.items():
+                set_attr(study, key, value)
         stage.criterion.claim(study)
-        set_attr(study, "stage", f"{stage.title} {_POINTER}".strip())
+        set_attr(study, "stage", f"{stage.title} {_POINTER}")
         return study
 
     def _sampler(self, stage: Stage) -> BaseSampler:
         if isinstance(self.sampler, BaseSampler):
             return copy.deepcopy(self.sampler)
-        if not stage.descends:
+        if not self._descends(stage):
             return make_sampler(self.sampler, seed=self.seed)
         return CLPSOBFGSSampler(
             seed=self.seed,
             n_startup_trials=len(stage.starts),
-            tolerance=stage.patience.gain / 10,
+            tolerance=stage.patiences[0].gain / 10,
             initial_step=stage.initial_step,
         )
 
     def _is_over(self, stage: Stage) -> bool:
-        if stage.name == self.name and not self._trials(stage):
+        if stage.name == self._first and not self._trials(stage):
             return self._stopped  # However short the time, a model needs one trial.
         return self._stopped or time.monotonic() >= self.deadline or self._wanted(stage) <= 0
 
@@ -206,14 +214,14 @@ class StageRunner:
 
     def _wanted(self, stage: Stage) -> int:
         """Return how many more trials the stage may take."""
-        trials = self._trials(stage)
-        paying = stage.patience.most - len(trials)
-        if trials and stage.descends:
+        trials, patience = self._trials(stage), stage.patiences[not self._descends(stage)]
+        paying = patience.most - len(trials)
+        if trials and self._descends(stage):
             trials = _telling_trials(self.studies[stage.name])
         sign = 1 if stage.criterion.direction == "minimize" else -1
         # Processes that begin a stage together each evaluate its starts, which count once.
         losses = {frozenset(trial.params.items()): sign * trial.values[0] for trial in trials}
-        if stage.patience.has_run_out(list(losses.values())):
+        if patience.has_run_out(list(losses.values())):
             paying = 0
         if self.n_trials is None:
             return paying

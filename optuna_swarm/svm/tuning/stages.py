@@ -1,26 +1,24 @@
-"""`SwarmSVC`'s stages: one width, a width for each feature, the refinement and the final choice."""
+"""The stages that tune the SVM: one width, a width for each feature, and the refinement."""
 
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from itertools import combinations
-from typing import NamedTuple
 
 import numpy as np
 from optuna import Study
 from optuna.trial import FrozenTrial
 
-from optuna_swarm import LocalOptimum, local_optima
 from optuna_swarm.samplers.records import read_gradient
+from optuna_swarm.svm.models.member import Member
 from optuna_swarm.svm.objectives.base import typical_gamma, variances
 from optuna_swarm.svm.objectives.identity import gamma_of, width_names
 from optuna_swarm.svm.objectives.refinement import Verdict
+from optuna_swarm.svm.tuning import released
 from optuna_swarm.svm.tuning.criteria import Criteria
+from optuna_swarm.svm.tuning.results import Tuned, TuningResult
 from optuna_swarm.svm.tuning.runner import Patience, Stage, StageRunner, complete_trials
-
-WIDTHS = ":widths"
-REFINED = ":refined-"
-SUFFIXES = rf"({WIDTHS})?({REFINED}\w+-\d+)?"
 
 # With a gradient, and without one.
 _SHARED = Patience(4, 2e-3, 60), Patience(20, 1e-3, 60)
@@ -33,25 +31,19 @@ _CHANCE_PER_WIDTH = 2.5
 _CHANCE = 0.15
 _HELD_OUT_CHANCE = 0.5  # The held-out loss falls by less than d / n, and less than this.
 _NEAR_PLATEAU = 0.98
-_MOST_OPTIMA = 4
 _AS_GOOD = 0.01
+# With the SVM's widths and these C, they err no more than with studies of their own.
+_COMPANIONS = Member("matern", "values", 1.0, 1.0, 0.25), Member("laplace", "ranks", 2.0, 1.0, 0.25)
 
 
-class Choice(NamedTuple):
-    """The chosen parameters, and the study whose optima led to them."""
-
-    point: Verdict
-    study: Study
-    optima: list[LocalOptimum]
-    source: Study  # The one whose trial the point is.
-
-
-def run_stages(criteria: Criteria, runner: StageRunner) -> Choice:
-    """Run or resume the studies, and choose from their results."""
+def tune_svm(
+    criteria: Criteria, runner: StageRunner, result: TuningResult, *, has_half: bool = False
+) -> TuningResult:
+    """Run or resume the SVM's studies, with all of a given number of trials or with half."""
     n_features, widths = criteria.X.shape[1], criteria.widths
-    descends = criteria.objective != "cv" and runner.follows_gradients
     per_feature = None if widths == "shared" else criteria.per_feature
-    total = runner.n_trials or 0
+    others = (runner.n_trials or 0) // 2 * has_half
+    total = (runner.n_trials or 0) - others
     to_refine = 0 if criteria.is_final else min(total // 5, 20)
 
     typical = typical_gamma(criteria.X)
@@ -60,53 +52,52 @@ def run_stages(criteria: Criteria, runner: StageRunner) -> Choice:
     study = runner.run(
         Stage(
             runner.name,
+            "First stage: C, and one kernel width for all features.",
             criteria.shared,
-            starts=[{"C": C, "gamma": gamma} for C, gamma in [(1.0, typical), second]],
-            patience=_SHARED[not descends],
-            descends=descends,
-            leaves=total * 3 // 5 if per_feature else to_refine,
-            takes_surplus=not per_feature,
+            [{"C": C, "gamma": gamma} for C, gamma in [(1.0, typical), second]],
+            _SHARED,
             initial_step=0.05,
-            title="First stage: C, and one kernel width for all features.",
+            leaves=others + (total * 3 // 5 if per_feature else to_refine),
+            takes_surplus=not per_feature,
+            attributes={released.KEY: "rbf"},
         )
     )
-    if study is None:
-        raise ValueError(
-            f"No trial of study {runner.name!r} has a value. Does the scorer return NaN on these "
-            "folds?"
-        )
+    assert study
     if per_feature:
         best = _anchor(criteria, study).params
-        start = {"C": best["C"], **dict.fromkeys(width_names(n_features), best["gamma"])}
         sequel = runner.run(
             Stage(
-                runner.name + WIDTHS,
+                f"{runner.name}:widths",
+                "Second stage: C, and a kernel width for each feature.",
                 per_feature,
-                starts=[start],
-                patience=_PER_FEATURE[not descends],
-                descends=descends,
-                leaves=to_refine,
-                initial_step=0.1,
-                title="Second stage: C, and a kernel width for each feature.",
+                [{"C": best["C"], **dict.fromkeys(width_names(n_features), best["gamma"])}],
+                _PER_FEATURE,
+                leaves=others + to_refine,
             )
         )
         if sequel and (widths == "per_feature" or _widths_pay(criteria, study, sequel)):
             study = sequel
 
-    optima = local_optima(study)
-    points = [(o.params["C"], gamma_of(o.params, n_features)) for o in optima]
+    trial, source = study.best_trial, study
+    C, gamma = trial.params["C"], gamma_of(trial.params, n_features)
     if criteria.is_final:
-        score = study.best_trial.user_attrs.get("accuracy", optima[0].value)
-        return Choice(Verdict(*points[0], score), study, optima, study)
-    judge = criteria.refinement(*points[0])
-    winner, *rivals = (judge.evaluate(C=C, gamma=gamma) for C, gamma in points[:_MOST_OPTIMA])
-    for rival in rivals:
-        if rival.beats(winner):
-            winner = rival
-    refined = _refine(criteria, runner, study)
-    if refined and refined[0].beats(winner):
-        return Choice(refined[0], study, optima, refined[1])
-    return Choice(winner, study, optima, study)
+        point = Verdict(C, gamma, trial.user_attrs.get("accuracy", trial.values[0]))
+    else:
+        point = criteria.refinement(C, gamma).evaluate(C=C, gamma=gamma)
+        if (refined := _refine(criteria, runner, study, others)) and refined[0].beats(point):
+            point, source = refined
+    training, gamma = criteria.training, criteria.all_widths(point.gamma)
+    svm = Member("rbf", "values", point.C / training.mean_weight, gamma, loss=criteria.loss)
+    spreads = variances(training.X[criteria.rows])
+    tuned = Tuned(svm, study.study_name, source.study_name, spreads)
+    return TuningResult([tuned], criteria.fair_score(point))
+
+
+def add_companions(criteria: Criteria, runner: StageRunner, result: TuningResult) -> TuningResult:
+    """Give the SVM two least-squares members with its widths."""
+    (svm,), weight = result.tuned, criteria.mean_cost
+    members = (replace(m, C=m.C / weight, gamma=svm.member.gamma) for m in _COMPANIONS)
+    return replace(result, tuned=[svm, *(svm._replace(member=member) for member in members)])
 
 
 def _least_bound(study: Study) -> float:
@@ -137,9 +128,11 @@ def _anchor(criteria: Criteria, study: Study) -> FrozenTrial:
     return study.best_trial
 
 
-def _refine(criteria: Criteria, runner: StageRunner, study: Study) -> tuple[Verdict, Study] | None:
+def _refine(
+    criteria: Criteria, runner: StageRunner, study: Study, leaves: int
+) -> tuple[Verdict, Study] | None:
     """Return the refined point and its study, unless there was no trial or no time left."""
-    prefix = f"{study.study_name}{REFINED}{criteria.identity.settings[:6]}-"
+    prefix = f"{study.study_name}:refined-{criteria.identity.settings[:6]}-"
     anchor = _anchor(criteria, study)
     # Another process may have begun from a trial about as good, before the last results came in.
     begun = (
@@ -151,16 +144,10 @@ def _refine(criteria: Criteria, runner: StageRunner, study: Study) -> tuple[Verd
     base = next(begun, anchor)
     gamma = gamma_of(base.params, criteria.X.shape[1])
     objective = criteria.refinement(base.params["C"], gamma)
-    descends = objective.has_gradient and runner.follows_gradients
-    refined = runner.run(
-        Stage(
-            f"{prefix}{base.number}",
-            objective,
-            starts=objective.starts,
-            patience=_REFINEMENT[not descends],
-            descends=descends,
-            initial_step=0.12,
-            title="Refinement: the SVM's C, and one factor on all widths, by validation error.",
-        )
+    title = "Refinement: the SVM's C, and one factor on all widths, by validation error."
+    stage = Stage(
+        f"{prefix}{base.number}", title, objective, objective.starts, _REFINEMENT, 0.12, leaves
     )
-    return (objective.verdict(refined.best_trial), refined) if refined else None
+    return (
+        (objective.verdict(refined.best_trial), refined) if (refined := runner.run(stage)) else None
+    )

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar, Literal
+from numbers import Real
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,26 +29,25 @@ from optuna_swarm.svm.data import (
 )
 from optuna_swarm.svm.models.calibration import check_calibratable
 from optuna_swarm.svm.models.classifier import KernelSVC
-from optuna_swarm.svm.objectives.base import variances
+from optuna_swarm.svm.models.threshold import check_threshold
 from optuna_swarm.svm.objectives.identity import fingerprint
 from optuna_swarm.svm.objectives.scorers import Scoring
 from optuna_swarm.svm.targets import one_hot
 from optuna_swarm.svm.tuning.averaging import plans
-from optuna_swarm.svm.tuning.averaging.outcomes import Found, described
 from optuna_swarm.svm.tuning.averaging.rescoring import Scorer
-from optuna_swarm.svm.tuning.averaging.sample import Sample
-from optuna_swarm.svm.tuning.averaging.search import MEMBER_SUFFIXES, MemberSearch
+from optuna_swarm.svm.tuning.averaging.sample import TuningSample
+from optuna_swarm.svm.tuning.averaging.search import MemberStages
 from optuna_swarm.svm.tuning.base import TunedEstimator
 from optuna_swarm.svm.tuning.criteria import Criteria, subsample, tuned_rows
-from optuna_swarm.svm.tuning.released import find_released, mark_as_new
-from optuna_swarm.svm.tuning.results import Outcome
-from optuna_swarm.svm.tuning.runner import Callback, StageRunner
-from optuna_swarm.svm.tuning.stages import SUFFIXES, run_stages
+from optuna_swarm.svm.tuning.results import TuningResult
+from optuna_swarm.svm.tuning.runner import Callback
+from optuna_swarm.svm.tuning.search import Search, Step
+from optuna_swarm.svm.tuning.stages import add_companions, tune_svm
 from optuna_swarm.svm.tuning.training import Training
 
 _SVM_ROWS = 2000  # On more, the SVM costs much and adds nothing to the members.
-_REFERENCE_ROWS = 400  # There it is still tuned, on so many rows, for the attributes that it gives.
-_FEWEST_TRIALS = 20  # A smaller budget all goes to the SVM.
+_NAMING_ROWS = 400  # There the second release named its studies after an SVM on so many rows.
+_FEWEST_TRIALS = 20  # A smaller budget asks for the quickest fit, which is the SVM alone.
 
 
 class SwarmSVC(ClassifierMixin, TunedEstimator):  # type: ignore[misc]
@@ -64,8 +64,8 @@ class SwarmSVC(ClassifierMixin, TunedEstimator):  # type: ignore[misc]
         A sampler, which is copied for each study, or "clpso-bfgs", "clpso", "pso", "aps", "tpe",
         "cmaes" or "random".
     kernel : {"auto", "rbf", "matern", "laplace", "additive"}, default="auto"
-        "rbf" gives one plain SVM. "auto" averages that with least-squares machines, which on more
-        than 2,000 rows replace it. The others give such machines of one kernel only.
+        "rbf" gives one plain SVM. "auto" averages that with least-squares machines, which replace
+        it on more than 2,000 rows and beside trees. The others give such machines of one kernel.
         With the hinge loss or ``objective="cv"``, and on up to 2,000 rows with ``cv`` or
         ``scoring``, "auto" means "rbf".
     objective : {"bound", "cv"}, default="bound"
@@ -73,6 +73,9 @@ class SwarmSVC(ClassifierMixin, TunedEstimator):  # type: ignore[misc]
     loss : {"squared_hinge", "hinge"}, default="squared_hinge"
     widths : {"auto", "shared", "per_feature"}, default="auto"
         With ``objective="cv"``, "auto" means "shared". More than 499 features are screened first.
+    trees : "auto" or bool, default="auto"
+        Whether boosted trees may join the average. By default they may with ``kernel="auto"``, on
+        a table of 500 rows or more that has categories, dates or durations.
     cv : int, splitter or list of (train, test) indices, optional
         The folds of ``objective="cv"``, or those that refine and choose among the bound's optima.
         By default 5 stratified folds, or leave-one-out in closed form if ``objective``, ``loss``
@@ -96,6 +99,12 @@ class SwarmSVC(ClassifierMixin, TunedEstimator):  # type: ignore[misc]
         with text or missing cells always is.
     probability : bool, default=False
         Whether to offer `predict_proba`, which takes five more fits.
+    costs : dict, optional
+        By class, what it costs to answer wrongly for one of its rows; 1 for a class that is not
+        named. `predict` then gives the answer with the least expected cost.
+    recall : float or dict, optional
+        The share of one class's rows that `predict` is to find, as ``{"ill": 0.9}``. A number is
+        for the second of two classes. Like ``costs``, it turns ``probability`` on.
     max_samples : int, default=2000
         With more rows, the search uses a stratified subsample of this size. At most 10,000.
     n_jobs : int, optional
@@ -115,9 +124,15 @@ class SwarmSVC(ClassifierMixin, TunedEstimator):  # type: ignore[misc]
     best_params_ : dict
         ``"C"``, and ``"gamma"`` for the standardised features: a float, or an array with an entry
         for each feature. After the refinement they may differ from ``study_.best_params``.
-        They are the Gaussian SVM's, unless ``kernel`` names another.
+        They are those of the first of ``members_``.
     members_ : list of Member
-        The machines that are averaged, with their parameters and weights.
+        The machines that are averaged, with their parameters and weights: the SVM, if there is
+        one, and then the heaviest.
+    trees_weight_ : float
+        The boosted trees' share of the model. The members' weights divide the rest.
+    threshold_ : float or None
+        With ``costs`` or ``recall``, the probability from which the second of two classes is
+        predicted.
     best_estimator_ : KernelSVC
         Fitted on all rows, as ``scaler_`` or ``encoder_`` transforms them.
     scaler_ : StandardScaler or None
@@ -136,7 +151,8 @@ class SwarmSVC(ClassifierMixin, TunedEstimator):  # type: ignore[misc]
     best_score_, validation_score_ : float
         The score that chose ``best_params_``, and so an optimistic one.
     feature_relevances_ : dict
-        Each column's gamma times its variance, by name, scaled to sum to 1.
+        Each column's gamma times its variance, by name, scaled to sum to 1. With categories, dates
+        or trees: its share of the squared change in the margins when it is shuffled.
     feature_importances_ : array of shape (n_features,)
         The same, in the order of the columns.
     n_samples_tuned_ : int
@@ -161,6 +177,8 @@ class SwarmSVC(ClassifierMixin, TunedEstimator):  # type: ignore[misc]
         "loss": [StrOptions(set(LOSSES))],
         "class_weight": [StrOptions({"balanced"}), Mapping, None],
         "probability": ["boolean"],
+        "costs": [Mapping, None],
+        "recall": [Mapping, Real, None],
     }
 
     def __init__(
@@ -171,6 +189,7 @@ class SwarmSVC(ClassifierMixin, TunedEstimator):  # type: ignore[misc]
         objective: Literal["bound", "cv"] = "bound",
         loss: Loss = "squared_hinge",
         widths: Literal["auto", "shared", "per_feature"] = "auto",
+        trees: Literal["auto"] | bool = "auto",
         cv: Any = None,
         scoring: Scoring | None = "accuracy",
         n_trials: int | None = None,
@@ -180,6 +199,8 @@ class SwarmSVC(ClassifierMixin, TunedEstimator):  # type: ignore[misc]
         class_weight: ClassWeight = None,
         standardize: bool = True,
         probability: bool = False,
+        costs: Mapping[Any, float] | None = None,
+        recall: float | Mapping[Any, float] | None = None,
         max_samples: int = 2000,
         n_jobs: int | None = None,
         callbacks: Sequence[Callback] | None = None,
@@ -192,6 +213,7 @@ class SwarmSVC(ClassifierMixin, TunedEstimator):  # type: ignore[misc]
         self.objective = objective
         self.loss = loss
         self.widths = widths
+        self.trees = trees
         self.cv = cv
         self.scoring = scoring
         self.n_trials = n_trials
@@ -201,6 +223,8 @@ class SwarmSVC(ClassifierMixin, TunedEstimator):  # type: ignore[misc]
         self.class_weight = class_weight
         self.standardize = standardize
         self.probability = probability
+        self.costs = costs
+        self.recall = recall
         self.max_samples = max_samples
         self.n_jobs = n_jobs
         self.callbacks = callbacks
@@ -213,6 +237,18 @@ class SwarmSVC(ClassifierMixin, TunedEstimator):  # type: ignore[misc]
         """The labels, sorted."""
         return self.best_estimator_.classes_  # type: ignore[no-any-return]
 
+    @property
+    def threshold_(self) -> float | None:
+        """The probability from which the second of two classes is predicted, if one was chosen."""
+        return self.best_estimator_.threshold_  # type: ignore[no-any-return]
+
+    def choose_threshold(self, *, costs: Any = None, recall: Any = None) -> Self:
+        """Set the options of these names on a model that has probabilities, without another fit."""
+        check_is_fitted(self)
+        self.best_estimator_.choose_threshold(costs=costs, recall=recall)
+        self.costs, self.recall = costs, recall
+        return self
+
     def decision_function(self, X: Any) -> Floats:
         """Return the margin toward ``classes_[1]`` or, for more classes, a score for each."""
         check_is_fitted(self)
@@ -223,7 +259,7 @@ class SwarmSVC(ClassifierMixin, TunedEstimator):  # type: ignore[misc]
         check_is_fitted(self)
         return self._in_blocks(self.best_estimator_.predict, X)
 
-    @available_if(lambda self: self.probability)  # type: ignore[untyped-decorator]
+    @available_if(lambda self: self._is_calibrated)  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Floats:
         """Return each class's probability. As with ``SVC``, the likeliest may not be predicted."""
         check_is_fitted(self)
@@ -238,117 +274,45 @@ class SwarmSVC(ClassifierMixin, TunedEstimator):  # type: ignore[misc]
     def _is_validated_by_user(self) -> bool:
         return self.cv is not None or self.scoring not in (None, "accuracy")
 
-    def _choose(self, training: Training, runner: StageRunner) -> tuple[Training, Outcome]:
-        if self.probability:
+    @property
+    def _is_calibrated(self) -> bool:
+        return self.probability or self.costs is not None or self.recall is not None
+
+    def _plan(self, seed: int | None, training: Training, release: int) -> Search:
+        classes, codes = encode(training.y)
+        check_threshold(self.costs, self.recall, classes)
+        if self._is_calibrated:
             check_calibratable(training.given.y)
-        is_large, is_svm_only = len(training.X) > _SVM_ROWS, self._is_svm_only(training)
+        trees, is_large = self._grows_trees(training, release), len(codes) > _SVM_ROWS
+        is_svm_only = release == 1 or self._is_svm_only(has_members=is_large or trees)
         if is_svm_only:
-            check_svm_rows(len(training.X))
-        rows = tuned_rows(encode(training.y)[1], self.max_samples, runner.seed or 0)
-        if self.kernel not in ("auto", "rbf"):
-            search = self._member_search(training, rows, runner)
-            runner.name = self.study_name or search.sample.name(self._sampler_name, runner.seed)
-            runner.suffixes = MEMBER_SUFFIXES
-            return training, search.run(is_first=True).outcome(runner.studies)
-        if released := find_released(self, training, runner, partial(self._criteria, runner.seed)):
-            criteria, runner.name = released
-            runner.suffixes = SUFFIXES
-            return criteria.training, self._tune_svm(criteria, runner)
+            if self.trees is True:
+                raise OptionError("trees", True, "needs least-squares members, and no plain SVM.")
+            check_svm_rows(len(codes))
+        rows = tuned_rows(codes, self.max_samples, seed or 0)
+        if is_svm_only or not (is_large or trees or self.kernel != "auto"):
+            return self._svm_search(seed, training, rows, is_alone=is_svm_only)
+        sample = self._sample(seed, training, rows, plans.for_classes(self.kernel))
+        if release == 2 and is_large and self.kernel == "auto":
+            few = rows[subsample(codes[rows], max(_NAMING_ROWS, 5 * codes.max()), seed or 0)]
+            svm = self._svm_search(seed, training, few, is_alone=True)
+            members = MemberStages(sample, is_first=False).search(svm.name, trees=trees)
+            return replace(members, first=svm.first)
+        name = self.study_name or sample.name(self._sampler_name, seed)
+        return MemberStages(sample).search(name, trees=trees)
 
-        own = rows
-        if is_large and not is_svm_only:
-            codes = encode(training.y[rows])[1]
-            own = rows[subsample(codes, max(_REFERENCE_ROWS, 5 * codes.max()), runner.seed or 0)]
-        criteria, runner.name = self._criteria(runner.seed, training, own)
-        runner.suffixes = SUFFIXES if is_svm_only else f"{SUFFIXES}|{MEMBER_SUFFIXES}"
-        mark_as_new(criteria, runner)
-        total = runner.n_trials
-        if is_svm_only or (total and total < _FEWEST_TRIALS and not is_large):
-            return training, self._tune_svm(criteria, runner)
-        runner.n_trials = total and -(-total // (4 if is_large else 2))
-        svm, runner.n_trials = self._tune_svm(criteria, runner), total
-        if is_large:
-            found = self._member_search(training, rows, runner).run()
-            return training, replace(svm, extra=found, n_tuned=len(rows))
-        if criteria.objective == "held-out" and not training.dependence.is_ordered:
-            plan = plans.for_few_groups()
-            found = self._member_search(training, rows, runner, criteria.columns, plan).run()
-            found = replace(found.weighing(1 - plan.svm_weight), score=svm.score)
-            return training, replace(svm, extra=found)
-        search = self._member_search(training, rows, runner, criteria.columns)
-        return training, replace(svm, extra=search.run_beside(svm.params["gamma"]))
-
-    def _is_svm_only(self, training: Training) -> bool:
+    def _is_svm_only(self, *, has_members: bool) -> bool:
         for option, usual in ("objective", "bound"), ("loss", "squared_hinge"):
             if (value := getattr(self, option)) != usual:
                 if self.kernel not in ("auto", "rbf"):
                     raise OptionError(option, value, "is for the Gaussian kernel only.")
                 return True
-        is_judged = self._is_validated_by_user and len(training.X) <= _SVM_ROWS
+        is_judged = self._is_validated_by_user and not has_members
         return self.kernel == "rbf" or (self.kernel == "auto" and is_judged)
 
-    def _tune_svm(self, criteria: Criteria, runner: StageRunner) -> Outcome:
-        point, study, optima, source = run_stages(criteria, runner)
-        training, gamma = criteria.training, criteria.all_widths(point.gamma)
-        return Outcome(
-            params={"C": point.C / training.mean_weight, "gamma": gamma},
-            score=criteria.fair_score(point),
-            study=study,
-            result_study=source,
-            optima=optima,
-            relevances=gamma * variances(training.X[criteria.rows]),
-            n_tuned=len(criteria.rows),
-        )
-
-    def _member_search(
-        self,
-        training: Training,
-        rows: Indices,
-        runner: StageRunner,
-        columns: Indices | None = None,
-        plan: plans.Plan | None = None,
-    ) -> MemberSearch:
-        classes, codes = encode(training.y)
-        factors = class_weights(self.class_weight, classes, codes, training.raw_weights)
-        scorer = None
-        if self._is_validated_by_user:
-            model = partial(KernelSVC, class_weight=self.class_weight)
-            scorer = Scorer(self.scoring or "accuracy", self.cv, model, codes[rows])
-        plan = plan or plans.for_classes(self.kernel)
-        Y, seed = one_hot(codes, len(classes)), runner.seed or 0
-        sample = Sample(training, rows, Y, factors[codes], plan, self.widths, seed, scorer, columns)
-        return MemberSearch(sample, runner)
-
-    def _fit_model(self, training: Training, outcome: Outcome) -> KernelSVC:
-        found: Found | None = outcome.extra
-        model = KernelSVC(
-            **outcome.params,
-            loss=self.loss,
-            class_weight=self.class_weight,
-            members=found.members if found and found.members else None,
-            n_jobs=self.n_jobs,
-            show_progress_bar=self.show_progress_bar,
-        )
-        rows, dependence = (training.X, training.y, training.raw_weights), training.dependence
-        model.fit(*rows, groups=dependence.groups, times=dependence.steps)
-        return model.calibrate(*rows, dependence) if self.probability else model
-
-    def _completed(
-        self, outcome: Outcome, model: KernelSVC, training: Training, runner: StageRunner
-    ) -> Outcome:
-        found: Found | None = outcome.extra
-        if found is None or not found.members:
-            return outcome
-        if model.members_[0].loss != "squared_error" and found.score is None:
-            return replace(outcome, details={"members": described(model.members_)})
-        return found.completed(outcome, model, runner.studies, keeps_params=self.kernel == "auto")
-
-    def _criteria(
-        self, seed: int | None, training: Training, rows: Indices | None = None
-    ) -> tuple[Criteria, str]:
-        """Return what to tune on, and the first study's name."""
-        if rows is None:
-            rows = subsample(encode(training.y)[1], self.max_samples, seed or 0)
+    def _svm_search(
+        self, seed: int | None, training: Training, rows: Indices, *, is_alone: bool
+    ) -> Search:
         criteria = Criteria(
             training,
             rows,
@@ -360,6 +324,53 @@ class SwarmSVC(ClassifierMixin, TunedEstimator):  # type: ignore[misc]
             cv=self.cv,
             seed=seed or 0,
         )
+        steps: list[Step]
+        if is_alone or (self.n_trials or _FEWEST_TRIALS) < _FEWEST_TRIALS:
+            steps = [partial(tune_svm, criteria)]
+        elif criteria.objective == "held-out" and not training.dependence.is_ordered:
+            sample = self._sample(seed, training, rows, plans.for_few_groups(), criteria.columns)
+            members = MemberStages(sample, is_first=False)
+            steps = [partial(tune_svm, criteria, has_half=True), members.widths]
+        else:
+            steps = [partial(tune_svm, criteria), partial(add_companions, criteria)]
         marks = {"data": criteria.identity.data, "settings": criteria.identity.settings}
         digest = fingerprint(marks, self.widths, self._sampler_name, seed)
-        return criteria, self.study_name or f"SwarmSVC-{digest[:16]}"
+        name = self.study_name or f"SwarmSVC-{digest[:16]}"
+        return Search(training, name, lambda: criteria.shared, steps, len(rows))
+
+    def _sample(
+        self,
+        seed: int | None,
+        training: Training,
+        rows: Indices,
+        plan: plans.EnsemblePlan,
+        columns: Indices | None = None,
+    ) -> TuningSample:
+        classes, codes = encode(training.y)
+        factors = class_weights(self.class_weight, classes, codes, training.raw_weights)[codes]
+        scorer, Y = None, one_hot(codes, len(classes))
+        if self._is_validated_by_user:
+            model = partial(KernelSVC, class_weight=self.class_weight)
+            scorer = Scorer(self.scoring or "accuracy", self.cv, model, codes[rows])
+        return TuningSample(
+            training, rows, Y, factors, plan, self.widths, seed or 0, scorer, columns
+        )
+
+    def _model(self, search: Search, result: TuningResult) -> KernelSVC:
+        first = result.tuned[0].member
+        return KernelSVC(
+            C=first.C,
+            gamma=first.gamma,
+            loss=self.loss,
+            class_weight=self.class_weight,
+            members=result.members or None,
+            trees=search.trees,
+            n_jobs=self.n_jobs,
+            show_progress_bar=self.show_progress_bar,
+        )
+
+    def _fitted(self, model: KernelSVC, training: Training) -> Any:
+        super()._fitted(model, training)
+        if self._is_calibrated:
+            model.calibrate(training.X, training.y, training.raw_weights, training.dependence)
+        return model.choose_threshold(costs=self.costs, recall=self.recall)

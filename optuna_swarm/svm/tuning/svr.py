@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -21,17 +21,16 @@ from optuna_swarm.svm.data import check_numbers, check_weights
 from optuna_swarm.svm.models.regressor import KernelSVR
 from optuna_swarm.svm.objectives.scorers import Scoring
 from optuna_swarm.svm.tuning.averaging import plans
-from optuna_swarm.svm.tuning.averaging.optimism import allowing_for_tuning
-from optuna_swarm.svm.tuning.averaging.outcomes import Found
-from optuna_swarm.svm.tuning.averaging.relevance import sensitivities
+from optuna_swarm.svm.tuning.averaging.optimism import allow_for_tuning
 from optuna_swarm.svm.tuning.averaging.rescoring import Scorer
-from optuna_swarm.svm.tuning.averaging.sample import Sample
-from optuna_swarm.svm.tuning.averaging.search import MEMBER_SUFFIXES, MemberSearch
+from optuna_swarm.svm.tuning.averaging.sample import TuningSample
+from optuna_swarm.svm.tuning.averaging.search import MemberStages
 from optuna_swarm.svm.tuning.base import TunedEstimator
 from optuna_swarm.svm.tuning.criteria import tuned_rows
-from optuna_swarm.svm.tuning.results import Outcome
-from optuna_swarm.svm.tuning.runner import Callback, StageRunner
-from optuna_swarm.svm.tuning.training import Given, Training
+from optuna_swarm.svm.tuning.results import TuningResult
+from optuna_swarm.svm.tuning.runner import Callback
+from optuna_swarm.svm.tuning.search import Search
+from optuna_swarm.svm.tuning.training import Training
 
 _ROWS_A_STRATUM = 200  # of the subsample
 
@@ -58,6 +57,9 @@ class SwarmSVR(RegressorMixin, TunedEstimator):  # type: ignore[misc]
         weights.
     widths : {"auto", "shared", "per_feature"}, default="auto"
         More than 499 features are screened first.
+    trees : "auto" or bool, default="auto"
+        Whether boosted trees may join the average. By default they may with ``kernel="auto"``, on
+        a table of 500 rows or more that has categories, dates or durations.
     cv : int, splitter or list of (train, test) indices, optional
     scoring : str or callable, optional
         With either, a last study moves all members' C and widths by that score on those folds:
@@ -82,7 +84,7 @@ verbose, random_state
         R² on left-out rows, or the score that ``scoring`` names. It is somewhat optimistic.
     feature_relevances_, feature_importances_
         Each column's share of the squared change in the predictions when it is shuffled.
-    scaler_, encoder_, studies_, n_samples_tuned_, n_features_in_, feature_names_in_
+    trees_weight_, scaler_, encoder_, studies_, n_samples_tuned_, n_features_in_, feature_names_in_
         As for `SwarmSVC`.
 
     Examples
@@ -109,6 +111,7 @@ verbose, random_state
         kernel: Literal["auto", "rbf", "matern", "laplace", "additive"] = "auto",
         objective: Literal["auto", "evidence", "leave-one-out"] = "auto",
         widths: Literal["auto", "shared", "per_feature"] = "auto",
+        trees: Literal["auto"] | bool = "auto",
         cv: Any = None,
         scoring: Scoring | None = None,
         n_trials: int | None = None,
@@ -127,6 +130,7 @@ verbose, random_state
         self.kernel = kernel
         self.objective = objective
         self.widths = widths
+        self.trees = trees
         self.cv = cv
         self.scoring = scoring
         self.n_trials = n_trials
@@ -150,6 +154,8 @@ verbose, random_state
         """Return a lower and an upper bound for each row, as an array of shape (n_rows, 2).
 
         About that share of new rows lies between its bounds, if they are like the training rows.
+        The intervals are wider where the residuals of such rows were larger. If no training
+        target was negative, no bound is.
         """
         check_is_fitted(self)
         return self._in_blocks(
@@ -160,58 +166,43 @@ verbose, random_state
         numbers = check_numbers(y)
         return numbers, numbers
 
-    def _believed(self, given: Given) -> Given:
+    def _usable_weights(self, y: NDArray[Any], sample_weight: Any) -> Any:
         if not self.standardize:
-            return given
-        y = given.y[:, None]
-        ranges = Ranges.learn(y)
-        outliers = ranges.mistaken(y)
-        if not outliers.any():
-            return given
+            return sample_weight
+        ranges = Ranges.learn(y[:, None])
+        if not (outliers := ranges.mistaken(y[:, None])).any():
+            return sample_weight
         warn(
             "Rows whose target looks like a typing error or a code for a missing value were left "
-            f"out: {ranges.name_cells(y, outliers, ['y'])}. With standardize=False they are kept.",
+            f"out: {ranges.name_cells(y[:, None], outliers, ['y'])}. With standardize=False they "
+            "are kept.",
             WildCellWarning,
         )
-        weights = check_weights(given.sample_weight, len(y))
-        return replace(given, sample_weight=np.where(outliers[:, 0], 0.0, weights))
+        return np.where(outliers[:, 0], 0.0, check_weights(sample_weight, len(y)))
 
-    def _choose(self, training: Training, runner: StageRunner) -> tuple[Training, Outcome]:
-        y, seed, scorer = training.y, runner.seed or 0, None
+    def _plan(self, seed: int | None, training: Training, release: int) -> Search:
+        y, scorer, trees = training.y, None, self._grows_trees(training, release)
         strata = _strata(y, max(1, min(self.max_samples, len(y)) // _ROWS_A_STRATUM))
-        rows = tuned_rows(strata, self.max_samples, seed)
+        rows = tuned_rows(strata, self.max_samples, seed or 0)
         if self.cv is not None or self.scoring is not None:
             scorer = Scorer(self.scoring or "r2", self.cv, KernelSVR)
-        plan = plans.for_quantities(self.kernel, self.objective, *training.X.shape)
-        sample = Sample(
-            training, rows, y[:, None], np.ones(len(y)), plan, self.widths, seed, scorer
+        plan = plans.for_quantities(self.kernel, self.objective, *training.X.shape, trees=trees)
+        sample = TuningSample(
+            training, rows, y[:, None], np.ones(len(y)), plan, self.widths, seed or 0, scorer
         )
-        runner.name = self.study_name or sample.name(self._sampler_name, runner.seed)
-        runner.suffixes = MEMBER_SUFFIXES
-        found = allowing_for_tuning(MemberSearch(sample, runner).run(is_first=True), sample)
-        return training, found.outcome(runner.studies)
+        name = self.study_name or sample.name(self._sampler_name, seed)
+        return MemberStages(sample).search(name, partial(allow_for_tuning, sample), trees=trees)
 
-    def _fit_model(self, training: Training, outcome: Outcome) -> KernelSVR:
-        found: Found = outcome.extra
-        dependence = training.dependence
+    def _model(self, search: Search, result: TuningResult) -> KernelSVR:
         return KernelSVR(
-            members=found.members,
-            interval_factor=found.optimism,
+            members=result.members,
+            interval_factor=result.optimism,
+            trees=search.trees,
             n_jobs=self.n_jobs,
             show_progress_bar=self.show_progress_bar,
-        ).fit(
-            training.X,
-            training.y,
-            training.raw_weights,
-            groups=dependence.groups,
-            times=dependence.steps,
         )
 
-    def _completed(
-        self, outcome: Outcome, model: KernelSVR, training: Training, runner: StageRunner
-    ) -> Outcome:
-        found: Found = outcome.extra
-        if found.score is None:
-            found = replace(found, score=1 - (1 - model.validation_score_) * found.optimism**2)
-        outcome = found.completed(outcome, model, runner.studies)
-        return replace(outcome, relevances=sensitivities(model, training.X, outcome.relevances))
+    def _fitted(self, model: KernelSVR, training: Training) -> Any:
+        least = float(training.y.min())  # A tenth of it leaves room below, and stays positive.
+        model.set_params(floor=least / 10 if least >= 0 else None)
+        return super()._fitted(model, training)

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy import stats
+from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import TimeSeriesSplit
 
 from optuna_swarm.data.arrays import Floats, Indices, Split
@@ -17,14 +19,15 @@ from optuna_swarm.data.near_copies import group_means, near_copies
 from optuna_swarm.svm.data import check_weights
 from optuna_swarm.svm.objectives.folds import make_splits
 from optuna_swarm.svm.objectives.identity import fingerprint
-from optuna_swarm.svm.tuning.inputs import Preprocessor
+from optuna_swarm.svm.tuning.inputs import LATEST, Preprocessor
 
+_PERIODS, _DRIFT_CHANCE, _DRIFT_ROWS = 5, 1e-3, 5000  # for the test of a drift
 _DISSENT = 0.05  # the share of replicates whose target may differ from that of their group
 
 
 @dataclass(frozen=True)
 class Given:
-    """The checked arguments of ``fit``. X is encoded, but not yet tamed or scaled."""
+    """The checked arguments of ``fit``. X is encoded, but not yet scaled."""
 
     inputs: Preprocessor
     X: Floats
@@ -45,8 +48,13 @@ def _merged(
     return rows[first], np.bincount(ids, weights).astype(float), dependence.take(first)
 
 
-def _with_near_copies(dependence: Dependence, X: Floats, y: NDArray[Any]) -> Dependence:
-    if (groups := near_copies(X, y)) is None:
+def _with_near_copies(dependence: Dependence, X: Floats, given: Given, rows: Indices) -> Dependence:
+    encoder = given.inputs.encoder
+    if encoder is not None and encoder.has_means:  # Those would make unlike rows look alike.
+        groups = None if encoder.near_copies_ is None else row_ids(encoder.near_copies_[rows, None])
+    else:
+        groups = near_copies(X, given.targets[rows])
+    if groups is None:
         return dependence
     warn(
         f"{np.count_nonzero(np.bincount(groups)[groups] > 1):,} of the {len(X):,} distinct rows "
@@ -55,6 +63,29 @@ def _with_near_copies(dependence: Dependence, X: Floats, y: NDArray[Any]) -> Dep
         NearCopyWarning,
     )
     return replace(dependence, groups=groups)
+
+
+def _trend(dependence: Dependence) -> Floats:
+    """Return each row's place in time, as an input. Without times, all rows are of now."""
+    steps = dependence.steps
+    if steps is None or not steps.any():
+        return np.full(len(dependence.copies), LATEST)
+    return np.asarray(LATEST * (2 * steps / steps.max() - 1))
+
+
+def _drifts(X: Floats, y: NDArray[Any], trend: Floats) -> bool:
+    """Tell whether the targets' level changes with time, and no input is the time already."""
+    rows = np.argsort(trend, kind="stable")[:: 1 + len(y) // _DRIFT_ROWS]
+    X, y = X[rows], y[rows].astype(float)
+    if len(y) < 2 * _PERIODS or not np.ptp(y) or not np.ptp(trend):
+        return False
+    if np.any(
+        (np.diff(X, axis=0) >= 0).all(axis=0) & (np.mean(np.diff(X, axis=0) > 0, axis=0) > 0.1)
+    ):
+        return False
+    if 4 * X.shape[1] < len(y):  # What the inputs explain would hide a slow drift.
+        y = y - LinearRegression().fit(X, y).predict(X)
+    return bool(np.ptp(y) and stats.f_oneway(*np.array_split(y, _PERIODS)).pvalue < _DRIFT_CHANCE)
 
 
 def _as_replicates(
@@ -82,7 +113,13 @@ class Training:
 
     @classmethod
     def of(
-        cls, given: Given, *, standardize: bool, inputs: Preprocessor | None = None, cv: Any = None
+        cls,
+        given: Given,
+        *,
+        standardize: bool,
+        inputs: Preprocessor | None = None,
+        cv: Any = None,
+        finds_trend: bool = False,
     ) -> Training:
         """Prepare the rows, with the ranges and scales of ``inputs`` or else with their own.
 
@@ -99,9 +136,12 @@ class Training:
         if inputs is None:
             unequal = weights if np.ptp(weights) else None
             inputs = given.inputs.learn(X, unequal, standardize=standardize, replaces_outliers=True)
-        X = inputs.scale(X)
+        X, trend = inputs.scale(X), _trend(dependence)
+        if finds_trend and given.times is not None and _drifts(X, given.targets[rows], trend):
+            inputs = inputs.with_trend()
+        X = np.column_stack([X, trend]) if inputs.has_trend else X
         if given.groups is None and times is None:
-            dependence = _with_near_copies(dependence, X, given.targets[rows])
+            dependence = _with_near_copies(dependence, X, given, rows)
         if (means := _as_replicates(dependence, X, given.targets[rows], weights)) is None:
             return cls(given, inputs, X, rows, weights, dependence)
         # Replicates become copies, which are tuned as quickly and as well as independent rows.
@@ -111,7 +151,7 @@ class Training:
 
     @classmethod
     def as_released(cls, given: Given, *, standardize: bool) -> Training:
-        """Prepare the rows as the first release did: all of them, untamed, as if independent."""
+        """Prepare the rows as the first release did: all, unchanged, and as if independent."""
         inputs = given.inputs.learn(given.X, None, standardize=standardize, replaces_outliers=False)
         rows = np.arange(len(given.X))
         return cls(
@@ -125,7 +165,7 @@ class Training:
     @property
     def names(self) -> list[str]:
         """For each column of X, the name under which its relevance is reported."""
-        return self.inputs.columns
+        return [name or "(trend)" for name in self.inputs.columns]
 
     @property
     def mean_weight(self) -> float:
@@ -150,6 +190,7 @@ class Training:
             found += ["weights", self.rows, (self.raw_weights / self.mean_weight).round(9)]
         if self.inputs.ranges and (outliers := self.inputs.ranges.outliers(self.given.X)).any():
             found += ["tamed", np.flatnonzero(outliers)]
+        found += ["trend"] * self.inputs.has_trend
         if self.replicates is not None:
             found += ["replicates", self.replicates]
         for name in ("groups", "steps"):

@@ -18,7 +18,6 @@ from optuna_swarm.tabular.columns import Columns
 from optuna_swarm.tabular.frames import as_table
 from optuna_swarm.tabular.messages import DependentRowsWarning, Notice, Option, TableError
 from optuna_swarm.tabular.table import Floats, Indices
-from optuna_swarm.tabular.training.times import read_times
 
 _SUBJECT = re.compile(
     r"(?i)(patient|subject|subj|participant|person|customer|client|user|account|animal|mouse|device"
@@ -57,7 +56,7 @@ def about_groups(
     # Equal rows are kept together anyway, and would make any column look like an identifier.
     rows = np.flatnonzero(~features[:_MOST_ROWS].duplicated())
     found = []
-    for name in (name for name in source.table.columns if name != target):
+    for name in (name for name in source.table.columns if name != target and len(rows)):
         column = features[name].to_numpy() if name in features else _values(source, name)
         values = (
             pd.Series(column[rows]).replace("", None) if column.dtype == object else column[rows]
@@ -133,7 +132,7 @@ def _time_columns(
             yield name, plain
         elif plain is None and kinds.content(source, name) is kinds.Content.DATES:
             try:
-                yield name, read_times(source.head(_MOST_ROWS), name)
+                yield name, kinds.read_times(source.head(_MOST_ROWS), name)
             except TableError:  # Only whoever passes the option needs to hear why.
                 yield name, np.arange(len(features), dtype=float)
     for name in filter(_TIMED.fullmatch, source.table.columns):

@@ -14,7 +14,14 @@ from numpy.typing import NDArray
 
 from optuna_swarm.data.arrays import MAX_ROWS
 from optuna_swarm.tabular.columns import Columns
-from optuna_swarm.tabular.kinds import CATEGORICAL, chosen_kinds, feature_kinds
+from optuna_swarm.tabular.kinds import (
+    CATEGORICAL,
+    NUMERIC,
+    chosen_kinds,
+    feature_kinds,
+    read_times,
+    time_kind,
+)
 from optuna_swarm.tabular.messages import (
     ColumnError,
     DependentRowsWarning,
@@ -29,7 +36,6 @@ from optuna_swarm.tabular.schema import Schema
 from optuna_swarm.tabular.table import Floats
 from optuna_swarm.tabular.training import clues
 from optuna_swarm.tabular.training.targets import CLASSIFY, TargetColumn, find_target, target_column
-from optuna_swarm.tabular.training.times import read_times
 
 MAX_TRAINING_ROWS = MAX_ROWS
 
@@ -91,8 +97,10 @@ class Dataset:
         return Dataset(path, table.source, table.unit, *parts)
 
 
-def read_dataset(path: str, reading: Reading, roles: Roles) -> Dataset:
-    """Read the rows to learn from."""
+def read_dataset(
+    path: str, reading: Reading, roles: Roles, *, as_format_2: bool = False
+) -> Dataset:
+    """Read the rows to learn from. For model format 2, dates and times were no features."""
     table = read_file(path, reading, most_rows=MAX_TRAINING_ROWS)
     if len(table) > MAX_TRAINING_ROWS:
         raise LimitError.of_rows(path, count(len(table), "row"), MAX_TRAINING_ROWS)
@@ -112,16 +120,18 @@ def read_dataset(path: str, reading: Reading, roles: Roles) -> Dataset:
     source, times = _dated(source, time) if time else (source, None)
     target, dated = find_target(source, name, task), source.table.index
     source, y = target.read(source, replaces_outliers=not roles.keep_wild)
-    kinds = feature_kinds(
-        source, dict.fromkeys(filter(None, [group, time])) | chosen | {name: None}
-    )
-    marks = [*reading.missing], roles.keep_case, [*roles.not_missing]
-    schema = Schema(table.columns, table.named, name, kinds, *marks)
+    own: dict[str, str | None] = dict.fromkeys(filter(None, [group, time]))
+    trend = None if as_format_2 or time == group or time in chosen else time
+    if trend:
+        own[trend] = time_kind(source, trend) or NUMERIC
+    kinds = feature_kinds(source, own | chosen | {name: None}, reads_times=not as_format_2)
+    schema = Schema.of(source, name, kinds, trend)
     features = schema.features(source, may_retype=True)
 
-    table.notices.extend([] if group else clues.about_groups(source, features, y, name))
-    table.notices.extend([] if time else clues.about_time(source, features, y, name))
-    table.notices.extend(clues.about_serials(features, y))
+    plain = features[[n for n in kinds if kinds[n] in (NUMERIC, CATEGORICAL) and n != trend]]
+    table.notices.extend([] if group else clues.about_groups(source, plain, y, name))
+    table.notices.extend([] if time else clues.about_time(source, plain, y, name))
+    table.notices.extend(clues.about_serials(plain, y))
     return Dataset(
         path,
         table.source,

@@ -13,7 +13,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from optuna_swarm.data.dependence import Dependence
-from optuna_swarm.data.near_copies import near_copies
+from optuna_swarm.data.near_copies import find_dependence
+from optuna_swarm.tabular.encoders.target_means import Supervision, TargetMeans
 from optuna_swarm.tabular.encoding import Encoding
 from optuna_swarm.tabular.messages import (
     ColumnError,
@@ -52,21 +53,26 @@ class Problem:
     train: EncodedRows
     test: EncodedRows
     notices: list[Notice]
+    as_format_2: bool = False  # without marks of gaps, and without mean targets
 
     @classmethod
-    def of(cls, data: Dataset, test: Dataset | float, seed: int = 0) -> Problem:
+    def of(
+        cls, data: Dataset, test: Dataset | float, seed: int = 0, *, as_format_2: bool = False
+    ) -> Problem:
         """Test on another file, or on a share of the rows that ``seed`` draws, which may be 0."""
-        X = Encoding.learn(data.features, data.schema.kinds).apply(data.features)
-        near = near_copies(X, data.y) if data.groups is None and data.times is None else None
-        dependence = Dependence.of(X, data.groups if near is None else near, data.times)
-        del X
-        problem = _drawn(data, test, seed, dependence, replaces_outliers=not data.roles.keep_wild)
+        kinds, time = data.schema.kinds, data.schema.time
+        encoding = Encoding.learn(data.features, kinds, time=time, marks_gaps=not as_format_2)
+        dependence = find_dependence(encoding.apply(data.features), data.y, data.groups, data.times)
+        problem = _Splitter(data, dependence, not data.roles.keep_wild, as_format_2).drawn(
+            test, seed
+        )
+        near = dependence.groups if data.groups is None else None
         return replace(problem, notices=[*_about_near_copies(near), *problem.notices])
 
     def as_first_released(self, share: float, seed: int) -> Problem:
         """Return the problem of a study that took all rows as independent and all cells as true."""
         plain = Dependence(np.arange(len(self.data.y)))
-        problem = _drawn(self.data, self.test_data or share, seed, plain, replaces_outliers=False)
+        problem = _Splitter(self.data, plain, False, True).drawn(self.test_data or share, seed)
         is_misled = self.dependence.units.max() + 1 < (1 - _FEW_COPIES) * len(self.data.y)
         warning = (DependentRowsWarning if is_misled else TableWarning)(
             "The stored study is continued on the rows that it began with, where copies may vouch "
@@ -81,13 +87,22 @@ class Problem:
 
     def folds(self, n_folds: int, seed: int) -> Iterator[Problem]:
         """Yield problems that each test on another part of the rows."""
-        for train, test in self.dependence.folds(n_folds, self.strata, seed):
-            yield _split(self.data, self.dependence, train, test, not self.data.roles.keep_wild)
+        splitter = _Splitter(
+            self.data, self.dependence, not self.data.roles.keep_wild, self.as_format_2
+        )
+        return (
+            splitter.split(*parts) for parts in self.dependence.folds(n_folds, self.strata, seed)
+        )
 
-    def everything(self) -> EncodedRows:
-        """Return all rows of the data, held-out ones too, encoded as the training rows are."""
-        ties = self.dependence.groups, self.dependence.steps
-        return EncodedRows(self.encoding.apply(self.data.features), self.data.y, *ties)
+    def everything(self) -> tuple[Encoding, EncodedRows]:
+        """Return all rows, held-out ones too, with the training rows' inputs and their scales."""
+        data, ties = self.data, (self.dependence.groups, self.dependence.steps)
+        encoding = self.encoding.reaching(data.features)
+        if not encoding.get(TargetMeans):
+            return encoding, EncodedRows(encoding.apply(data.features), data.y, *ties)
+        target = Supervision(data.y, np.ones(len(data.y)), self.dependence)
+        encoding, X = encoding.supervised(data.features, target)
+        return encoding, EncodedRows(X, data.y, *ties)
 
     def study_name(self, *settings: object) -> str:
         """Return a name that changes with the training rows and with ``settings``."""
@@ -99,46 +114,56 @@ class Problem:
         return f"{self.data.name}-{digest.hexdigest()[:10]}"
 
 
-def _drawn(
-    data: Dataset,
-    test: Dataset | float,
-    seed: int,
-    dependence: Dependence,
-    *,
-    replaces_outliers: bool,
-) -> Problem:
-    rows = np.arange(len(data.y))
-    strata = data.y if data.target.task == CLASSIFY else None
-    if isinstance(test, Dataset) or not test:
-        problem = _split(data, dependence, rows, rows[:0], replaces_outliers)
-        return _tested_on(problem, test) if isinstance(test, Dataset) else problem
-    if dependence.is_plain:
-        held = _hold_out(data, 0 * rows if strata is None else strata, test, seed)
-        return _split(data, dependence, rows[~held], rows[held], replaces_outliers)
-    return _split(data, dependence, *dependence.hold_out(test, strata, seed), replaces_outliers)
+class _Splitter(NamedTuple):
+    """Makes problems of a data set."""
 
+    data: Dataset
+    dependence: Dependence
+    replaces_outliers: bool
+    as_format_2: bool
 
-def _split(
-    data: Dataset, dependence: Dependence, train: Indices, test: Indices, replaces_outliers: bool
-) -> Problem:
-    if len(np.unique(data.y[train])) < 2:
-        raise ColumnError(
-            f"{data.source}: the rows that are left for training all have the same "
-            f"{data.target.name!r}, once groups and times are kept apart: add rows, or pass ",
-            Option("test"),
+    def drawn(self, test: Dataset | float, seed: int) -> Problem:
+        rows = np.arange(len(self.data.y))
+        strata = self.data.y if self.data.target.task == CLASSIFY else None
+        if isinstance(test, Dataset) or not test:
+            problem = self.split(rows, rows[:0])
+            return _tested_on(problem, test) if isinstance(test, Dataset) else problem
+        if self.dependence.is_plain:
+            held = _hold_out(self.data, 0 * rows if strata is None else strata, test, seed)
+            return self.split(rows[~held], rows[held])
+        return self.split(*self.dependence.hold_out(test, strata, seed))
+
+    def split(self, train: Indices, test: Indices) -> Problem:
+        data, dependence, replaces_outliers, as_format_2 = self
+        if len(np.unique(data.y[train])) < 2:
+            raise ColumnError(
+                f"{data.source}: the rows that are left for training all have the same "
+                f"{data.target.name!r}, once groups and times are kept apart: add rows, or pass ",
+                Option("test"),
+            )
+        if dependence.groups is not None and not np.ptp(dependence.groups[train]):
+            raise ColumnError(
+                Option("group"),
+                f" leaves one group of {data.source} to tune on, and the search needs two or more, "
+                "besides those for the estimate",
+            )
+        rows = data.features.iloc[train]
+        encoding = Encoding.learn(
+            rows,
+            data.schema.kinds,
+            time=data.schema.time,
+            replaces_outliers=replaces_outliers,
+            marks_gaps=not as_format_2,
         )
-    if dependence.groups is not None and not np.ptp(dependence.groups[train]):
-        raise ColumnError(
-            Option("group"),
-            f" leaves one group of {data.source} to tune on, and the search needs two or more, "
-            "besides those for the estimate",
+        target = Supervision(data.y[train], np.ones(len(train)), dependence.take(train))
+        encoding, X = (
+            (encoding, encoding.apply(rows)) if as_format_2 else encoding.supervised(rows, target)
         )
-    encoding = Encoding.learn(
-        data.features.iloc[train], data.schema.kinds, replaces_outliers=replaces_outliers
-    )
-    whole = EncodedRows(encoding.apply(data.features), data.y, dependence.groups, dependence.steps)
-    notices = encoding.remarks(data.features, data.unit, are_new=False)
-    return Problem(data, None, dependence, encoding, whole.take(train), whole.take(test), notices)
+        whole = EncodedRows(np.empty((len(data.y), 0)), data.y, dependence.groups, dependence.steps)
+        tested = whole.take(test)._replace(X=encoding.apply(data.features.iloc[test]))
+        notices = encoding.remarks(data.features, data.unit, are_new=False)
+        parts = encoding, whole.take(train)._replace(X=X), tested, notices, as_format_2
+        return Problem(data, None, dependence, *parts)
 
 
 def _tested_on(problem: Problem, test: Dataset) -> Problem:

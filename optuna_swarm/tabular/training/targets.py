@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from optuna_swarm.data.ranges import Ranges
 from optuna_swarm.tabular import cells
 from optuna_swarm.tabular.columns import Categories, Columns
+from optuna_swarm.tabular.encoders.categories import Levels
 from optuna_swarm.tabular.encoding import WildCellWarning
 from optuna_swarm.tabular.kinds import Content, content
 from optuna_swarm.tabular.messages import ColumnError, Option, TableWarning, count, listing
@@ -46,7 +47,7 @@ class TargetColumn:
         else:
             found = source.categories(self.name)
             known = _with_target(source.table, self.name, found.keys != "", found.blanked)
-            places = pd.Index(self.keys, dtype=object).get_indexer(found.keys.categories)
+            places = Levels(self.keys)(list(found.keys.categories))
             y = places[found.keys.codes].astype(np.int64)
             self._check_known(source.table, found, y[known])
         if not known.all():
@@ -54,7 +55,8 @@ class TargetColumn:
         return source, y[known]
 
     def _check_known(self, table: Table, found: Categories, y: NDArray[Any]) -> None:
-        if unknown := sorted(set(found.spellings) - set(self.keys)):
+        levels = Levels(self.keys)
+        if unknown := sorted(key for key in found.spellings if levels.place(key) < 0):
             what = f"labels that the training data lacks ({listing(map(repr, unknown), 4)})"
             if (y < 0).all():
                 raise ColumnError(Option("test"), f": {table.source} has only {what}")

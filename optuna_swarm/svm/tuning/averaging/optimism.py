@@ -9,13 +9,16 @@ import numpy as np
 
 from optuna_swarm.data.ranges import already_checked
 from optuna_swarm.svm.models.regressor import KernelSVR
-from optuna_swarm.svm.tuning.averaging.outcomes import Found
-from optuna_swarm.svm.tuning.averaging.sample import Sample
+from optuna_swarm.svm.tuning.averaging.sample import TuningSample
+from optuna_swarm.svm.tuning.results import TuningResult
+from optuna_swarm.svm.tuning.runner import StageRunner
 
 _MOST_FACTOR = 2.0
 
 
-def allowing_for_tuning(found: Found, sample: Sample) -> Found:
+def allow_for_tuning(
+    sample: TuningSample, runner: StageRunner, found: TuningResult
+) -> TuningResult:
     """Return the result with its optimism.
 
     By Akaike's final prediction error, p fitted parameters make the squared errors of n rows too
@@ -29,7 +32,7 @@ def allowing_for_tuning(found: Found, sample: Sample) -> Found:
     return replace(found, optimism=factor)
 
 
-def _after_screening(found: Found, sample: Sample) -> float:
+def _after_screening(found: TuningResult, sample: TuningSample) -> float:
     assert sample.screen
     X, y, weights = sample.training.X, sample.Y[:, 0], sample.training.raw_weights
     seen = KernelSVR(members=found.members).fit(X, y, weights).validation_score_

@@ -38,7 +38,7 @@ def scaled(members: Sequence[Member], params: Mapping[str, float]) -> list[Membe
 class Rescoring(Criterion):
     """Suggests ``"C_factor"`` and ``"gamma_factor"`` for all members, and cross-validates them."""
 
-    direction = "maximize"
+    direction, has_gradient = "maximize", False
 
     def __init__(
         self,

@@ -8,7 +8,7 @@ a subsample's cost.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -35,17 +35,10 @@ _LARGEST_C = 2.0**28
 class Resizing(Criterion):
     """Suggests ``"C"`` and ``"gamma_factor"`` for a member, and leaves out rows or groups."""
 
-    direction = "minimize"
+    direction, metric = "minimize", "leave-one-out error"
 
-    def __init__(
-        self,
-        member: Member,
-        blocks: Sequence[Targets],
-        identity: Identity,
-        formula: Callable[..., ErrorResult] = leave_one_out,
-    ) -> None:
-        self._member, self.identity, self._formula = member, identity, formula
-        self.metric = "leave-one-out error" if formula is leave_one_out else "error by the evidence"
+    def __init__(self, member: Member, blocks: Sequence[Targets], identity: Identity) -> None:
+        self._member, self.identity = member, identity
         centred = [block.Y - block.Y[0] for block in blocks]
         self._spread = float(np.vstack(centred).std(axis=0).max()) or 1.0
         self.blocks = [replace(b, Y=Y / self._spread) for b, Y in zip(blocks, centred, strict=True)]
@@ -68,7 +61,7 @@ class Resizing(Criterion):
 
     def evaluate(self, *, C: float, gamma: ArrayLike) -> ErrorResult:
         kernel = KERNELS[self._member.kernel](check_gamma(gamma, self.blocks[0].X.shape[1]))
-        return self._formula(self.blocks, kernel, C).times(self._spread)
+        return leave_one_out(self.blocks, kernel, C).times(self._spread)
 
     def member(self, params: Mapping[str, float]) -> Member:
         """Return the member that a trial's parameters describe."""

@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.metrics import get_scorer
 
 from optuna_swarm.data.arrays import Floats, Indices, Split
+from optuna_swarm.svm.kernels.named import Kind
 from optuna_swarm.svm.kernels.ranks import Ranks
 from optuna_swarm.svm.models.average import as_seen_by
 from optuna_swarm.svm.models.member import Member
@@ -22,8 +23,9 @@ from optuna_swarm.svm.objectives.least_squares import (
 )
 from optuna_swarm.svm.solvers.low_rank import neighbourhoods
 from optuna_swarm.svm.targets import Targets
-from optuna_swarm.svm.tuning.averaging.plans import Kind, Plan
+from optuna_swarm.svm.tuning.averaging.plans import EnsemblePlan
 from optuna_swarm.svm.tuning.averaging.rescoring import Scorer
+from optuna_swarm.svm.tuning.results import Tuned
 from optuna_swarm.svm.tuning.screening import Screen, screen
 from optuna_swarm.svm.tuning.training import Training
 
@@ -39,14 +41,14 @@ _EVEN_ENOUGH = 0.7
 
 
 @dataclass
-class Sample:
+class TuningSample:
     """The rows to tune on, and the settings that give trials their values."""
 
     training: Training
     rows: Indices
     Y: Floats  # For all rows, with a column for each output.
     factors: Floats  # On all rows' weights, from their classes.
-    plan: Plan
+    plan: EnsemblePlan
     widths: str
     seed: int
     scorer: Scorer | None = None
@@ -97,7 +99,7 @@ class Sample:
         settings = fingerprint(self._preparation, [(m.kernel, m.inputs) for m in members], *points)
         return Identity(objective, self._data, settings)
 
-    def objective(self, kind: Kind, widths: Widths | None = None) -> LeastSquaresObjective:
+    def objective(self, kind: Kind) -> LeastSquaresObjective:
         """Return the objective of a candidate's C and widths."""
         rows, dependence = self.rows, self._dependence
         objective = self._formula(
@@ -106,10 +108,10 @@ class Sample:
             task="regress",
             kernel=kind.kernel,
             inputs=kind.inputs,
-            widths=widths or self.kind_of_widths,
+            widths=self.kind_of_widths,
             groups=dependence.units if dependence.has_groups or dependence.is_ordered else None,
             sample_weight=self._weights[rows],
-            pull=self.plan.pull,
+            pull=self.plan.penalty,
             block_size=int(np.clip(len(self.Y) // _ROWS_A_BLOCK_ROW, *_BLOCK_ROWS)),
         )
         own = objective.identity.extended(self._preparation)
@@ -133,10 +135,11 @@ class Sample:
             gamma[self.columns] = member.gamma
         return replace(member, C=member.C / self._mean_weight, gamma=gamma)
 
-    def spreads(self, member: Member) -> Floats:
-        """Return the variances of all columns, as a member sees them."""
+    def tuned(self, member: Member, study: str) -> Tuned:
+        """Return the result of a member's study."""
         X = self.training.X[self.rows]
-        return variances(Ranks.learn(X)(X) if member.inputs == "ranks" else X)
+        spreads = variances(Ranks.learn(X)(X) if member.inputs == "ranks" else X)
+        return Tuned(self.for_all_rows(member), study, study, spreads)
 
     @cached_property
     def _formula(self) -> type[LeastSquaresObjective]:

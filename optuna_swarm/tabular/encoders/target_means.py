@@ -1,0 +1,166 @@
+"""Many categories, as the mean target of each: target encoding.
+
+A category's mean is shrunk toward that of all rows as by k more rows, where k is the variance
+within categories over that between them (D. Micci-Barreca, "A preprocessing scheme for
+high-cardinality categorical attributes", 2001). A training row gets means from rows that cannot
+vouch for it. scikit-learn's ``TargetEncoder`` takes no weights, and its folds cannot
+keep to the order of time.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy import stats
+
+from optuna_swarm.data.arrays import Floats, Indices
+from optuna_swarm.data.dependence import Dependence, first_rows
+from optuna_swarm.tabular.encoders.base import ColumnEncoder, Rows, check_numbers, standardised
+from optuna_swarm.tabular.encoders.categories import Levels, unknown_categories
+from optuna_swarm.tabular.messages import Notice
+
+_MOST_OUTPUTS = 8  # Of more classes, the commonest get an input.
+_SIGNIFICANCE = 0.01  # Standardised, the means of a column that says nothing would be loud noise.
+_AGREEING = 0.1  # Of real copies, at most this share differ in their target.
+_FINE = 0.8  # A column with values for this share of the distinct rows tells them apart.
+_LEAST_SHRINKAGE = 0.2  # rows
+
+
+class Supervision(NamedTuple):
+    """The training rows' targets, weights and dependence."""
+
+    y: NDArray[Any]  # Floats for a measurement, and otherwise the classes' numbers.
+    weights: Floats
+    dependence: Dependence
+
+    def allowing_for_chance(self, measured: Sequence[Any]) -> Supervision:
+        """Take equal rows for independent ones, if they are equal only as the table is coarse.
+
+        New rows will then equal them too. Real copies agree in their targets, and replicates are
+        told apart by one of the ``measured`` columns.
+        """
+        copies = self.dependence.copies
+        first = first_rows(copies)
+        n_differing = np.count_nonzero(self.y != self.y[first][copies])
+        finest = max((column.nunique() for column in measured), default=0)
+        if n_differing <= _AGREEING * (len(copies) - len(first)) or finest > _FINE * len(first):
+            return self
+        return self._replace(dependence=replace(self.dependence, copies=np.arange(len(copies))))
+
+    @property
+    def outputs(self) -> Floats:
+        """The standardised target, or indicators of its commonest classes."""
+        Y = self.y[:, None]
+        if Y.dtype.kind != "f":
+            sizes = np.bincount(self.y)
+            commonest = np.argsort(-sizes, kind="stable")[:_MOST_OUTPUTS]
+            Y = np.equal(Y, 1 if len(sizes) == 2 else commonest)
+        Y = Y - np.average(Y, axis=0, weights=self.weights)
+        spread = np.sqrt(np.average(Y**2, axis=0, weights=self.weights))
+        return np.asarray(Y / np.where(spread, spread, 1.0))
+
+
+class Means(NamedTuple):
+    """One column's categories, and an input for each output. A new category has 0."""
+
+    keys: list[str]
+    values: Floats
+    shrinkage: float
+    scale: float
+
+
+@dataclass(frozen=True)
+class TargetMeans(ColumnEncoder):
+    """The columns whose categories differ in their targets by more than chance."""
+
+    key = "means"
+
+    means: dict[str, Means]
+
+    @classmethod
+    def fit_transform(
+        cls, rows: Rows, names: Sequence[str], target: Supervision, like: Self | None = None
+    ) -> tuple[Self, Floats]:
+        """Return the encoder and the cross-fitted inputs. ``like`` lends its columns and scales."""
+        Y, weights = target.outputs, target.weights / target.weights[target.weights > 0].mean()
+        means, inputs = {}, [np.empty((len(Y), 0))]
+        for name in like.means if like else names:
+            codes, keys = pd.factorize(rows[name])
+            earlier = like.means[name] if like else None
+            shrinkage = earlier.shrinkage if earlier else _shrinkage(codes, Y, weights)
+            if shrinkage is None:
+                continue
+            own = np.zeros_like(Y)
+            for train, test in target.dependence.cross_fitting_folds():
+                found = _means(codes[train], Y[train], weights[train], len(keys), shrinkage)
+                own[test] = found[codes[test]]
+            if scale := earlier.scale if earlier else float(np.sqrt(own.var(axis=0).sum())):
+                whole = standardised(_means(codes, Y, weights, len(keys), shrinkage), 0, scale)
+                means[name] = Means(list(keys), whole, shrinkage, scale)
+                inputs.append(standardised(own, 0, scale))
+        return cls(means), np.hstack(inputs)
+
+    @property
+    def inputs(self) -> list[tuple[str, str]]:
+        widths = {name: each.values.shape[1] for name, each in self.means.items()}
+        return [(name, f"{name} (mean target)") for name, n in widths.items() for _ in range(n)]
+
+    def transform(self, rows: Rows, n_rows: int) -> Floats:
+        inputs = [np.empty((n_rows, 0))]
+        for name, levels in self._levels.items():
+            places = levels(rows[name])
+            inputs.append(np.where(places[:, None] < 0, 0.0, self.means[name].values[places]))
+        return np.hstack(inputs)
+
+    def uses(self) -> dict[str, str]:
+        return {
+            name: f"the mean target of each of its {len(each.keys):,} categories"
+            for name, each in self.means.items()
+        }
+
+    def remarks(self, rows: Rows, index: Any, unit: str, *, are_new: bool) -> list[Notice]:
+        # Among so many categories, new ones are to be expected.
+        return unknown_categories(rows, self._levels, are_new=False)
+
+    def to_json(self) -> dict[str, Any]:
+        means = {n: m._asdict() | {"values": m.values.tolist()} for n, m in self.means.items()}
+        return {self.key: means}
+
+    @classmethod
+    def from_json(cls, state: Mapping[str, Any], columns: Sequence[str]) -> Self:
+        means = {name: Means(**state[cls.key][name]) for name in columns if name in state[cls.key]}
+        for name, (keys, values, shrinkage, scale) in means.items():
+            check_numbers(values, [shrinkage, scale])
+            table = np.array(values, dtype=float).reshape(len(keys), -1)
+            means[name] = Means(list(map(str, keys)), table, shrinkage, scale)
+        return cls(means)
+
+    @cached_property
+    def _levels(self) -> dict[str, Levels]:
+        return {name: Levels(each.keys) for name, each in self.means.items()}
+
+
+def _means(codes: Indices, Y: Floats, weights: Floats, size: int, shrinkage: float) -> Floats:
+    sums = np.column_stack([np.bincount(codes, weights * y, size) for y in Y.T])
+    return sums / (np.bincount(codes, weights, size) + shrinkage)[:, None]
+
+
+def _shrinkage(codes: Indices, Y: Floats, weights: Floats) -> float | None:
+    """Return k by an analysis of variance, or None if its F test finds no difference."""
+    sizes = np.bincount(codes, weights)
+    n, levels = sizes.sum(), np.count_nonzero(sizes)
+    if not 1 < levels < n - 1:
+        return None
+    means = _means(codes, Y, weights, len(sizes), 1e-300)
+    between = np.sum(sizes @ means**2) / (levels - 1)
+    within = np.sum(weights @ (Y - means[codes]) ** 2) / (n - levels)
+    if between <= within * stats.f.isf(_SIGNIFICANCE, levels - 1, n - levels):
+        return None
+    typical = (n - sizes @ sizes / n) / (levels - 1)
+    return round(max(float(typical * within / (between - within)), _LEAST_SHRINKAGE), 6)
