@@ -50,7 +50,7 @@ class Warp:
         if len(positive):
             self._knee = float(positive[int(_KNEE * len(positive))])
             worst = max(ordered[round(_CAP * (len(ordered) - 1))], self._knee)
-        worst = max(worst, min(kept / 2 - self._low / 2, 2 * ordered.max(initial=0.0)))
+        worst = max(worst, min(kept / 2 - self._low / 2, 2 * float(ordered.max(initial=0.0))))
         y = np.log1p(np.minimum(gaps, min(worst, _WIDEST * self._knee)) / self._knee)
         known = y[~np.isnan(y)] if finite.any() else np.zeros(1)
         self._mean, self._scale = known.mean(), known.std() or 1.0
