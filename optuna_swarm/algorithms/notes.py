@@ -11,6 +11,9 @@ EXTERNAL = "external"
 """The role of a trial that none of our samplers placed."""
 
 
+_NEAR = 0.03  # on the unit cube
+
+
 class StopReason(StrEnum):
     """Why a local search ended. The values are stored."""
 
@@ -117,6 +120,8 @@ class Note:
     """How many earlier trials were unfinished when this one was placed."""
     gp_hyperparameters: Sequence[float] = ()
     """Those of the surrogate, if they were fitted for this trial."""
+    radius: float = 0.0
+    """That of the trust region, if a quadratic around the best trial placed this one."""
     suggestion: int | None = None
     """The checksum of the guess, or of the related study's setting, that the trial tries."""
     claim: Claim | None = None
@@ -124,6 +129,11 @@ class Note:
     """The search that was found to have ended when this trial was placed."""
     extra: dict[str, Any] = field(default_factory=dict)
     """For algorithms of other packages. JSON types only."""
+
+    @property
+    def is_local(self) -> bool:
+        """Whether the trial refines another, and so says little of the rest of the space."""
+        return self.claim is not None or 0 < self.radius < _NEAR
 
     @property
     def is_external(self) -> bool:

@@ -99,7 +99,7 @@ class History:
     def _take(self, trial: FrozenTrial) -> None:
         self.finished.append(trial)
         self.is_constrained = self.is_constrained or bool(records.read_constraints(trial))
-        is_typical = "slot" not in records.read(trial, records.RECORD_KEY)
+        is_typical = records.read(trial, records.RECORD_KEY).keys().isdisjoint(("slot", "radius"))
         for ceiling, value in zip(self._ceilings, self._values(trial), strict=False):
             self.revision += ceiling.learn(trial.number, value, is_typical=is_typical)
 

@@ -37,8 +37,9 @@ MIRROR_KEY = "optuna_swarm:mirrored"
 USER_KEY = "swarm"
 
 _SLOPES_PER_PART = 100  # keeps a part under MySQL's 65,535 bytes, even with long names
-_SAME_KEYS = ("role", "particle", "iteration", "born", "ant", "diversity", "busy", "suggestion")
-_FIELDS = {key: key for key in _SAME_KEYS} | {"epoch": "restart", "kernel": "gp_hyperparameters"}
+_SAME_KEYS = ("role", "particle", "iteration", "born", "ant", "diversity", "busy", "radius")
+_FIELDS = {key: key for key in (*_SAME_KEYS, "suggestion")}
+_FIELDS |= {"epoch": "restart", "kernel": "gp_hyperparameters"}
 """By key, the fields of a note that are stored as they are, unless they have their defaults."""
 _DEFAULTS = Note()
 

@@ -16,7 +16,8 @@ import math
 import numpy as np
 
 from optuna_swarm.algorithms.base import Context, Mask, Observation, rank_of
-from optuna_swarm.algorithms.hybrid.pace import Records, is_gaining, search_pace
+from optuna_swarm.algorithms.hybrid import trust_region
+from optuna_swarm.algorithms.hybrid.pace import is_gaining, search_pace
 from optuna_swarm.algorithms.hybrid.regions import REMEMBERED, new_region
 from optuna_swarm.algorithms.hybrid.schedule import Source, Start, State
 from optuna_swarm.algorithms.hybrid.workers import is_short_of_workers
@@ -25,6 +26,7 @@ from optuna_swarm.algorithms.notes import StopReason
 
 _GUIDED, _FADING = 200, 2.5  # past so many trials the surrogate's share falls by this power
 _LAST_GUIDED = 800  # after which a step would be so rare that each needed a fit of its own
+_AFTER_OPTIMUM = 0.3
 _PARTICLE_SHARE = 0.3  # of the other trials; the rest follow the trend
 _OUTAGE = 4  # trials that fail in a row, after which a search waits for one that works
 
@@ -49,25 +51,35 @@ class AdaptiveSchedule:
     def __init__(self, budget: int | None, n_startup_trials: int | None) -> None:
         self._budget = budget
         self._n_startup_trials = n_startup_trials
-        self._records = Records()
 
     def allocate(self, state: State, context: Context, search: Replay | None) -> Source:
         rng, trials = context.rng, context.since(0)
         if search and rng.random() < self._share(state, context, search):
             return Source.LOCAL
+        if self._trusts(state, context) and trust_region.is_short_of_workers(state, context):
+            return Source.TRUST_REGION
         if state.ledger.current and _is_design(state) and rng.random() > _DESIGN_MODELLED:
             return Source.CROSSOVER if rng.random() < 0.5 else Source.RESTART
         if not state.can_model():
             return Source.RESTART if context.failing() > 1 else Source.DESIGN
-        if trials < _LAST_GUIDED and rng.random() < (_GUIDED / (trials + 1)) ** _FADING:
+        share = min((_GUIDED / (trials + 1)) ** _FADING, 1.0) * (trials < _LAST_GUIDED)
+        if state.ledger.optima and state.cube.continuous.all():
+            share *= _AFTER_OPTIMUM
+        if rng.random() < share:
             return Source.MODEL
         has_trend = state.trend.is_ready(context.running, len(state.swarm.particles))
         return Source.TREND if has_trend and rng.random() > _PARTICLE_SHARE else Source.SWARM
 
     def tell(self, state: State, observation: Observation) -> None:
-        self._records.tell(observation)
         if not observation.note.claim and observation.note.role != "model":
             state.swarm.clpso.tell(observation)
+
+    def _trusts(self, state: State, context: Context) -> bool:
+        """Tell whether steps in a trust region come first. A user may ask for a search instead."""
+        best = state.ledger.incumbent
+        if best is None or best.note.is_external or self._n_startup_trials:
+            return False
+        return trust_region.is_promising(state, context)
 
     def _share(self, state: State, context: Context, search: Replay) -> float:
         """Return the share of the trials that a search has earned."""
@@ -90,7 +102,7 @@ class AdaptiveSchedule:
             share *= _OUTSIDER_SHARE
         if here.gradient is not None or here.violation or len(search.search.slots) < 2 * iteration:
             return share
-        rival = self._records.pace(state.pool.latest[-_patience(state, here) :])
+        rival = state.records.pace(state.pool.latest[-_patience(state, here) :])
         is_ahead = not rival or search_pace(search, start, 2 * iteration) >= rival
         return share if is_ahead else share * _LEAST_SHARE
 
@@ -107,6 +119,9 @@ class AdaptiveSchedule:
             return None
         is_new = state.can_start(best, movable)
         if not self._is_due(state, context, best, is_new) or state.pool.resolution() is not None:
+            return None
+        has_few_workers = state.ledger.workers.count() <= 2 * trust_region.width(state)
+        if has_few_workers and self._trusts(state, context):
             return None
         return best if is_new else new_region(state, _good_trials(state), movable)
 
@@ -136,7 +151,7 @@ class AdaptiveSchedule:
         if finished >= _LONGEST_WAIT * patience:
             return True
         typical = sorted(seen.value for seen in latest if seen.usable) or [best.value]
-        gain = patience * self._records.pace(latest[-patience:])
+        gain = patience * state.records.pace(latest[-patience:])
         return gain <= _SLIGHT * (typical[len(typical) // 2] - best.value)
 
     def _pause(self, state: State, has_new_incumbent: bool) -> float:

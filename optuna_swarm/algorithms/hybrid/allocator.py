@@ -8,7 +8,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from optuna_swarm.algorithms.base import Context, Cube, Observation, Proposal
+from optuna_swarm.algorithms.hybrid import trust_region
 from optuna_swarm.algorithms.hybrid.model import model_step
+from optuna_swarm.algorithms.hybrid.pace import Records
 from optuna_swarm.algorithms.hybrid.schedule import Schedule, Source, State
 from optuna_swarm.algorithms.hybrid.searches import LocalSearches
 from optuna_swarm.algorithms.hybrid.swarm import RepulsedSwarm
@@ -34,7 +36,7 @@ class Allocator:
         parallel: bool = False,
         cost_aware: bool = False,
     ) -> None:
-        self._state = State(cube, swarm, Ledger(), TrialPool(), Trend(cube))
+        self._state = State(cube, swarm, Ledger(), TrialPool(), Trend(cube), Records())
         self._schedule = schedule
         self._searches = LocalSearches(self._state, schedule, methods, parallel=parallel)
         self._cost_aware = cost_aware
@@ -42,9 +44,10 @@ class Allocator:
     def tell(self, observation: Observation) -> None:
         state = self._state
         state.ledger.tell(observation)
+        state.records.tell(observation)
         if observation.note.claim:
             state.swarm.tell_searched(observation)
-        else:
+        elif not observation.note.is_local:
             state.pool.tell(observation)
             state.trend.tell(observation)
         self._schedule.tell(state, observation)
@@ -67,6 +70,8 @@ class Allocator:
         state, rng, size = self._state, context.rng, self._state.cube.size
         if source is Source.MODEL:
             return model_step(state, context, self._optima(), cost_aware=self._cost_aware)
+        if source is Source.TRUST_REGION:
+            return trust_region.step(state, context)
         if source is Source.SWARM:
             return state.swarm.move(context)
         if source is Source.TREND and (proposal := state.trend.step(self._optima, rng)):

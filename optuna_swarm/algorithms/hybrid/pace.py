@@ -6,7 +6,7 @@ import bisect
 import math
 from collections.abc import Sequence
 
-from optuna_swarm.algorithms.base import Observation
+from optuna_swarm.algorithms.base import Observation, number_of
 from optuna_swarm.algorithms.local.replay import Replay
 
 _ROUNDING = 1e-12  # of the value: a smaller gain is none
@@ -20,9 +20,12 @@ class Records:
 
     def tell(self, observation: Observation) -> None:
         trials, value = self._trials, observation.value
-        at = bisect.bisect(trials, observation.number, key=lambda seen: seen.number)
+        at = bisect.bisect(trials, observation.number, key=number_of)
         if observation.violation == 0 and (at == 0 or value < trials[at - 1].value):
             trials[at:] = [observation, *(seen for seen in trials[at:] if seen.value < value)]
+
+    def since(self, number: int) -> list[Observation]:
+        return self._trials[bisect.bisect_left(self._trials, number, key=number_of) :]
 
     def pace(self, window: Sequence[Observation]) -> float:
         """Return what ``window``, the last trials outside of searches, gained for each trial."""
@@ -31,7 +34,7 @@ class Records:
             record = self._trials[at]
             if not window or record.number < window[0].number:
                 break
-            if not record.note.claim:
+            if not record.note.is_local:
                 gain += self._trials[at - 1].value - record.value
         return gain / max(len(window), 1)
 

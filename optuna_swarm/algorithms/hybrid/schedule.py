@@ -8,6 +8,7 @@ from enum import Enum, auto
 from typing import NamedTuple, Protocol
 
 from optuna_swarm.algorithms.base import Context, Cube, Mask, Observation
+from optuna_swarm.algorithms.hybrid.pace import Records
 from optuna_swarm.algorithms.hybrid.swarm import RepulsedSwarm
 from optuna_swarm.algorithms.local.ledger import Ledger
 from optuna_swarm.algorithms.local.replay import Replay
@@ -29,6 +30,7 @@ class Source(Enum):
     SWARM = auto()  # a particle's move
     RESTART = auto()  # a particle is thrown to a random place
     CROSSOVER = auto()  # likewise, but with half of the best trial's parameters
+    TRUST_REGION = auto()  # the lowest point of a quadratic around the best trial
     LOCAL = auto()  # a step of a local search
 
 
@@ -51,6 +53,7 @@ class State:
     ledger: Ledger
     pool: TrialPool
     trend: Trend
+    records: Records
 
     @property
     def archive(self) -> Archive:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from optuna_swarm.algorithms.base import Context, Mask, Observation, Proposal, rank_of
-from optuna_swarm.algorithms.hybrid import workers
+from optuna_swarm.algorithms.hybrid import trust_region, workers
 from optuna_swarm.algorithms.hybrid.schedule import Schedule, State
 from optuna_swarm.algorithms.local.ledger import Search, order_of
 from optuna_swarm.algorithms.local.method import Lattice, LocalMethod, Result, Surroundings
@@ -140,7 +140,8 @@ class LocalSearches:
         cube = state.cube
         integers = start.active & cube.ordered & ~cube.continuous & movable
         lattice = Lattice(integers, cube.snap) if integers.any() else None
+        curvature = trust_region.first_curvature(state, start)
         surroundings = Surroundings(
-            plan.spread, known, plan.goal, plan.width, lattice, cube.known_constraints
+            plan.spread, known, plan.goal, plan.width, lattice, cube.known_constraints, curvature
         )
         return Replay(search, start, method.run(start, free, surroundings))

@@ -34,11 +34,10 @@ class Acquisition(Protocol):
 
 
 class ExpectedImprovement:
-    """Of one objective, over what the surrogate makes of the rival: a lucky draw is no bar."""
+    """Of one objective, over the rival's value."""
 
     def __init__(self, surrogate: Surrogate) -> None:
         y = surrogate.targets.columns[0].y
-        self._levels = surrogate.predict(surrogate.x)[0].mean
         self.standing = np.where(np.isnan(y), np.nan_to_num(y).max(), y)
 
     def score(self, predictions: Predictions, rival: int) -> Array:
