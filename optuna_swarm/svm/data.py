@@ -14,7 +14,7 @@ from scipy.sparse import issparse
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 
-from optuna_swarm.data.arrays import MAX_ROWS, Floats, Gamma, Indices
+from optuna_swarm.data.arrays import MAX_ROWS, Floats, Gamma, Indices, unmasked
 from optuna_swarm.data.dependence import first_rows, row_ids
 
 Loss: TypeAlias = Literal["squared_hinge", "hinge"]
@@ -128,12 +128,14 @@ def encode(y: NDArray[Any]) -> tuple[NDArray[Any], Indices]:
 
 def check_weights(sample_weight: ArrayLike | None, n_rows: int) -> Floats:
     """Return a weight for each row, by default 1."""
-    weights = np.asarray(1.0 if sample_weight is None else sample_weight, dtype=float)
+    weights = np.asarray(1.0 if sample_weight is None else unmasked(sample_weight), dtype=float)
     if weights.shape not in ((), (n_rows,)):
         raise ValueError(
             f"sample_weight must have one entry for each of the {n_rows:,} rows; got shape "
             f"{weights.shape}."
         )
+    if (gaps := np.isnan(weights)).any():
+        raise ValueError(f"sample_weight has no value (NaN) at position {gaps.argmax()}.")
     if not (np.isfinite(weights).all() and (weights >= 0).all()):
         raise ValueError("The entries of sample_weight must be finite and not negative.")
     if not weights.any():

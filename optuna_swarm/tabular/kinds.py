@@ -13,7 +13,7 @@ from optuna_swarm.tabular import cells
 from optuna_swarm.tabular.columns import Columns
 from optuna_swarm.tabular.messages import ColumnError, Option, TableError, TableWarning, listing
 from optuna_swarm.tabular.table import Floats, Table, find_column
-from optuna_swarm.tabular.times import CLOCK, read_dates
+from optuna_swarm.tabular.times import CLOCK, DateForm, read_dates
 
 NUMERIC, CATEGORICAL, DATE, DURATION = KINDS = "numeric", "categorical", "date", "duration"
 
@@ -113,7 +113,7 @@ def read_times(source: Columns, name: str) -> Floats:
     """Return numbers in the order of the column's numbers or dates, with NaN where missing."""
     if source.plain(name) is not None or content(source, name) is Content.NUMBERS:
         return source.numbers(name)
-    return read_dates(source, name, is_strict=True)
+    return read_dates(source, name, DateForm(offset=0.0), is_strict=True)
 
 
 def feature_kinds(
@@ -148,7 +148,7 @@ def time_kind(source: Columns, name: str) -> str | None:
     if 2 * sum(n for text, n in sample.items() if cells.is_date(text)) <= sample.total():
         return None
     try:
-        read_dates(source.head(len(source.table)), name)
+        read_dates(source.head(len(source.table)), name, DateForm())
     except TableError as error:
         source.table.notices.append(TableWarning(*error.args, "."))
         return None

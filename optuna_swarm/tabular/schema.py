@@ -33,19 +33,18 @@ class Schema:
     keep_case: bool = False
     not_missing: list[str] = field(default_factory=list)
     time: str | None = None  # the feature that orders the rows; new rows may lack it
-    day_first: dict[str, bool] = field(default_factory=dict)  # for dates such as 01/02/2020
+    dates: dict[str, times.DateForm] = field(default_factory=dict)
 
     @classmethod
     def of(cls, source: Columns, target: str, kinds: dict[str, str], time: str | None) -> Schema:
         """Return the layout of a training table, whose features have these kinds."""
-        table, dates = source.table, (name for name in kinds if kinds[name] == DATE)
-        orders = {name: times.day_comes_first(source, name) for name in dates}
-        day_first = {name: order for name, order in orders.items() if order is not None}
+        table = source.table
+        dates = {name: times.DateForm.of(source, name) for name in kinds if kinds[name] == DATE}
         marks = [*source.missing], bool(source.keep_case), [*source.not_missing]
-        return cls(table.columns, table.named, target, kinds, *marks, time, day_first)
+        return cls(table.columns, table.named, target, kinds, *marks, time, dates)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({"day_first": {}} | state)  # An earlier release's pickle lacks it.
+        vars(self).update({"dates": {}} | state)  # An earlier release's pickle lacks it.
 
     @classmethod
     def from_json(cls, state: Mapping[str, Any]) -> Schema:
@@ -60,7 +59,8 @@ class Schema:
             and all(isinstance(text, str) for text in texts)
         ):
             raise ValueError("its columns do not fit together")
-        return replace(schema, kinds=kinds)
+        dates = {n: times.DateForm(*schema.dates[n]) for n in kinds if kinds[n] == DATE}
+        return replace(schema, kinds=kinds, dates=dates)
 
     def align(
         self, table: Table, decimal: str | None = None, missing: Sequence[str] = ()
@@ -83,7 +83,7 @@ class Schema:
             if kind == NUMERIC:
                 values[name] = source.numbers(name, may_retype=may_retype)
             elif kind == DATE:
-                values[name] = times.read_dates(source, name, self.day_first.get(name))
+                values[name] = times.read_dates(source, name, self.dates[name])
             elif kind == DURATION:
                 values[name] = times.read_durations(source, name)
             else:
@@ -126,7 +126,10 @@ class Schema:
             return cells.key(text, keep_case=self.keep_case)
         if kind == NUMERIC:
             return cells.to_number(text, ".") if _PLAIN.fullmatch(text) else None
-        number = times.to_hours(text) if kind == DURATION else times.from_iso(text)
+        if times.is_gap(text):
+            return np.nan
+        is_date = kind == DATE
+        number = times.from_iso(text, self.dates[name].offset) if is_date else times.to_hours(text)
         return None if np.isnan(number) else number
 
     def _by_name(self, table: Table) -> dict[str, str]:

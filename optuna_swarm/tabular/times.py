@@ -6,6 +6,7 @@ import re
 import warnings
 from contextlib import suppress
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,7 @@ from optuna_swarm.tabular.table import Floats, Indices
 
 CLOCK = re.compile(r"-?\d+:\d\d(?::\d\d(?:\.\d+)?)?")
 _DAY = 86_400
+_NEVER = "0000-00-00", "0001-01-01", "9999-"  # as databases write it
 _DAY_AND_MONTH = re.compile(r"(\d\d?)[-/.](\d\d?)[-/.]\d{2,4}")
 # Periods that pandas does not read, as it does read them.
 _PERIODS = {
@@ -28,14 +30,26 @@ _WEEK = re.compile(r"(\d{4})[- ]?W(\d\d)")
 _DIGITS = re.compile(r"(\d{6})(\d\d)?(\d{4}|\d{6})?")  # 202001, 20200131, 202001311200
 
 
-def read_dates(
-    source: Columns, name: str, day_first: bool | None = None, *, is_strict: bool = False
-) -> Floats:
-    """Return a column of dates, with NaN where missing. ``day_first`` is how training read them."""
-    codes, texts = _texts(source, name)
+class DateForm(NamedTuple):
+    """How a column's dates were written in training, so that later ones are read alike."""
+
+    day_first: bool | None = None  # For 01/02/2020. None if no date was like that.
+    offset: float | None = None  # The seconds from UTC to its clock. None if no date had a zone.
+
+    @classmethod
+    def of(cls, source: Columns, name: str) -> DateForm:
+        """Summer time stands for the whole year: it leaves each midnight on its own day."""
+        offsets = (date.utcoffset() for date in map(_parsed, _texts(source, name)[1]) if date)
+        seconds = (offset.total_seconds() for offset in offsets if offset is not None)
+        return cls(day_comes_first(source, name), max(seconds, default=None))
+
+
+def read_dates(source: Columns, name: str, form: DateForm, *, is_strict: bool = False) -> Floats:
+    """Return a column of dates, with NaN where missing."""
+    (codes, texts), day_first = _texts(source, name), form.day_first
     if day_first is None or _orders(texts) == [not day_first]:
         day_first = day_comes_first(source, name)
-    days = to_days(texts, day_first=bool(day_first))[codes]
+    days = to_days(texts, day_first=bool(day_first), offset=form.offset)[codes]
     return _checked(source, name, days, "date", is_strict=is_strict)
 
 
@@ -68,9 +82,9 @@ def day_comes_first(source: Columns, name: str) -> bool | None:
     )
 
 
-def to_days(texts: list[str], *, day_first: bool) -> Floats:
-    """Read dates, with NaN for other texts. One without a zone counts as in UTC."""
-    days = np.array(list(map(from_iso, texts)))
+def to_days(texts: list[str], *, day_first: bool, offset: float | None = 0.0) -> Floats:
+    """Read dates, with NaN for other texts."""
+    days = np.array([from_iso(text, offset) for text in texts])
     if rest := [i for i in np.flatnonzero(np.isnan(days)).tolist() if texts[i]]:
         with warnings.catch_warnings(action="ignore"):  # about the order, which is settled here
             for order, is_pair in (day_first, True), (False, False):
@@ -92,22 +106,32 @@ def to_hours(text: str) -> float:
     return np.nan
 
 
-def from_iso(text: str) -> float:
-    """Read a date in the standard form, or return NaN."""
+def from_iso(text: str, offset: float | None) -> float:
+    """Read a date in the standard form, or return NaN. With a zone, it moves to ``offset``."""
+    if (date := _parsed(text)) is None:
+        return np.nan
+    if offset is None or date.tzinfo is None:
+        return date.replace(tzinfo=UTC).timestamp() / _DAY
+    return (date.timestamp() + offset) / _DAY
+
+
+def _parsed(text: str) -> datetime | None:
     if digits := _DIGITS.fullmatch(text):
         text = f"{digits[1]}{digits[2] or '01'}T{digits[3] or '00'}"
     try:
-        date = datetime.fromisoformat(text)
+        return datetime.fromisoformat(text)
     except ValueError:
-        return np.nan
-    # 0001-01-01 and 9999-12-31 stand for "never".
-    is_real = 1 < date.year < 9000
-    return date.replace(tzinfo=date.tzinfo or UTC).timestamp() / _DAY if is_real else np.nan
+        return None
+
+
+def is_gap(text: str) -> bool:
+    """Tell whether a cell stands for no date."""
+    return cells.is_missing_number(text) or text == "NaT" or text.startswith(_NEVER)
 
 
 def _texts(source: Columns, name: str) -> tuple[Indices, list[str]]:
     codes, texts = source.texts(name)
-    return codes, ["" if cells.is_missing_number(text) or text == "NaT" else text for text in texts]
+    return codes, ["" if is_gap(text) else text for text in texts]
 
 
 def _checked(

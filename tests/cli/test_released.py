@@ -1,5 +1,6 @@
-"""A database and a model file that the first release wrote, from the tables beside them."""
+"""Studies and a model file that earlier releases wrote, from the tables beside them."""
 
+import gzip
 import json
 import shutil
 from pathlib import Path
@@ -51,3 +52,20 @@ def test_the_model_gives_its_labels_in_the_command_and_in_python(command):
     model, rows = FIXTURES / "trees-format-1.npz", FIXTURES / "trees.csv"
     assert command("predict", model, rows).out.splitlines() == labels
     assert load_model(model).predict(pd.read_csv(rows)).tolist() == labels
+
+
+@pytest.mark.parametrize(
+    ("flags", "name"),
+    [
+        ("--target sales --drop busy", "shops-9e1d05c3e3"),
+        ("--target sales --drop busy --time day", "shops-d5ef909353"),
+        ("--target busy --drop sales", "shops-987db935dc"),
+    ],
+)
+def test_a_study_from_before_dates_were_read_goes_on_without_them(tune, command, flags, name):
+    log = gzip.decompress((FIXTURES / "tune-format-2.log.gz").read_bytes())
+    Path("study.log").write_bytes(log)
+    result = tune(FIXTURES / "shops.csv", *flags.split(), "--trials", 7, "--model", "model")
+    assert (result["studies"][0], result["new_trials"]) == (name, 1)
+    assert result["inputs"] == ["a", "b", "shop=a", "shop=b", "shop=c"]
+    assert len(command("predict", "model", FIXTURES / "shops.csv").out.splitlines()) == 80

@@ -1,11 +1,13 @@
-"""What the first release stored still opens, resumes and predicts."""
+"""What earlier releases stored still opens, resumes and predicts."""
 
+import gzip
 import json
 import shutil
 
 import numpy as np
 import optuna
 import pytest
+from optuna.storages import InMemoryStorage
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from sklearn.preprocessing import scale
 
@@ -14,9 +16,12 @@ from optuna_swarm.svm import KernelSVC, RadiusMarginBound
 from optuna_swarm.svm.errors import EarlierObjectiveWarning
 from optuna_swarm.svm.models import classifier
 from optuna_swarm.svm.objectives import identity
+from optuna_swarm.tabular import load_model
+from tests.svm import second_release
 from tests.svm.released import FITS, FIXTURES, REPEATED, X, fit, y
 
 FACTS = json.loads((FIXTURES / "format-1.json").read_text())
+SECOND = json.loads((FIXTURES / "format-2.json").read_text())
 
 
 @pytest.fixture
@@ -67,3 +72,39 @@ def test_stored_arrays_predict_as_they_did_after_the_format_is_raised(monkeypatc
     with np.load(FIXTURES / "kernel-svc-1.npz", allow_pickle=False) as arrays:
         found = KernelSVC.from_arrays(arrays).decision_function(X[:10] + 0.1)
         assert found == pytest.approx(arrays["scores"], abs=1e-12)
+
+
+@pytest.fixture(scope="module")
+def second_storage(tmp_path_factory):
+    log = tmp_path_factory.mktemp("second") / "studies.log"
+    log.write_bytes(gzip.decompress((FIXTURES / "format-2.log.gz").read_bytes()))
+    journal, copies = JournalStorage(JournalFileBackend(str(log))), InMemoryStorage()
+    for name in optuna.get_all_study_names(journal):
+        optuna.copy_study(from_study_name=name, from_storage=journal, to_storage=copies)
+    return copies
+
+
+@pytest.mark.filterwarnings("ignore:Tuning on", "ignore::optuna_swarm.tabular.TableWarning")
+@pytest.mark.parametrize("case", SECOND)
+def test_the_second_release_s_studies_go_on_with_their_encoding(second_storage, case):
+    facts = SECOND[case]
+    before = {n: optuna.load_study(study_name=n, storage=second_storage) for n in facts["stored"]}
+    before = {name: study.trials for name, study in before.items()}
+    model = second_release.fit(case, second_storage)
+    found = {study.study_name: study for study in model.studies_}
+    for name, trials in before.items():
+        assert found[name].trials[: len(trials)] == trials
+    # Later studies have other names if they begin at another point. The order tells them apart.
+    for study, best in zip(model.studies_, facts["best"].values(), strict=False):
+        assert study.best_value < 1.02 * best
+    if "answers" in facts:
+        rows = second_release.FRAME[:8].assign(a=second_release.FRAME["a"][:8] + 0.1)
+        more = model.predict_proba if hasattr(model, "classes_") else model.predict_interval
+        np.testing.assert_allclose(more(rows), facts["answers"]["more"], atol=0.15)
+
+
+@pytest.mark.parametrize("case", second_release.MODELS)
+def test_the_second_release_s_models_predict_as_they_did(case):
+    found = second_release.answers(load_model(FIXTURES / second_release.MODELS[case]))
+    assert found["predict"] == pytest.approx(SECOND[case]["answers"]["predict"], abs=1e-9)
+    np.testing.assert_allclose(found["more"], SECOND[case]["answers"]["more"], atol=1e-9)

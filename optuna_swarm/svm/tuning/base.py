@@ -304,9 +304,10 @@ class TunedEstimator(BaseEstimator, abc.ABC):  # type: ignore[misc]
         else:
             numbers = validate_data(self, X, accept_sparse="csr", dtype=float)
             check_consistent_length(numbers, y)
+        numbers = dense(numbers)  # It refuses a table that is too large.
         width = numbers.shape[1] if isinstance(X, Encoded) else self.n_features_in_
         inputs = Preprocessor.of(X, width, encoder, columns)
-        given = Given(inputs, dense(numbers), y, targets, groups, weights, times)
+        given = Given(inputs, numbers, y, targets, groups, weights, times)
         finds_trend = release > 2 and not (time or isinstance(X, Encoded))
         return Training.of(given, standardize=self.standardize, cv=self.cv, finds_trend=finds_trend)
 

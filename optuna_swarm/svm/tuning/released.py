@@ -3,7 +3,8 @@
 1. The first release took all rows as they were, and tuned one plain SVM. Its first study lacks the
    user attribute ``"kernel"``, which later ones have.
 2. The second made no inputs of dates, gaps, mean targets or a trend, and grew no trees. On a large
-   table its classifier began with an SVM on a few rows, which gave the studies their names.
+   table its classifier began with an SVM on a few rows, which gave the studies their names. On a
+   small one, the SVM's companions had studies of their own.
 """
 
 from __future__ import annotations
@@ -23,6 +24,10 @@ from sklearn.base import is_classifier
 from optuna_swarm.svm.data import MAX_SVM_ROWS
 from optuna_swarm.svm.objectives.base import warn_of_earlier_objective
 from optuna_swarm.svm.objectives.identity import Identity
+from optuna_swarm.svm.tuning.averaging.sample import TuningSample
+from optuna_swarm.svm.tuning.averaging.search import MemberStages
+from optuna_swarm.svm.tuning.results import TuningResult
+from optuna_swarm.svm.tuning.runner import StageRunner
 from optuna_swarm.svm.tuning.search import Search
 from optuna_swarm.svm.tuning.training import Training
 
@@ -68,6 +73,15 @@ def as_begun(
     elif found and _is_first_release(stored[found.name]):
         return replace(found, steps=found.steps[:1])
     return found or search
+
+
+def resume_companions(
+    sample: Callable[[], TuningSample], runner: StageRunner, result: TuningResult
+) -> TuningResult:
+    """Go on with the companions' studies, if the second release began them."""
+    if any(name.startswith(f"{runner.name}:matern:resized-") for name in runner.studies):
+        return MemberStages(sample()).beside_svm(runner, result)
+    return result
 
 
 def _is_first_release(study: Study) -> bool:

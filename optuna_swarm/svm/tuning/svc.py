@@ -33,6 +33,7 @@ from optuna_swarm.svm.models.threshold import check_threshold
 from optuna_swarm.svm.objectives.identity import fingerprint
 from optuna_swarm.svm.objectives.scorers import Scoring
 from optuna_swarm.svm.targets import one_hot
+from optuna_swarm.svm.tuning import released
 from optuna_swarm.svm.tuning.averaging import plans
 from optuna_swarm.svm.tuning.averaging.rescoring import Scorer
 from optuna_swarm.svm.tuning.averaging.sample import TuningSample
@@ -332,7 +333,10 @@ class SwarmSVC(ClassifierMixin, TunedEstimator):  # type: ignore[misc]
             members = MemberStages(sample, is_first=False)
             steps = [partial(tune_svm, criteria, has_half=True), members.widths]
         else:
+            plan = plans.for_classes("auto")
+            make_sample = partial(self._sample, seed, training, rows, plan, criteria.columns)
             steps = [partial(tune_svm, criteria), partial(add_companions, criteria)]
+            steps.append(partial(released.resume_companions, make_sample))
         marks = {"data": criteria.identity.data, "settings": criteria.identity.settings}
         digest = fingerprint(marks, self.widths, self._sampler_name, seed)
         name = self.study_name or f"SwarmSVC-{digest[:16]}"

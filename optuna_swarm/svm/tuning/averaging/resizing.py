@@ -21,8 +21,9 @@ from optuna_swarm.svm.data import check_gamma
 from optuna_swarm.svm.kernels.named import KERNELS
 from optuna_swarm.svm.models.member import Member
 from optuna_swarm.svm.objectives.base import Criterion
-from optuna_swarm.svm.objectives.closed_forms import ErrorResult, leave_one_out
+from optuna_swarm.svm.objectives.closed_forms import ErrorResult
 from optuna_swarm.svm.objectives.identity import Identity, gamma_of, width_names
+from optuna_swarm.svm.objectives.least_squares import LeastSquaresObjective, LeaveOneOutError
 from optuna_swarm.svm.targets import Targets
 
 _PENALTY = 0.25  # toward the subsample's point, where the error is flat
@@ -35,10 +36,17 @@ _LARGEST_C = 2.0**28
 class Resizing(Criterion):
     """Suggests ``"C"`` and ``"gamma_factor"`` for a member, and leaves out rows or groups."""
 
-    direction, metric = "minimize", "leave-one-out error"
+    direction = "minimize"
 
-    def __init__(self, member: Member, blocks: Sequence[Targets], identity: Identity) -> None:
+    def __init__(
+        self,
+        member: Member,
+        blocks: Sequence[Targets],
+        identity: Identity,
+        like: type[LeastSquaresObjective] = LeaveOneOutError,
+    ) -> None:
         self._member, self.identity = member, identity
+        self._formula, self.metric = like.formula, like.metric
         centred = [block.Y - block.Y[0] for block in blocks]
         self._spread = float(np.vstack(centred).std(axis=0).max()) or 1.0
         self.blocks = [replace(b, Y=Y / self._spread) for b, Y in zip(blocks, centred, strict=True)]
@@ -61,7 +69,7 @@ class Resizing(Criterion):
 
     def evaluate(self, *, C: float, gamma: ArrayLike) -> ErrorResult:
         kernel = KERNELS[self._member.kernel](check_gamma(gamma, self.blocks[0].X.shape[1]))
-        return leave_one_out(self.blocks, kernel, C).times(self._spread)
+        return self._formula(self.blocks, kernel, C).times(self._spread)
 
     def member(self, params: Mapping[str, float]) -> Member:
         """Return the member that a trial's parameters describe."""

@@ -99,7 +99,7 @@ class TuningSample:
         settings = fingerprint(self._preparation, [(m.kernel, m.inputs) for m in members], *points)
         return Identity(objective, self._data, settings)
 
-    def objective(self, kind: Kind) -> LeastSquaresObjective:
+    def objective(self, kind: Kind, widths: Widths | None = None) -> LeastSquaresObjective:
         """Return the objective of a candidate's C and widths."""
         rows, dependence = self.rows, self._dependence
         objective = self._formula(
@@ -108,7 +108,7 @@ class TuningSample:
             task="regress",
             kernel=kind.kernel,
             inputs=kind.inputs,
-            widths=self.kind_of_widths,
+            widths=widths or self.kind_of_widths,
             groups=dependence.units if dependence.has_groups or dependence.is_ordered else None,
             sample_weight=self._weights[rows],
             pull=self.plan.penalty,

@@ -82,6 +82,24 @@ class MemberStages:
             tuned = [each._replace(member=replace(each.member, weight=share)) for each in tuned]
         return replace(result, tuned=[*result.tuned, *tuned])
 
+    def beside_svm(self, runner: StageRunner, result: TuningResult) -> TuningResult:
+        """Tune each companion's C and a factor on the SVM's widths, as the second release did."""
+        sample, (svm, *companions) = self.sample, result.tuned
+        gamma = svm.member.gamma
+        shape = gamma[sample.columns] if isinstance(gamma, np.ndarray) else gamma
+        for k, kind in enumerate(sample.plan.kinds):
+            objective = sample.objective(kind, "shared")
+            start = _START[1] * objective.typical_gamma * shape / np.mean(shape)
+            member = replace(companions[k].member, C=_START[0], gamma=start)
+            identity = objective.identity.extended(np.log(start + 1e-300).round(6).tolist())
+            criterion = Resizing(member, objective.blocks, identity, type(objective))
+            name = f"{runner.name}{kind.suffix}:resized-{identity.settings[:6]}"
+            title = f"A member of the average: {kind}. C, and one factor on the SVM's widths."
+            stage = Stage(name, title, criterion, criterion.starts, _TWO_FACTORS, _step(criterion))
+            if study := runner.run(stage):
+                companions[k] = sample.tuned(criterion.member(study.best_params), name)
+        return replace(result, tuned=[svm, *companions])
+
     def rescore(self, runner: StageRunner, result: TuningResult) -> TuningResult:
         """Find the factors on C and on the widths that the user's scorer likes best."""
         sample, members = self.sample, result.members

@@ -1,0 +1,84 @@
+"""Dates, many categories, thresholds and explanations, in the command."""
+
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from optuna_swarm.tabular import TableEncoder, load_model
+from tests.cli.support import load, told
+
+rng = np.random.default_rng(0)
+SHOP = rng.integers(30, size=300)
+SALES = pd.DataFrame(
+    {
+        "day": pd.date_range("2021-01-01", periods=300, freq="3D"),
+        "shop": [f"shop {k}" for k in SHOP],
+        "price": np.where(rng.random(300) < 0.1, np.nan, rng.normal(size=300).round(2)),
+        "open": pd.to_timedelta(rng.integers(4, 12, 300), "h"),
+    }
+)
+LEVEL = 4 * np.sin(SHOP) + 3 * (SALES["day"].dt.weekday > 4) + rng.normal(size=300)
+
+
+def saved(target, name="data.csv"):
+    table = SALES.assign(sales=target)
+    (table.to_csv if "csv" in name else table.to_parquet)(name, index=False)
+    return name
+
+
+@pytest.mark.parametrize("name", ["data.csv", "data.parquet"])
+def test_the_command_encodes_as_the_estimators_do_and_says_how(name):
+    problem = load(saved(LEVEL, name), "--test", name)
+    np.testing.assert_allclose(problem.X_train, TableEncoder().fit_transform(SALES, LEVEL))
+    for line in (
+        "Made of day: trend, season, day of month, weekday, weekend.",
+        "Made of shop: 12 indicators, and the mean target of each of its 30 categories.",
+        "Made of price: its value, and whether it is missing.",
+        "Made of open: its length.",
+    ):
+        assert line in told(problem)
+
+
+def test_the_saved_model_explains_its_predictions(tune, command):
+    result = tune(saved(LEVEL), "--kernel", "rbf", "--trials", 8, "--model", "model")
+    assert result["rmse"] < 1.5
+    assert list(result["relevances"])[:2] == ["shop", "day"]
+    SALES[:6].to_csv("new.csv", index=False)
+    found = pd.read_csv(io.StringIO(command("predict", "model", "new.csv", "--explain").out))
+    assert set(found) == {"prediction", "baseline", *SALES}
+    expected = load_model("model").predict(SALES[:6])
+    assert found.pop("prediction").tolist() == pytest.approx(expected)
+    assert found.sum(axis=1).tolist() == pytest.approx(expected)
+    assert np.corrcoef(found["shop"], np.sin(SHOP[:6]))[0, 1] > 0.9
+
+
+def test_a_threshold_is_reported_and_saved_and_needs_no_new_search(tune):
+    path = saved(np.where(LEVEL + rng.normal(0, 2, 300) > 4, "High", "low"))
+    flags = "--widths", "shared", "--trials", 4, "--model", "model"
+    result = tune(path, *flags, "--cost", "high=9")
+    assert (result["costs"], result["threshold"]) == ({"High": 9}, pytest.approx(0.9))
+    assert "Cost: " in result["told"]
+    model = load_model("model")
+    assert ((model.predict(SALES) == "High") == (model.predict_proba(SALES)[:, 0] > 0.1)).all()
+    result = tune(path, *flags, "--recall", "High=0.95")
+    (hits, misses), _ = result["confusion_matrix"]
+    assert (result["new_trials"], hits / (hits + misses)) == (0, pytest.approx(0.95, abs=0.15))
+    assert f"Recall: finds {hits} of {hits + misses} rows of 'High'" in result["told"]
+
+
+@pytest.mark.parametrize(
+    ("target", "flags", "message"),
+    [
+        (LEVEL, "--cost a=2", "--cost is for classes"),
+        (LEVEL > 0, "--recall maybe=0.9", "there is no class 'maybe', only False, True"),
+        (LEVEL > 0, "--recall 0.9", "not a class and a number"),
+        (LEVEL > 0, "--recall True=90", "between 0 and 1"),
+        (LEVEL > 0, "--trees --kernel rbf --storage s.log", "--trees needs least-squares members"),
+    ],
+)
+def test_a_flag_that_does_not_suit_the_table_is_refused(command, target, flags, message):
+    result = command("tune", saved(target), *flags.split())
+    assert result.status != 0
+    assert message in result.err.splitlines()[-1]
