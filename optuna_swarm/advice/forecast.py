@@ -1,13 +1,14 @@
-"""The chance that a running trial ends among the best, from where its curve stands among others.
+"""Where a running trial's curve will end, by a local regression on the complete trials' curves.
 
-z      a trial's normal score among all that have reached this step, standardised over the
-       complete ones
-y      a complete trial's normal score at the end, standardised
-rho    the correlation of the two
+For one objective, and each complete trial j:
 
-A trial ends at y ~ N(rho z, 1 - rho^2). Only complete trials show how well this step tells the end,
-and they were chosen by z, which does not bias a regression on z. Ranks make the forecast the same
-for any scale of values, and curves that cross lower rho, or turn it round.
+u_j    how far its curve stands above the running one at this step
+v_j    how much further it would yet rise, if each went on as it has lately
+y_j    where it ended: y + a u_j + b v_j + e_j, for the running trial's end y
+e_j    normal, with the variance s^2 + t^2 (u_j^2 + v_j^2), so that curves alike count most
+
+a and b have normal priors, and s and t are averaged over a grid by their evidence. Noisy curves
+raise s. Curves that cross lower a, or turn it round, and slow starters raise b.
 """
 
 from __future__ import annotations
@@ -16,64 +17,76 @@ import functools
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtri, softmax
 from scipy.stats import qmc
 
 from optuna_swarm.algorithms.base import Array
 
-_FIRST_CORRELATION = 0.7  # expected at the start of a curve; it rises to 1 at the end
-_PRIOR_TRIALS = 4  # the weight of that expectation, in complete trials
-_LEAST_SCATTER = 0.3  # added to the sum of squares of z, since one or two trials have none
-_MOMENTUM = 0.4  # deviations that a trial gains for each unit of the score of its recent progress
+# The priors at the start of a curve. Towards its end, a goes to 1 and t to 0.
+_A, _B, _SLOPE_DEVIATION = 0.7, 0.5, 0.6
+_T = np.array([0.1, 0.3, 1.0])
+_S = np.array([1e-4, 0.01, 0.03, 0.1, 0.3, 1.0])  # in how far the complete curves had yet to move
+_S_ODDS = np.array([0.1, 0.3, 0.5, 1.0, 2.0, 1.0])
+_BLOWN_UP = 3.0  # in the same unit: a later rise beyond this must not decide the regression
+_FARTHEST = 1e6  # likewise, so that no square overflows
 _DRAWS = 256
 
 
-class Forecast(NamedTuple):
-    """Where trials will end: a row for each trial, and a column for each objective."""
+class Standing(NamedTuple):
+    """Curves at one step. The running one comes last. Lower is better."""
 
-    mean: Array
-    deviation: Array
-    finals: Array
-    """Where the complete trials did end, on the same scale."""
-
-    def chances(self, front: Array) -> Array:
-        """Return each trial's chance to be dominated by none of some rows of ``finals``."""
-        if front.shape[1] == 1:
-            return np.asarray(ndtr((front.min() - self.mean) / self.deviation)[:, 0])
-        ends = self.mean[:, None] + self.deviation[:, None] * _normal_draws(front.shape[1])
-        is_free = np.ones(ends.shape[:2], dtype=bool)
-        for member in front:
-            is_free &= (ends < member).any(axis=2)
-        return np.asarray(is_free.mean(axis=1))
+    levels: Array
+    changes: Array
+    """How they have moved lately."""
+    reach: float
+    """How many times as long as that stretch the rest of a curve is."""
+    rest: float
+    """The share of a whole curve that is left."""
 
 
-def forecast(levels: Array, changes: Array, finals: Array, progress: float) -> Forecast:
-    """``levels`` holds the trials' values at a step, and ``changes`` how they last moved.
-
-    The complete trials come first, and ended at ``finals``. ``progress`` is the share of a whole
-    curve that lies before the step. Lower is better.
-    """
-    m = len(finals)
-    z, y = _normal_scores(levels), _normal_scores(finals)
-    z -= z[:m].mean(axis=0)
-    z /= np.sqrt(z[:m].var(axis=0) + _LEAST_SCATTER / m)
-    y = (y - y.mean(axis=0)) / np.maximum(y.std(axis=0), 1e-9)
-
-    expected = _FIRST_CORRELATION + (1 - _FIRST_CORRELATION) * progress
-    seen = (z[:m] * y).mean(axis=0)
-    rho = (_PRIOR_TRIALS * expected + (m - 1) * seen) / (_PRIOR_TRIALS + m - 1)
-    # The line is itself uncertain, the more so the further a trial lies from the complete ones.
-    deviation = np.sqrt((1 - rho**2) * (1 + (1 + z**2) / (_PRIOR_TRIALS + m)))
-    return Forecast(rho * z + _MOMENTUM * deviation * _normal_scores(changes), deviation, y)
+def draw_ends(standing: Standing, finals: Array) -> Array:
+    """Return a fixed sample of where the running curve ends. Each objective has a column."""
+    levels, changes, reach, rest = standing
+    draws = _uniform(2 * finals.shape[1]).T.reshape(-1, 2, _DRAWS)
+    ends = []
+    for level, change, final, (which, where) in zip(
+        levels.T, changes.T, finals.T, draws, strict=True
+    ):
+        weights, mean, deviation = _regress(level, change, final, reach, rest)
+        part = np.searchsorted(weights.cumsum()[:-1], which)
+        ends.append(mean[part] + deviation[part] * ndtri(where))
+    return np.transpose(ends)
 
 
-def _normal_scores(values: Array) -> Array:
-    """Return the normal quantile of each value's rank in its column. Ties share their ranks."""
-    pairs = zip(np.sort(values, axis=0).T, values.T, strict=True)
-    twice = [order.searchsorted(v) + order.searchsorted(v, "right") + 1 for order, v in pairs]
-    return np.asarray(ndtri(np.transpose(twice) / (2 * len(values) + 2)))
+def _regress(
+    levels: Array, changes: Array, finals: Array, reach: float, rest: float
+) -> tuple[Array, Array, Array]:
+    """Return the weight, and the mean and deviation of y, for each pair of s and t."""
+    moves, moved = finals - levels[:-1], changes[:-1] != 0
+    ratio = np.median(moves[moved] / changes[:-1][moved]) if moved.any() else reach / 2
+    trends = changes * np.clip(ratio, 0.0, reach)
+    u, v = levels[:-1] - levels[-1], trends[:-1] - trends[-1]
+    unit = max(np.median(np.abs(moves)), abs(moves[finals.argmin()]))
+    unit = max(unit, np.hypot(u, v).min() / _FARTHEST**0.5) or np.abs(u).max() / _FARTHEST or 1.0
+
+    u, v = ((each / unit).clip(-_FARTHEST, _FARTHEST) for each in (u, v))
+    y = u + (moves / unit).clip(-_FARTHEST, _BLOWN_UP)  # measured from the running curve's level
+    a, loose = 1 - (1 - _A) * rest, np.sqrt(rest)
+    x = np.column_stack([np.ones(len(u)), _SLOPE_DEVIATION * loose * u, _SLOPE_DEVIATION * v])
+    y -= a * u + _B * v
+
+    s, t = (each.reshape(-1, 1) for each in np.meshgrid(_S, _T * loose))
+    variances = s**2 + t**2 * (u**2 + v**2)
+    precision = (x.T / variances[:, None]) @ x + np.diag([0.0, 1.0, 1.0])
+    covariance = np.linalg.inv(precision)
+    fitted = np.einsum("gij,gj->gi", covariance, (y / variances) @ x)
+    misfit = ((y - fitted @ x.T) ** 2 / variances).sum(axis=1) + (fitted[:, 1:] ** 2).sum(axis=1)
+    evidence = -(misfit + np.log(variances).sum(axis=1) + np.linalg.slogdet(precision)[1]) / 2
+    weights = softmax(evidence + np.tile(np.log(_S_ODDS), len(_T)))
+    deviation = np.sqrt(np.abs(covariance[:, 0, 0]) + variances.min(axis=1))
+    return weights, levels[-1] + unit * fitted[:, 0], unit * deviation
 
 
 @functools.cache
-def _normal_draws(objectives: int) -> Array:
-    return np.asarray(ndtri(qmc.Sobol(objectives, seed=0).random(_DRAWS)))
+def _uniform(size: int) -> Array:
+    return np.asarray(qmc.Sobol(size, seed=0).random(_DRAWS))

@@ -13,23 +13,27 @@ from optuna import Study, Trial
 from optuna.pruners import BasePruner, NopPruner
 from optuna.study import StudyDirection
 from optuna.trial import BaseTrial, FrozenTrial, TrialState
+from scipy.stats import rankdata
 
-from optuna_swarm.advice.forecast import forecast
+from optuna_swarm.advice.forecast import Standing, draw_ends
 from optuna_swarm.algorithms.base import Array
 from optuna_swarm.samplers import internals, records
 from optuna_swarm.samplers.reports.cost import read_cost
 from optuna_swarm.samplers.reports.steps import read_curve
 
-_MOST_COMPLETE, _MOST_PRUNED = 60, 100  # the latest trials; the bounds keep a decision's cost flat
+_MOST_COMPLETE = 40  # the best and the latest trials; the bound keeps a decision's cost flat
 _SMOOTHING = 0.2  # the share of the steps so far over which a curve's noise is averaged out
+_FAIR_CHANCE = 0.15  # of becoming the best, for which a typical trial's whole cost is worth paying
+_GRACE = 0.06  # of a typical trial's cost: so little is not worth saving, and many curves start flat
+_REPEAT = 1e-3  # of a curve's recent change: by less, it only repeats a run and does not beat it
 _DIVERGED = 1e100  # stands for NaN and infinities, and still leaves room for sums
 
 
 class SwarmPruner(BasePruner):
     """Stops a trial when its curve, read beside the others, is unlikely to end among the best.
 
-    The study's complete trials show how far a rank at this step tells the rank at the end, so it
-    waits longer where curves are noisy or cross. A trial goes on while its chance to become the
+    The study's complete trials show how far a curve's level and slope at this step tell its end, so
+    it waits longer where curves are noisy or cross. A trial goes on while its chance to become the
     best is worth the rest of its cost. It works with any sampler, and takes no setting.
 
     Costs are those of :func:`report_cost`. Without them every step costs the same, unless the
@@ -68,30 +72,25 @@ class SwarmPruner(BasePruner):
         if not (ends and feasible):  # nothing is left to save, or there is nothing to beat
             return False
 
-        is_best = moocore.is_nondominated([run.finals for run in feasible])
-        front = [run for run, best in zip(feasible, is_best, strict=True) if best]
-        complete = list(dict.fromkeys([*front, *reversed(complete)]))[:_MOST_COMPLETE]
-        pruned = [run for run in begun if not run.finals and run.steps[-1] >= step]
-        levels, changes = _standings([*complete, *pruned[-_MOST_PRUNED:], own])
-        if (own.values[-1] == _DIVERGED)[levels[: len(complete)].max(0) < _DIVERGED / 1e9].any():
-            return True  # where no complete trial had diverged
-
         # Where steps count from 0, the first report has cost a step too.
         from_zero = [run.steps[1] for run in complete if len(run.steps) > 1 and run.steps[0] == 0]
         start = -min(from_zero, default=0.0)
-        done, left = step - start, np.mean(ends) - step
-        finals = np.array([run.finals for run in complete])
-        ending = forecast(levels, changes, finals, done / (done + left))
-        chances = ending.chances(ending.finals[: len(front)])
-
-        timed = bool(getattr(study.sampler, "_cost_aware", False))
+        done, left = step - start, float(np.mean(ends)) - step
         lengths = np.array([run.steps[-1] - start or 1.0 for run in (*begun, own)])
+        timed = bool(getattr(study.sampler, "_cost_aware", False))
         costs = _costs([*begun, own], lengths, timed=timed)
-        rest = costs[-1] * left / done
-        # What has been spent so far has bought the front: the rest must promise as much for its
-        # price. And it must promise more than a new trial would, brought to this step and on.
-        whole = costs.sum() / lengths.sum() * (done + left)
-        return bool(chances[-1] < rest * min(len(front) / costs.sum(), chances.mean() / whole))
+        rest, spent = costs[-1] * left / done, costs.sum()
+
+        chance = _chance(own, complete, feasible, left, left / (done + left))
+        if chance is None:
+            return True
+        # Only complete curves can show that the forecast is wrong, so now and then one is bought.
+        if costs[begun.index(complete[-1]) + 1 :].sum() > (1 + len(complete)) * rest:
+            return False
+        typical = spent / lengths.sum() * (done + left)
+        # The longer a study has run, the longer it is likely to go on, and the more it can afford.
+        needed = rest / max(typical / _FAIR_CHANCE, spent / 2)
+        return bool(costs[-1] > _GRACE * typical and chance < needed)
 
     def _finished(self, study: Study, signs: Array) -> list[_Run]:
         runs = []
@@ -169,7 +168,30 @@ class _Run:
         )
 
 
-def _standings(runs: list[_Run]) -> tuple[Array, Array]:
+def _chance(
+    own: _Run, complete: list[_Run], feasible: list[_Run], left: float, share: float
+) -> float | None:
+    """Return the chance that no feasible trial will dominate a run; None if it alone diverged.
+
+    It has ``left`` steps to go, which are a ``share`` of all.
+    """
+    is_best = moocore.is_nondominated([run.finals for run in feasible])
+    front = [run for run, best in zip(feasible, is_best, strict=True) if best]
+    others = [run for run in reversed(complete) if run not in front]
+    runs = [*front, *others[: max(_MOST_COMPLETE - len(front), 0)]]
+    standing = _standing([*runs, own], left, share)
+    if (own.values[-1] == _DIVERGED)[standing.levels[:-1].max(axis=0) < _DIVERGED / 1e9].any():
+        return None
+
+    # What a trial returns may be in other units than what it reports, so only its rank is used.
+    lasts = np.sort([run.values[-1] for run in runs], axis=0)
+    ranks = rankdata([run.finals for run in runs], "min", axis=0).astype(int) - 1
+    finals = np.take_along_axis(lasts, ranks, axis=0)
+    ends = draw_ends(standing, finals) + _REPEAT * np.abs(standing.changes[-1])
+    return float((ends[:, None] < finals[: len(front)]).any(axis=2).all(axis=1).mean())
+
+
+def _standing(runs: list[_Run], left: float, share: float) -> Standing:
     """Return where curves stand at the last one's last steps, and how far they came since halfway.
 
     Between its reports a curve is taken to be straight, and after its end to be flat.
@@ -178,8 +200,8 @@ def _standings(runs: list[_Run]) -> tuple[Array, Array]:
     recent = steps[-math.ceil(_SMOOTHING * len(steps)) :]
     at = np.append(steps[(len(steps) - 1) // 2], recent)
     values = np.array([[np.interp(at, run.steps, v) for v in run.values.T] for run in runs])
-    levels = values[..., 1:].mean(axis=2)
-    return levels, levels - values[..., 0]
+    levels, stretch = values[..., 1:].mean(axis=2), recent.mean() - at[0]
+    return Standing(levels, levels - values[..., 0], left / (stretch or math.inf), share)
 
 
 def _costs(runs: list[_Run], lengths: Array, *, timed: bool) -> Array:

@@ -71,6 +71,18 @@ def test_noisy_curves_keep_a_good_trial():
     assert np.mean([lengths(study) for study in studies]) < 0.5 * len(STEPS)
 
 
+def test_slow_starters_that_end_best_are_kept():
+    def crossing(trial, step):
+        x = trial.suggest_float("x", 0, 1)
+        return x + 3 * (1 - x) * math.exp(-step / 3)
+
+    found = [regret(pruned(crossing, seed=seed)) for seed in range(5)]
+    median = [
+        regret(pruned(crossing, seed=s, pruner=optuna.pruners.MedianPruner())) for s in range(5)
+    ]
+    assert np.mean(found) < min(0.03, np.mean(median))
+
+
 def test_steps_may_differ_between_trials_and_start_at_0():
     def steps(trial):
         return [*range(0, 60, 3 + trial.number % 5), 60]
