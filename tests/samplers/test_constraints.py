@@ -125,6 +125,56 @@ def test_a_noisy_objective_wastes_no_probes():
     assert phases(study).count("probe") < 6
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_linear_objective_does_not_zigzag_around_a_ball(seed):
+    def objective(trial):
+        x = suggest(trial, 4)
+        constrain(trial, x @ x - 4)
+        return float(x.sum())
+
+    assert best(run(CLPSOBFGSSampler(seed=seed), objective, 80)).value < -4 + 1e-3
+
+
+@pytest.mark.parametrize("slack", [-math.inf, -1.7e308])
+@pytest.mark.parametrize("below", [math.inf, 0.0], ids=["everywhere", "in places"])
+def test_a_limit_that_does_not_apply_is_met(slack, below):
+    def objective(trial):
+        x = suggest(trial, 2)
+        constrain(trial, x @ x - 1, slack if x[0] < below else x[1] - 9)
+        return float(x.sum())
+
+    assert best(run(CLPSOBFGSSampler(seed=0), objective, 50)).value == pytest.approx(ON_CIRCLE)
+
+
+@pytest.mark.parametrize("kind", ["plain", "constrained", "huge constraint"])
+def test_values_near_the_largest_float_print_nothing(kind, capfd):
+    rng = np.random.default_rng(0)
+
+    def objective(trial):
+        x = suggest(trial, 2, 1)
+        if kind != "plain":
+            constrain(trial, (0.3 - x[0]) * (1e308 if kind == "huge constraint" else 1))
+        return 1.7e308 if rng.random() < 0.15 else -1.7e308 * float(1 - x @ x / 3)
+
+    with warnings.catch_warnings(action="error"):
+        study = run(CLPSOBFGSSampler(seed=0), objective, 40)
+        assert local_optima(study)[0].value < -1e308
+    assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_noisy_constraint_is_approached_to_within_its_noise(seed):
+    rng = np.random.default_rng(seed)
+
+    def objective(trial):
+        width, height = trial.suggest_float("width", 1, 9), trial.suggest_float("height", 1, 9)
+        constrain(trial, 600 / (width * height**2) * rng.normal(1, 1e-3) - 10, height - 2 * width)
+        return width * height
+
+    area = best(run(CLPSOBFGSSampler(seed=seed), objective, 70)).value
+    assert area == pytest.approx(2 * 15 ** (2 / 3), rel=0.005)
+
+
 def test_workers_probe_a_step_before_it_is_accepted():
     study = optuna.create_study(sampler=CLPSOBFGSSampler(seed=0))
     run_rounds(study, in_circle, 5, 16)

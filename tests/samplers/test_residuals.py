@@ -2,6 +2,7 @@
 
 import json
 import math
+import warnings
 
 import numpy as np
 import optuna
@@ -28,6 +29,10 @@ NAMES = ["size", "rate", "level"]
 BEST, COVARIANCE = curve_fit(lambda _, *b: decay(*b), TIMES, 0 * TIMES, [3, 1, 0], xtol=1e-14)
 ERRORS = COVARIANCE.diagonal() ** 0.5
 LEAST = (decay(*BEST) ** 2).sum()
+
+
+def errors(study):
+    return [local_optima(study)[0].standard_errors[name] for name in NAMES]
 
 
 def with_jacobian(trial, sign=1):
@@ -127,6 +132,103 @@ def test_a_model_that_fails_in_places_is_fitted():
         return report_residuals(trial, decay(*b) * (np.nan if b[1] > 1 else 1))
 
     assert run(CLPSOBFGSSampler(seed=0), objective, 90).best_value == pytest.approx(LEAST)
+
+
+def test_a_fit_keeps_its_errors_in_another_study():
+    source, merged = run(CLPSOBFGSSampler(seed=0), fit, 50), run(CLPSOBFGSSampler(seed=1), fit, 1)
+    merged.add_trials(source.trials)
+    assert errors(merged) == pytest.approx(ERRORS, rel=1e-3)
+
+
+def test_every_float_is_named():
+    def objective(trial):
+        trial.suggest_float("stepped", 0, 1, step=0.5), trial.suggest_float("single", 2, 2)
+        trial.suggest_float("held", 0, 1)
+        return fit(trial)
+
+    with warnings.catch_warnings(action="ignore"):
+        sampler = optuna.samplers.PartialFixedSampler({"held": 0.3}, CLPSOBFGSSampler(seed=0))
+    optimum = local_optima(study := run(sampler, objective, 60))[0]
+    assert errors(study) == pytest.approx(ERRORS, rel=1e-3)
+    others = [optimum.standard_errors[name] for name in ("stepped", "held", "single")]
+    assert others == pytest.approx([math.nan, math.nan, 0], nan_ok=True)
+    assert optimum.correlations.keys() == optimum.params.keys()
+
+
+@pytest.mark.parametrize("absolute", [False, True])
+def test_deviations_are_taken_as_curve_fit_takes_them(absolute):
+    options = {"sigma": 0.01 + 0.02 * TIMES, "absolute_sigma": absolute}
+    covariance = curve_fit(lambda _, *b: decay(*b), TIMES, 0 * TIMES, BEST, **options)[1]
+    study = run(
+        CLPSOBFGSSampler(seed=0),
+        lambda trial: report_residuals(trial, decay(*suggest_decay(trial)), **options),
+        60,
+    )
+    assert errors(study) == pytest.approx(covariance.diagonal() ** 0.5, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    "with_gaps",
+    [
+        lambda r: np.r_[r, np.nan, np.nan],
+        lambda r: np.ma.masked_equal(np.r_[r, np.full(30, -999)], -999),
+    ],
+    ids=["NaN", "masked"],
+)
+def test_missing_measurements_are_left_out_with_one_warning(with_gaps):
+    def objective(trial):
+        return report_residuals(trial, with_gaps(decay(*suggest_decay(trial))))
+
+    with pytest.warns(UserWarning, match="left out") as caught:
+        study = run(CLPSOBFGSSampler(seed=0), objective, 50)
+    assert len(caught) == 1
+    assert errors(study) == pytest.approx(ERRORS, rel=1e-3)
+    assert objective(optuna.trial.FixedTrial(study.best_params)) == study.best_value
+
+
+def test_a_model_gains_nothing_by_giving_nan():
+    study = optuna.create_study()
+    with pytest.warns(UserWarning, match="1 of 3"):
+        assert report_residuals(trial := study.ask(), [1, 2, np.nan]) == 5
+    study.tell(trial, 5)
+    assert math.isnan(report_residuals(study.ask(), [1, np.nan, np.nan]))
+    assert report_residuals(trial := study.ask(), [1, 2, 3]) == 14
+    study.tell(trial, 14)
+    assert math.isnan(report_residuals(study.ask(), [1, 2, np.nan]))
+
+
+@pytest.mark.parametrize("sigma", [0, [1, -1], [1, 2, 3], math.inf])
+def test_bad_deviations_are_refused(sigma):
+    with pytest.raises(ValueError, match="sigma"):
+        report_residuals(optuna.create_study().ask(), [1, 2], sigma=sigma)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_stochastic_simulator_is_calibrated_on_average(seed):
+    rng = np.random.default_rng(seed)
+
+    def objective(trial):
+        return report_residuals(trial, rng.normal(decay(*suggest_decay(trial)), 0.015))
+
+    optimum = local_optima(study := run(CLPSOBFGSSampler(seed=seed), objective, 120))[0]
+    assert (np.abs([optimum.params[name] for name in NAMES] - BEST) < ERRORS).all()
+    assert errors(study) == pytest.approx(1.25 * ERRORS, rel=0.4)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_lucky_trial_is_no_optimum(seed):
+    """Each run is noisier than the change over a short step, so that luck stops a plain descent."""
+    rng = np.random.default_rng(seed)
+
+    def objective(trial):
+        return report_residuals(trial, rng.normal(decay(*suggest_decay(trial)), 0.1))
+
+    study = optuna.create_study(sampler=CLPSOBFGSSampler(seed=seed))
+    for _ in range(3):
+        study.optimize(objective, 30)
+        for optimum in local_optima(study):
+            excess = (decay(*map(optimum.params.get, NAMES)) ** 2).sum() - LEAST
+            assert not optimum.converged or excess < 3 * 0.1**2
 
 
 def test_workers_shorten_a_fit():

@@ -53,6 +53,8 @@ class Differences:
         """Where the noise was last measured."""
         self.checked: Observation | None = None
         """Where J was last compared with a further trial."""
+        self.bends: Array | None = None
+        """If the last differences were central, each output's second derivatives along the axes."""
         self._width = width
         self._probed: Observation | None = None
         self._ahead: dict[Observation, Answers] = {}
@@ -103,7 +105,7 @@ class Differences:
             if not answers or len(probes := list(filter(None, answers))) < len(answers):
                 return None
             s, rises = (positions(probes) - here.x)[:, self.free], self._rises(here, probes)
-            last, self._probed = self._probed, here
+            last, self._probed, self.bends = self._probed, here, None
             if hessian is not None:
                 rises -= 0.5 * ((s @ hessian) * s).sum(axis=1, keepdims=True) * (rises != 0)
             elif self.lengths.is_loud and last and np.abs(here.x - last.x).max() < _SHORT_STEP:
@@ -148,6 +150,7 @@ class Differences:
             elif seen:
                 self.lengths.track_noise(self._rises(here, [seen])[0])
         self.lengths.suit_curvature(s, rises, q)
+        self.bends = 2 * (np.linalg.pinv(s * s) @ q).T
         return q
 
     def first(self, here: Observation, test: noise.SmoothnessTest) -> Steps[Array | None]:

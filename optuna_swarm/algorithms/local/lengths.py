@@ -14,16 +14,13 @@ import math
 import numpy as np
 
 from optuna_swarm.algorithms.base import Array
-from optuna_swarm.algorithms.local.noise import LONGEST_PROBE
 
 SHORTEST_PROBE = 3e-8
 """Twice the root of float64's precision."""
 
 _ROUNDED_PROBE = 3e-4  # the same for float32, or seven printed digits
-_LOUD_PROBE, _LONGEST_LOUD_PROBE = (
-    2e-3,
-    0.1,
-)  # noise that needs longer probes than the first is loud
+_LOUD_PROBE = 2e-3  # noise that needs longer probes is loud
+_FIRST_LOUD_PROBE, _LONGEST_LOUD_PROBE = 0.1, 0.3  # before and after the curvature has been seen
 _ROUNDING = 1e-14  # an output that is 0 but for this is not noisy
 _CLEAR = 10  # times the noise: a rise that shows a slope
 _WORTH_REPEATING = 3  # differences are taken again if probes should be this much longer
@@ -52,7 +49,7 @@ class ProbeLengths:
         is_clear = slopes * before > _CLEAR * errors * math.sqrt(len(self.h))
         slopes = np.where(is_clear, slopes, (values + errors) * (errors > _ROUNDING))
         wanted = 2 * np.sqrt(errors[slopes > 0] / slopes[slopes > 0]).max(initial=0.0)
-        self.h, self.is_loud = self.h.clip(min(wanted, LONGEST_PROBE)), wanted > _LOUD_PROBE
+        self.h, self.is_loud = self.h.clip(min(wanted, _FIRST_LOUD_PROBE)), wanted > _LOUD_PROBE
         return bool(self.is_loud or self.h.max() > _WORTH_REPEATING * before)
 
     def track_noise(self, rise: Array) -> None:
@@ -62,11 +59,10 @@ class ProbeLengths:
         self.noise = np.minimum(pooled, _CLEAR * found + self.noise / 5)  # it may fall steeply
 
     def suit_curvature(self, s: Array, rises: Array, q: Array) -> None:
-        """Make each probe, a row of ``s``, as long as the noisy outputs' curvature allows."""
+        """Make each probe, a row of ``s``, as long as every output's curvature allows."""
         sizes = np.linalg.norm(rises, axis=0)
-        noisy = self.noise > 1e-4 * sizes
-        borne = np.maximum(_CURVED * self.noise, _BENT * sizes)[noisy]
-        excess = (np.abs(q[:, noisy]) / borne).max(axis=1, initial=1e-9)
+        borne = np.maximum(_CURVED * self.noise, _BENT * sizes).clip(1e-300)
+        excess = (np.abs(q) / borne).max(axis=1, initial=1e-9)
         self.h[np.abs(s).argmax(axis=1)] *= (excess**-0.7).clip(0.1, 3)
         self.h = self.h.clip(SHORTEST_PROBE, _LONGEST_LOUD_PROBE)
 

@@ -76,8 +76,8 @@ def report_residuals(
     _check_size(values.size, 0)
     is_absolute = check_flag("absolute_sigma", absolute_sigma)
     deviations = _flat("sigma", 1.0 if sigma is None else sigma, values)
-    if (deviations <= 0).any():
-        raise ValueError(f"sigma must be positive, got {deviations[deviations <= 0][0]}.")
+    if len(bad := deviations[(deviations <= 0) | (deviations == math.inf)]):
+        raise ValueError(f"sigma must be positive and finite, got {bad[0]}.")
     given: Mapping[str, ArrayLike] = {}
     if jacobian is not None:
         given = recipient.by_name("The jacobian", jacobian, ndim=max(values.ndim, 1) + 1)

@@ -31,6 +31,7 @@ _DEVIATIONS, _LOUD_DEVIATIONS = 3, 1.5  # the margin for noise; where that is lo
 _LOUD_STOPS = 3  # under loud noise, any one stop may be luck
 _MEMORY = 3  # steps for each parameter
 _GUESS = 0.5  # of the last step's curvature, for the directions that no step has tried
+_FLATTEST = 1e-3  # of the largest curvature along an axis: what noisy probes can resolve
 _SOFTENING = 0.2  # of the Hessian, after a step that met no curvature
 
 
@@ -133,6 +134,8 @@ class SQPState:
             return StopReason.CONVERGED if is_over else StopReason.STALLED
         self.here, self._moved = found, float(np.abs(found.x - here.x)[self._probes.free].max())
         self._radius = min(max(3 * self._moved, 0.5 * self._radius * search.is_whole), 1.0)
+        if is_loud:  # a J is then so dear that no step should be cut short untried
+            self._radius = 1.0
         gain = search.merit(here) - search.merit(found)
         self._rule.count(is_slow=gain <= negligible)
         return step
@@ -183,6 +186,10 @@ class SQPState:
         self._steps.append((s, change * (not is_noise)))
         if is_noise:  # all that is known is that the curvature is no higher
             self._hessian.matrix *= np.clip(blur / assumed, _SOFTENING, 1.0)
+        elif s @ y > 0 and self._probes.bends is not None:  # these outdo older, noisy steps
+            diagonal = np.abs(multipliers @ self._probes.bends)
+            diagonal = diagonal.clip(_FLATTEST * diagonal.max() + 1e-300)
+            self._hessian = Hessian(diagonal * min(1.0, s @ y / (diagonal * s @ s)), [(s, y)])
         elif s @ y > 1e-4 * assumed:
             pairs = ((s, multipliers @ change) for s, change in self._steps)
             guess = np.full(len(s), _GUESS * (s @ y) / (s @ s))
