@@ -60,7 +60,7 @@ class Neighbours:
         for _ in range(2):
             s = (positions(self._used) - centre.x)[:, self._floats]
             costs = np.square(fit.residuals + s @ fit.jacobian.T).sum(axis=1)
-            costs += fit.noise**2 * (fit.variances - 1)
+            costs += fit.luck * (fit.variances - 1)
             costs[[seen.violation > centre.violation for seen in self._used]] = np.inf
             centre = self._used[int(costs.argmin())]
             fit = self._regress(centre, fit.jacobian) or fit

@@ -20,6 +20,7 @@ from scipy.linalg import solve_triangular
 from optuna_swarm.algorithms.base import Array
 
 _BANDWIDTHS = np.geomspace(1e-17, 1, 25)  # of the largest |s| |d|
+_REWEIGHTINGS, _OUTLYING = 2, 4  # as in LOESS, for trials that miss by this many times the median
 _RIDGE = 1e-9  # leaves a direction in which no trial lies with a huge, but finite, error
 
 
@@ -39,6 +40,11 @@ class Regression(NamedTuple):
         """The typical length of one trial's noise."""
         return float(np.linalg.norm(self.scatter))
 
+    @property
+    def luck(self) -> float:
+        """The gain that a step would promise from one trial's noise alone."""
+        return float(np.square(self.scatter @ np.linalg.qr(self.jacobian)[0]).sum())
+
 
 def regress(
     s: Array, residuals: Array, earlier: Array | None = None, *, is_exact: bool = False
@@ -55,7 +61,9 @@ def regress(
     bends = np.linalg.norm(s, axis=1) * np.linalg.norm(s if is_exact else d, axis=1)
     if spare < 0 or not 0 < bends.max() < math.inf:
         return None
-    bends, compact = bends / bends.max(), np.linalg.qr(d.T, mode="r").T
+    bends = bends / bends.max()
+    # Only what lies along the Jacobian moves the optimum, so the bandwidth is chosen for that.
+    compact = np.linalg.qr(d.T, mode="r").T if earlier is None else d @ np.linalg.qr(earlier)[0]
 
     def solve(variances: Array, d: Array) -> tuple[Array, Array, Array]:
         """Return the coefficients, the weighted errors and a root of the former's covariance."""
@@ -73,8 +81,14 @@ def regress(
 
     bandwidths = _BANDWIDTHS[bends[bends > 0].min() / 10 < _BANDWIDTHS]
     variances = min((1 + (bends / b) ** 2 for b in bandwidths), key=deviance)
+    for _ in range(_REWEIGHTINGS if earlier is not None and spare > n else 0):
+        misses = np.square(solve(variances, compact)[1]).sum(axis=1)
+        variances *= np.fmax(misses / (_OUTLYING * np.median(misses[variances < 3])), 1) ** 2
     coefficients, errors, root = solve(variances, d)
-    scatter = errors / math.sqrt(max(spare, 1))
+    # A far trial's error is curvature, which unlike noise lies mostly along the Jacobian.
+    purities = variances ** (0.0 if is_exact else -2.0)
+    freedoms = 1 - np.square(design @ root).sum(axis=1) / variances
+    scatter = purities[:, None] * errors / math.sqrt(max(purities**2 @ freedoms, 1))
     mean, slopes = residuals[0] + coefficients[0], slice(1, n + 1)
     return Regression(mean, coefficients[slopes].T, scatter, root[slopes], variances)
 

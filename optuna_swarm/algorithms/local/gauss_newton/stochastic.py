@@ -88,7 +88,7 @@ class StochasticFit:
         predicted, length = cost - model.cost(r, p), model.length(p)
         promised = cost - model.cost(r, model.step(r, max(self._radius, _FIRST_PROBE))[0])
         # Where the data are much noisier than the simulator, so fine a fit means nothing.
-        self._calm = self._calm + 1 if promised < max(_luck(fit), 1e-3 * cost / len(r)) else 0
+        self._calm = self._calm + 1 if promised < max(fit.luck, 1e-3 * cost / len(r)) else 0
         seen = yield from self._evaluator.step(self.here, (x + p).clip(0, 1))
         if seen is None or self._read(seen) is None:
             self._radius = length / 2 or self._radius
@@ -103,7 +103,7 @@ class StochasticFit:
         elif gain < POOR * predicted:
             self._radius = length / 2
         self._learn([seen])
-        is_real = gain > POOR * predicted and predicted > _CLEAR * _luck(fit) and not self._calm
+        is_real = gain > POOR * predicted and predicted > _CLEAR * fit.luck and not self._calm
         self._idle = 0 if is_real else self._idle
         return bool(is_real)
 
@@ -111,9 +111,5 @@ class StochasticFit:
         offset = optimum.x - self.here.x
         rise = np.square(fit.jacobian @ offset[self._free]).sum()
         return bool(
-            rise < _CLEAR * _luck(fit) and np.abs(offset[self.here.active]).max() < _LONGEST_PROBE
+            rise < _CLEAR * fit.luck and np.abs(offset[self.here.active]).max() < _LONGEST_PROBE
         )
-
-
-def _luck(fit: Regression) -> float:
-    return float(np.square(fit.scatter @ np.linalg.qr(fit.jacobian)[0]).sum())
