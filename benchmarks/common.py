@@ -48,6 +48,9 @@ class Results:
             self._done[key] = json.loads(line)[1]
         return self._done[key]
 
+    def items(self) -> Iterable[tuple[tuple, Any]]:
+        return self._done.items()
+
 
 class Tally:
     """Counts a run's evaluations, and ends it at the first success or when the budget is spent."""

@@ -64,4 +64,5 @@ def _results(method: str) -> Results:
 def _tune(method: str, task: str, seed: int, noise: float, trials: int) -> dict:
     deviation = noise and noise * np.ptp(scale(task))
     rng, exact = np.random.default_rng([seed, zlib.crc32(task.encode())]), hpo_tasks.objective(task)
-    return search(method, lambda trial: exact(trial) + rng.normal(0, deviation), seed, trials)
+    own = hpo_tasks.seed(task, seed)
+    return search(method, lambda trial: exact(trial) + rng.normal(0, deviation), own, trials)

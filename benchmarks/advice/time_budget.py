@@ -15,14 +15,15 @@ import optuna
 
 import optuna_swarm
 from benchmarks.advice import curve_tasks
-from benchmarks.common import Results, print_table
+from benchmarks.common import IMAGES, Results, print_table
+from benchmarks.samplers import hpo_tasks
 
 SPENDS = (10, 20, 40)
 MOST_TRIALS = 400  # a run that gets this far forfeits the rest of its seconds
 PEERS = ("tpe", "tpe+median", "tpe+hyperband")
 OURS = "cost-aware+swarm"
 METHODS = (OURS, "clpso-bfgs+median", *PEERS)
-OTHERS = ("clpso-bfgs+swarm", "tpe+swarm", "tpe-last-fit")
+OTHERS = ("clpso-bfgs+swarm", "cost-aware+median", "tpe+swarm", "tpe-last-fit")
 
 
 def make_study(method: str, seed: int) -> optuna.Study:
@@ -48,7 +49,8 @@ def make_study(method: str, seed: int) -> optuna.Study:
 
 def run(method: str, task: str, seed: int) -> dict:
     """Return the seconds and loss at which each complete trial ended, and what the run took."""
-    study, budget = make_study(method, seed), SPENDS[-1] * curve_tasks.scale(task)[2]
+    study = make_study(method, hpo_tasks.seed(task, seed))
+    budget = SPENDS[-1] * curve_tasks.scale(task)[2]
     spent, finished = 0.0, []
     last_only = method == "tpe-last-fit" and curve_tasks.family(task) in curve_tasks.FRESH_FITS
 
@@ -92,6 +94,27 @@ def regrets(method: str, tasks: list[str], seeds: int, spends: np.ndarray) -> np
     )
 
 
+def draw(methods: list[str], tasks: list[str], seeds: int) -> None:
+    import matplotlib.pyplot as plt
+
+    spends = np.linspace(2, SPENDS[-1], 77)
+    boosted = [task for task in tasks if "xgboost" in task]
+    seconds = np.median([curve_tasks.scale(task)[2] for task in boosted])
+    figure, axes = plt.subplots(1, 2, figsize=(10, 3.6), sharey=True, layout="constrained")
+    for method in methods:
+        look = {"label": method, "linewidth": 2.6 if method == OURS else 1.2}
+        axes[0].plot(spends, regrets(method, tasks, seeds, spends).mean(axis=(0, 1)), **look)
+        own = [regrets(method, [t], seeds, spends) for t in boosted]
+        axes[1].plot(spends * seconds, np.mean(own, axis=(0, 1, 2)), **look)
+    axes[0].set(title="all tasks", xlabel="time, in median trainings", ylim=(0, None))
+    axes[0].set_ylabel("mean regret (lower is better)")
+    axes[1].set(title="XGBoost", xlabel=f"seconds, where a median training takes {seconds:.0f}")
+    for axis in axes:
+        axis.grid(visible=True, alpha=0.3)
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside right center")
+    figure.savefig(IMAGES / "time-budget.png", dpi=100)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--methods", nargs="+", choices=METHODS + OTHERS, default=METHODS)
@@ -112,6 +135,8 @@ def main() -> None:
             ratio = means[args.methods[0]] / peer
             rows.append([group, spend, *(f"{mean:.3f}" for mean in means.values()), f"{ratio:.2f}"])
     print_table(["mean regret", "spend", *found, "the first over the best TPE"], rows)
+    if args.draw:
+        draw(args.methods, tasks, args.seeds)
 
 
 if __name__ == "__main__":

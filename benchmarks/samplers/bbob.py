@@ -9,17 +9,20 @@ from __future__ import annotations
 import argparse
 import contextlib
 import importlib.util
+import itertools
 from collections.abc import Callable
 
+import cmaes
 import ioh
 import numpy as np
 import optuna
-import scipy.optimize
+from scipy.optimize import minimize
 
 from benchmarks.common import IMAGES, Results, print_table
 from optuna_swarm.samplers import make_sampler
 
 BUDGETS = {2: 150, 5: 400, 10: 800}
+SHORT, LONG = 60, 2000  # trials in 5-D, on f1-f14 and on f15-f24
 TARGETS = np.logspace(2, -8, 51)
 FUNCTIONS = range(1, 25)
 GROUPS = {"all 24 functions": slice(0, 24), "f15-f24 (multimodal)": slice(14, 24)}
@@ -27,30 +30,46 @@ METHODS = ["clpso-bfgs", "pso", "aps", "clpso", "tpe", "cmaes", "random", "slsqp
 # The slowest peers run on the first few instances only.
 MOST_INSTANCES = {("tpe", 10): 3, ("gp", 2): 1, ("gp", 5): 0, ("gp", 10): 0}
 
+Function = Callable[[np.ndarray], float]
+
 
 class _BudgetSpent(Exception):
     pass
 
 
-def _restarted_slsqp(f: Callable[[np.ndarray], float], dimension: int, seed: int) -> list[float]:
-    rng = np.random.default_rng(seed)
-    values: list[float] = []
+def _slsqp(f: Function, start: np.ndarray, restarts: int) -> None:
+    options = {"ftol": 1e-11, "maxiter": 10_000}
+    minimize(f, start, method="SLSQP", bounds=[(-5, 5)] * len(start), options=options)
+
+
+def _cobyqa(f: Function, start: np.ndarray, restarts: int) -> None:
+    options = {"initial_tr_radius": 2.0, "final_tr_radius": 1e-9}
+    minimize(f, start, method="COBYQA", bounds=[(-5, 5)] * len(start), options=options)
+
+
+def _ipop(f: Function, start: np.ndarray, restarts: int) -> None:
+    """CMA-ES, with a population that doubles at each restart."""
+    size, bounds = (4 + int(3 * np.log(len(start)))) << restarts, np.tile([-5, 5], (len(start), 1))
+    search = cmaes.CMA(start, 2.0, bounds, seed=int(1e6 * abs(start[0])), population_size=size)
+    while not search.generation or not search.should_stop():
+        search.tell([(x := search.ask(), f(x)) for _ in range(size)])
+
+
+RESTARTED = {"slsqp": _slsqp, "cobyqa": _cobyqa, "ipop": _ipop}
+
+
+def _restarted(method: str, f: Function, dimension: int, trials: int, seed: int) -> list[float]:
+    rng, values = np.random.default_rng(seed), []
 
     def counted(x: np.ndarray) -> float:
-        if len(values) == BUDGETS[dimension]:
+        if len(values) == trials:
             raise _BudgetSpent
         values.append(f(x))
         return values[-1]
 
     with contextlib.suppress(_BudgetSpent):
-        while True:
-            scipy.optimize.minimize(
-                counted,
-                rng.uniform(-5, 5, dimension),
-                method="SLSQP",
-                bounds=[(-5, 5)] * dimension,
-                options={"ftol": 1e-11, "maxiter": 10_000},
-            )
+        for restarts in itertools.count():
+            RESTARTED[method](counted, rng.uniform(-5, 5, dimension), restarts)
     return values
 
 
@@ -60,17 +79,17 @@ def _sampler(method: str, seed: int) -> optuna.samplers.BaseSampler:
     return make_sampler(method, seed=seed)
 
 
-def run(method: str, dimension: int, function: int, instance: int) -> list[int]:
+def run(method: str, dimension: int, trials: int, function: int, instance: int) -> list[int]:
     """Return the trial at which each reached target was first met."""
     problem = ioh.get_problem(function, instance, dimension)
     seed = 100 * function + instance
-    if method == "slsqp":
-        values = _restarted_slsqp(problem, dimension, seed)
+    if method in RESTARTED:
+        values = _restarted(method, problem, dimension, trials, seed)
     else:
         study = optuna.create_study(sampler=_sampler(method, seed))
         study.optimize(
             lambda t: problem([t.suggest_float(f"x{i}", -5, 5) for i in range(dimension)]),
-            n_trials=BUDGETS[dimension],
+            n_trials=trials,
         )
         values = [trial.value for trial in study.get_trials(deepcopy=False)]
     gap = np.minimum.accumulate(values) - problem.optimum.y
@@ -81,9 +100,21 @@ def attainment(method: str, dimension: int, instances: list[int]) -> np.ndarray:
     """Return the share of targets reached, by function, instance and trial."""
     results = Results(f"bbob-{method}")
     trials = np.arange(1, BUDGETS[dimension] + 1)
-    hits = [[results.get(run, method, dimension, f, i) for i in instances] for f in FUNCTIONS]
+    job = method, dimension, len(trials)
+    hits = [[results.get(run, *job, f, i) for i in instances] for f in FUNCTIONS]
     reached = [[np.searchsorted(h, trials, side="right") for h in row] for row in hits]
     return np.array(reached) / len(TARGETS)
+
+
+def duel(peer: str, trials: int, functions: range, instances: list[int]) -> list[str]:
+    """Return a row that sets us beside one peer, in 5-D."""
+    shares = []
+    for method in (METHODS[0], peer):
+        results = Results(f"bbob-{method}")
+        hits = [results.get(run, method, 5, trials, f, i) for f in functions for i in instances]
+        shares.append(np.mean([len(each) / len(TARGETS) for each in hits]))
+    label = f"f{functions[0]}-f{functions[-1]}, {trials} trials"
+    return [label, f"{shares[0]:.3f}", f"{peer} {shares[1]:.3f}", f"{shares[0] / shares[1]:.2f}"]
 
 
 def _cell(final: np.ndarray) -> str:
@@ -95,9 +126,8 @@ def _cell(final: np.ndarray) -> str:
 def draw(curves: dict[tuple[str, int], np.ndarray], dimensions: list[int]) -> None:
     import matplotlib.pyplot as plt
 
-    figure, axes = plt.subplots(
-        len(GROUPS), len(dimensions), figsize=(12, 6.5), squeeze=False, layout="constrained"
-    )
+    shape, size = (len(GROUPS), len(dimensions)), (1.5 + 3.5 * len(dimensions), 6.5)
+    figure, axes = plt.subplots(*shape, figsize=size, squeeze=False, layout="constrained")
     for row, (group, functions) in zip(axes, GROUPS.items(), strict=True):
         for (method, dimension), curve in curves.items():
             axis = row[dimensions.index(dimension)]
@@ -123,7 +153,13 @@ def main() -> None:
     parser.add_argument("--instances", nargs="+", type=int, default=[6, 7, 8, 9, 10])
     parser.add_argument("--by-function", action="store_true", help="also print each function")
     parser.add_argument("--draw", action="store_true", help="write docs/images/bbob.png")
+    parser.add_argument("--ends", action="store_true", help="only very short and long runs")
     args = parser.parse_args()
+    if args.ends:
+        duels = ("cobyqa", SHORT, FUNCTIONS[:14]), ("ipop", LONG, FUNCTIONS[14:])
+        rows = [duel(*each, args.instances) for each in duels]
+        print_table(["5-D", METHODS[0], "peer", "ratio"], rows)
+        return
 
     curves = {}
     for method in args.methods:

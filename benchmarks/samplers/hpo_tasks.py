@@ -64,6 +64,11 @@ def scale(task: str) -> float:
     return float(np.median(random_values(task)) - random_values(task).min())
 
 
+def seed(task: str, index: int) -> int:
+    """Tasks of one space must not share seeds, or they would share their first trials' luck."""
+    return zlib.crc32(f"{task} {index}".encode())
+
+
 def generator_of(trial: optuna.Trial) -> np.random.Generator:
     """Return random numbers that depend on a trial's parameters alone."""
     return np.random.default_rng(zlib.crc32(repr(sorted(trial.params.items())).encode()))

@@ -24,6 +24,7 @@ from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 
 from benchmarks.common import Results, load, print_table
+from benchmarks.samplers import hpo_tasks
 from optuna_swarm.samplers import make_sampler
 
 SETS = ("uci/vehicle", "uci/german_numer", "ida/splice")
@@ -91,7 +92,7 @@ def run(method: str, model: str, name: str, seed: int) -> list[float]:
         return float(np.mean(fitted.predict(X_held) != y_held))
 
     warnings.simplefilter("ignore")
-    study = optuna.create_study(sampler=make_sampler(method, seed=seed))
+    study = optuna.create_study(sampler=make_sampler(method, seed=hpo_tasks.seed(name, seed)))
     study.optimize(objective, n_trials=TRIALS[-1])
     return [trial.value for trial in study.get_trials(deepcopy=False)]
 
@@ -110,7 +111,7 @@ def regrets(model: str, name: str, seeds: int) -> np.ndarray:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--seeds", type=int, default=10)
     seeds, rows = parser.parse_args().seeds, []
     for model in MODELS:
         found = {name: regrets(model, name, seeds) for name in SETS}

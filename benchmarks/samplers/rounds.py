@@ -10,6 +10,7 @@ import argparse
 import heapq
 import multiprocessing
 import os
+import time
 import uuid
 from collections.abc import Callable
 from functools import partial
@@ -19,13 +20,15 @@ import numpy as np
 import optuna
 from scipy.optimize import rosen, rosen_der
 
-from benchmarks.common import Results, print_table
+from benchmarks.common import IMAGES, Results, print_table
 from optuna_swarm import CLPSOBFGSSampler, local_optima, report_gradient
 
 TARGET = 1e-8
 MOST_ROUNDS = 800
 SEEDS = range(15)
-REAL_SEEDS = range(3)
+PACES, WORKERS = ("lockstep", "freely"), (1, 4, 8, 16)
+REAL, REAL_SEEDS = "freely on PostgreSQL", range(5)
+ROUND_SECONDS = 0.5  # for which a real trial sleeps, on average
 NAMES = [f"x{i}" for i in range(5)]
 
 
@@ -60,18 +63,25 @@ def simulated(pace: str, workers: int, with_gradient: bool, seed: int) -> float:
     return simulate(study, objective, workers, MOST_ROUNDS, pace, seed)
 
 
-def _work(storage: Any, name: str, with_gradient: bool, seed: int, wait: Callable) -> float:
-    """One of several real workers in lockstep. All return the round that met the target."""
+def _work(storage: Any, name: str, with_gradient: bool, seed: int, start: Callable) -> float:
+    """One of several real workers that run freely. Return the rounds until the target was met.
+
+    They are counted by the clock, so the time of the sampler and of the database counts too.
+    """
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     study = optuna.load_study(study_name=name, storage=storage, sampler=CLPSOBFGSSampler(seed=seed))
-    for count in range(1, MOST_ROUNDS):
-        trial = study.ask()
+
+    def objective(trial: optuna.Trial) -> float:
         value = rosenbrock(trial, with_gradient)
-        wait()
-        study.tell(trial, value)
-        wait()
-        if study.best_value <= TARGET:
-            return count
+        time.sleep(ROUND_SECONDS * np.random.default_rng([seed, trial.number]).uniform(0.5, 1.5))
+        return value
+
+    start()
+    began = time.monotonic()
+    while (rounds := (time.monotonic() - began) / ROUND_SECONDS) < MOST_ROUNDS:
+        if rounds > 1.5 and study.best_value <= TARGET:
+            return rounds
+        study.optimize(objective, n_trials=1)
     return np.inf
 
 
@@ -84,30 +94,7 @@ def on_postgresql(workers: int, with_gradient: bool, seed: int) -> float:
     )
     with context.Manager() as manager, context.Pool(workers) as pool:
         job = url, name, with_gradient, seed, manager.Barrier(workers).wait
-        return pool.starmap(_work, [job] * workers, chunksize=1)[0]
-
-
-def on_dask(workers: int, with_gradient: bool, seed: int) -> float:
-    from distributed import Client, wait
-    from optuna_integration import DaskStorage
-
-    def sample(storage: DaskStorage, _: int) -> tuple[int, float]:
-        sampler = CLPSOBFGSSampler(seed=seed)
-        trial = optuna.load_study(study_name="s", storage=storage, sampler=sampler).ask()
-        return trial.number, rosenbrock(trial, with_gradient)
-
-    with Client(n_workers=workers, threads_per_worker=1, dashboard_address=None) as client:
-        storage = DaskStorage()
-        study = optuna.create_study(storage=storage, study_name="s")
-        for count in range(1, MOST_ROUNDS):
-            futures = client.map(partial(sample, storage), range(workers), pure=False)
-            wait(futures)
-            results = client.gather(futures)
-            for number, value in results:
-                study.tell(number, value)
-            if min(value for _, value in results) <= TARGET:
-                return count
-    return np.inf
+        return min(pool.starmap(_work, [job] * workers, chunksize=1))
 
 
 def optima(workers: int, rounds: int, seed: int) -> int:
@@ -124,27 +111,45 @@ def optima(workers: int, rounds: int, seed: int) -> int:
     return len({tuple(x > 0) for x in found[is_minimum]})
 
 
+def draw(median: Callable[[str, int, bool], float]) -> None:
+    import matplotlib.pyplot as plt
+
+    figure, axes = plt.subplots(1, 2, figsize=(9, 3.4), sharey=True, layout="constrained")
+    for axis, with_gradient in zip(axes, (True, False), strict=True):
+        for pace in PACES:
+            rounds = [median(pace if w > 1 else PACES[0], w, with_gradient) for w in WORKERS]
+            axis.plot(WORKERS, rounds[0] / np.array(rounds), "o-", label=pace)
+        axis.set(title=f"{'with' if with_gradient else 'without'} gradients", xlabel="workers")
+        axis.set_xticks(WORKERS)
+        axis.grid(visible=True, alpha=0.3)
+    axes[0].set(ylabel="speed-up over one worker", ylim=(0, None))
+    axes[0].legend()
+    figure.savefig(IMAGES / "workers.png", dpi=100)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    real = {"postgresql": on_postgresql, "dask": on_dask}
-    parser.add_argument("--real", nargs="*", choices=real, default=[], help="use processes too")
-    results = Results("rounds")
+    parser.add_argument("--postgresql", action="store_true", help="use real processes too")
+    parser.add_argument("--draw", action="store_true", help="write docs/images/workers.png")
+    args, results = parser.parse_args(), Results("rounds")
 
     def median(kind: str, workers: int, with_gradient: bool) -> float:
         def run(kind: str, *job: Any) -> float:
-            return real[kind](*job) if kind in real else simulated(kind, *job)
+            return on_postgresql(*job) if kind == REAL else simulated(kind, *job)
 
-        seeds = REAL_SEEDS if kind in real else SEEDS
+        seeds = REAL_SEEDS if kind == REAL else SEEDS
         return np.median([results.get(run, kind, workers, with_gradient, s) for s in seeds])
 
     alone = [median("lockstep", 1, with_gradient) for with_gradient in (True, False)]
-    settings = [("lockstep", 1), ("lockstep", 4), ("lockstep", 8), ("freely", 8)]
+    settings = [("lockstep", 1), *((pace, w) for pace in PACES for w in WORKERS[1:])]
     rows = []
-    for kind, workers in settings + [(kind, 8) for kind in parser.parse_args().real]:
+    for kind, workers in settings + [(REAL, 8)] * args.postgresql:
         rounds = [median(kind, workers, with_gradient) for with_gradient in (True, False)]
         cells = (f"{r:.0f} ({one / r:.1f}x)" for r, one in zip(rounds, alone, strict=True))
         rows.append([f"{workers}, {kind}", *cells])
     print_table(["workers", "median rounds with gradients", "without"], rows)
+    if args.draw:
+        draw(median)
 
     rows = [[w, np.median([results.get(optima, w, 25, s) for s in range(5)])] for w in (1, 8, 64)]
     print_table(["workers", "median minima after 25 rounds"], rows)

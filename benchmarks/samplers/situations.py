@@ -44,7 +44,7 @@ def _good_trial(task: str) -> FrozenTrial:
 
 
 @functools.cache
-def _main_parameters(task: str) -> dict[str, BaseDistribution]:
+def main_parameters(task: str) -> dict[str, BaseDistribution]:
     """Return two parameters of a good trial: numbers if it has any, and as common as possible."""
     uses = collections.Counter(name for t in hpo_tasks.random_trials(task) for name in t.params)
 
@@ -60,7 +60,7 @@ def _main_parameters(task: str) -> dict[str, BaseDistribution]:
 def _distance(task: str, params: dict[str, Any]) -> float:
     """Return how far a trial lies toward the corner that is opposite a good trial."""
     good, total = _good_trial(task).params, 0.0
-    for name, distribution in _main_parameters(task).items():
+    for name, distribution in main_parameters(task).items():
         if name in params:
             side = 1 if _position(good[name], distribution) < 0.5 else -1
             total += side * (_position(params[name], distribution) - 0.5)
@@ -117,7 +117,7 @@ class _Narrowed:
         self.suggest_categorical = trial.suggest_categorical
 
     def _range(self, name: str, low: float, high: float, log: bool) -> tuple[float, float]:
-        if name not in _main_parameters(self._task):
+        if name not in main_parameters(self._task):
             return low, high
         middle = math.sqrt(low * high) if log else (low + high) / 2
         return (low, middle) if _good_trial(self._task).params[name] <= middle else (middle, high)
@@ -147,7 +147,7 @@ def narrowed(task: str, sampler: BaseSampler, rng: np.random.Generator) -> list[
 def fixed(task: str, sampler: BaseSampler, rng: np.random.Generator) -> list[float]:
     objective, study = hpo_tasks.objective(task), optuna.create_study(sampler=sampler)
     study.optimize(objective, n_trials=TRIALS // 2)
-    name = next(iter(_main_parameters(task)))
+    name = next(iter(main_parameters(task)))
     value = _good_trial(task).params[name]
     study.sampler = PartialFixedSampler({name: value}, sampler)
     study.optimize(objective, n_trials=TRIALS // 2)

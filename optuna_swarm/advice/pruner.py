@@ -24,7 +24,9 @@ from optuna_swarm.samplers.reports.steps import read_curve
 _MOST_COMPLETE = 40  # the best and the latest trials; the bound keeps a decision's cost flat
 _SMOOTHING = 0.2  # the share of the steps so far over which a curve's noise is averaged out
 _FAIR_CHANCE = 0.15  # of becoming the best, for which a typical trial's whole cost is worth paying
-_GRACE = 0.06  # of a typical trial's cost: so little is not worth saving, and many curves start flat
+_GRACE = (
+    0.06  # of a typical trial's cost: so little is not worth saving, and many curves start flat
+)
 _REPEAT = 1e-3  # of a curve's recent change: by less, it only repeats a run and does not beat it
 _DIVERGED = 1e100  # stands for NaN and infinities, and still leaves room for sums
 

@@ -5,6 +5,7 @@ from optuna_swarm.report.comparison.results import Comparison
 from optuna_swarm.report.comparison.running import compare
 from optuna_swarm.report.comparison.runs import Run
 from optuna_swarm.report.dashboard import DashboardPanels
+from optuna_swarm.report.figures.effects import plot_effects
 from optuna_swarm.report.figures.front import plot_front, plot_hypervolume
 from optuna_swarm.report.figures.predictions import plot_confusion, plot_predictions
 from optuna_swarm.report.figures.progress import plot_diversity, plot_iterations
@@ -21,6 +22,7 @@ __all__ = [
     "plot_comparison",
     "plot_confusion",
     "plot_diversity",
+    "plot_effects",
     "plot_front",
     "plot_hypervolume",
     "plot_importances",

@@ -13,6 +13,7 @@ from typing import Any
 from optuna import Study
 from optuna.trial import FrozenTrial
 
+from optuna_swarm.report.figures.effects import plot_effects
 from optuna_swarm.report.figures.front import plot_front, plot_hypervolume
 from optuna_swarm.report.figures.progress import plot_diversity, plot_iterations
 from optuna_swarm.report.figures.rankings import RELEVANCE, plot_importances, plot_relevances
@@ -36,8 +37,9 @@ class DashboardPanels:
     """An Optuna callback that shows the search as panels on optuna-dashboard's History page.
 
     The panels are those of `plot_result`, `plot_search`, `plot_iterations`, `plot_diversity`,
-    `plot_residuals`, `plot_relevances` and `plot_importances`; one with nothing to show is left
-    out. With several objectives, `plot_front` and `plot_hypervolume` take the search's place.
+    `plot_residuals`, `plot_relevances`, `plot_importances` and `plot_effects`; one with nothing to
+    show is left out. With several objectives, `plot_front` and `plot_hypervolume` take the
+    search's place.
     The study's note and user attributes are not touched. If a refresh fails, it gives a warning
     and the study goes on.
 
@@ -98,7 +100,8 @@ class DashboardPanels:
                 "hypervolume": plot_hypervolume,
             }
         if "stage" not in study.user_attrs and "features" not in attr(study, "swarm_svm"):
-            panels["importances"] = plot_importances  # An SVM's widths are ranked by column.
+            # An SVM's widths are ranked by column instead.
+            panels |= {"importances": plot_importances, "effects": plot_effects}
         for name, plot in ({"result": plot_result} | panels).items():
             save_panel(study, name, plot)
         end = time.monotonic()

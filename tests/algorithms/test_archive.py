@@ -4,8 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from optuna_swarm.algorithms.base import Observation
-from optuna_swarm.algorithms.surrogates.acquisition import Belief
-from optuna_swarm.algorithms.surrogates.hypervolume import FrontGain
+from optuna_swarm.algorithms.surrogates.hypervolume import HypervolumeImprovement, reference_point
+from optuna_swarm.algorithms.surrogates.surrogate import Prediction
+from optuna_swarm.algorithms.surrogates.targets import Targets
 from optuna_swarm.algorithms.swarms.archive import Archive
 
 
@@ -53,7 +54,10 @@ def test_certain_outcomes_are_ranked_by_the_hypervolume_that_they_add():
     front = np.array([(0, 1), (0.1, 0.5), (0.7, 0.3), (1, 0)])
     new = np.array([(0.2, 0.1), (0.3, 0.35), (0.6, 0.42), (0.9, 0.9)])
     trials = observe([*front, *new])
-    worth = FrontGain(filled(trials[:4]), trials, np.random.default_rng(0))
-    scores = worth.score([Belief(y[4:], np.zeros(4)) for y in worth.targets], 0)
+    archive, rng = filled(trials[:4]), np.random.default_rng(0)
+    reference = reference_point(archive, trials, rng)
+    targets = Targets(trials, 2, archive.unscale(reference))
+    certain = {i: Prediction(column.y[4:], np.zeros(4)) for i, column in targets.columns.items()}
+    scores = HypervolumeImprovement(archive, targets, reference, rng).score(certain, 0)
     added = [moocore.hypervolume([*front, point], ref=1.1) for point in new]
     assert np.argsort(scores).tolist() == np.argsort(added).tolist()

@@ -29,12 +29,13 @@ def truth(x):
 def fitted():
     x = sample(50)
     inputs, prior = gp.FeatureMap(CUBE, x), gp.prior(CUBE, x, np.arange(4) == 0)
-    return inputs, x, prior, gp.fit(inputs, inputs.features(x), truth(x), prior, prior.mean, 200)
+    data = gp.Data(inputs.features(x), truth(x), np.zeros(len(x), dtype=bool))
+    return inputs, data, prior, gp.fit(inputs, data, prior, prior.mean, 200)
 
 
 def test_the_process_predicts_a_mixed_conditional_function(fitted):
-    inputs, x, _, theta = fitted
-    model, new = gp.GaussianProcess(inputs, theta, inputs.features(x), truth(x)), sample(200, 1)
+    inputs, data, _, theta = fitted
+    model, new = gp.GaussianProcess(inputs, theta, data), sample(200, 1)
     mean, deviation = model.predict(inputs.features(new))
     assert np.sqrt(np.mean((mean - truth(new)) ** 2)) < 0.05
     assert np.mean(np.abs(mean - truth(new)) < 3 * deviation) > 0.95
@@ -42,11 +43,11 @@ def test_the_process_predicts_a_mixed_conditional_function(fitted):
 
 
 def test_the_fit_ends_at_a_maximum_of_the_posterior(fitted):
-    inputs, x, prior, theta = fitted
+    inputs, data, prior, theta = fitted
 
     def posterior(theta):
         z = (theta - prior.mean) / prior.deviation
-        return gp.GaussianProcess(inputs, theta, inputs.features(x), truth(x)).evidence - z @ z / 2
+        return gp.GaussianProcess(inputs, theta, data).evidence - z @ z / 2
 
     steps = 0.3 * np.eye(len(theta))[[0, 1, 3, 4, 5]]  # The others are at their bounds.
     assert all(posterior(theta + step) < posterior(theta) + 0.05 for step in (*steps, *-steps))

@@ -19,7 +19,7 @@ from optuna.storages import JournalStorage
 from optuna.storages.journal import JournalFileBackend
 from sklearn.datasets import load_iris
 
-from optuna_swarm import CLPSOBFGSSampler, local_optima, report_residuals
+from optuna_swarm import CLPSOBFGSSampler, local_optima, recommend, report_residuals
 from optuna_swarm.cli import main
 from optuna_swarm.report import DashboardPanels, compare
 from optuna_swarm.svm import RadiusMarginBound
@@ -140,6 +140,25 @@ def test_there_is_no_star_without_a_feasible_trial(page, show):
     search = panel(page, "search")
     assert "No feasible trial yet" in search.locator(".gtitle").text_content()
     assert search.locator(".legendtext").all_text_contents()[-1] == "no usable value"
+
+
+def test_the_recommendation_the_advice_and_the_effects(page, show):
+    def objective(trial):
+        rate = trial.suggest_float(HOSTILE[0], 1e-4, 1, log=True)
+        value = np.log10(rate / 0.01) ** 2 - 3 * trial.suggest_float("width", 0, 1)
+        value += 2 * (trial.suggest_categorical("kind", ["a", "b"]) == "a")
+        return np.random.default_rng(trial.number).normal(value, 0.4)
+
+    study = show(objective, CLPSOBFGSSampler(seed=0), 60)
+    best, text = recommend(study), result_text(page)
+    assert f"Recommended: #{best.number}," in text
+    assert f"expect {best.value:.4g} ± {best.error:.2g}" in text
+    assert "If width can go past 1, widen the range." in text
+    effects = panel(page, "effects")
+    titles = effects.locator(".xtitle, .x2title, .x3title").all_text_contents()
+    assert {"width", "kind"} < set(titles)
+    assert effects.locator(".js-fill").count() == effects.locator(".errorbar").count() == 2
+    assert page.evaluate("window.hacked") is None
 
 
 def test_a_fits_estimates_are_whole_and_its_band_is_as_wide_as_it_says(page, show):

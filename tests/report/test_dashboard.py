@@ -30,8 +30,8 @@ def saved(monkeypatch):
 @pytest.mark.parametrize(
     ("sampler", "n_trials", "panels"),
     [
-        (CLPSOBFGSSampler, 60, ["search", "iterations", "diversity", "importances"]),
-        (PSOSampler, 20, ["search", "iterations", "importances"]),
+        (CLPSOBFGSSampler, 60, ["search", "iterations", "diversity", "importances", "effects"]),
+        (PSOSampler, 20, ["search", "iterations", "importances", "effects"]),
         (RandomSampler, 5, ["search"]),
         (PSOSampler, 0, []),
     ],
@@ -114,7 +114,7 @@ def test_one_failing_panel_leaves_the_others(saved):
     study = run(himmelblau, PSOSampler(seed=0), 20)
     with pytest.warns(RuntimeWarning, match="no parameter 'typo'"):
         DashboardPanels(["typo"]).update(study)
-    assert [name for name, _ in saved] == ["iterations", "importances"]
+    assert [name for name, _ in saved] == ["iterations", "importances", "effects"]
 
 
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda item: pickle.loads(pickle.dumps(item))])

@@ -6,8 +6,12 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
 from optuna import Study
 
+from optuna_swarm.advice.findings import advise
+from optuna_swarm.advice.model import StudyModel
+from optuna_swarm.advice.recommendation import recommend
 from optuna_swarm.labels import shortened
 from optuna_swarm.report.figures import style
 from optuna_swarm.report.figures.style import go
@@ -33,7 +37,8 @@ def plot_result(study: Study) -> go.Figure:
     ----------
     study : Study
         Of a tuned estimator or ``optuna-swarm tune``: the chosen model and its estimate or, for
-        another stage, where they are. Of any other: the best feasible trial.
+        another stage, where they are. Of any other: the best feasible trial, and what `recommend`
+        and `advise` say.
 
     Examples
     --------
@@ -93,6 +98,21 @@ def _of_estimator(study: Study) -> Facts:
     yield "this study", ". ".join(text for text in sentences if "result_study" not in text)
 
 
+def _advice(model: StudyModel) -> Facts:
+    if model.is_possible and model.trials.is_feasible.any():
+        best = recommend(model)
+        pairs = zip(np.ravel(best.value), np.ravel(best.error), strict=True)
+        values = ", ".join(f"{v:.4g} ± {error:.2g}" if error else f"{v:.6g}" for v, error in pairs)
+        if len(model.objectives) > 1 or best.error:
+            why = "the front's knee" if len(model.objectives) > 1 else "the best without its luck"
+            yield "Recommended", f"#{best.number}, {why}: expect {values}"
+            yield "Recommended parameters", _settings(best.params)
+        else:
+            yield "Recommended", "that trial, since the values show no noise"
+    for advice in advise(model):
+        yield "Advice", advice.text
+
+
 def _of_trials(study: Study) -> Facts:
     trials = [trial for trial in study.get_trials(deepcopy=False) if has_values(trial)]
     feasible = [trial for trial in trials if not violation(trial)]
@@ -111,9 +131,11 @@ def _of_trials(study: Study) -> Facts:
         yield title, f"#{best.trial_number}, with {best.value:.6g}"
         title = "Parameters ± standard error" if best.standard_errors else "Parameters"
         yield title, _settings({name: estimate(best, name) for name in best.params})
-    notes = []
     if constrained:
         yield "Feasible trials", f"{len(feasible):,} of {len(trials):,}"
+    yield from _advice(StudyModel(study))
+    notes = []
+    if constrained:
         notes.append('The dashboard\'s "Best Trial" ignores constraints, so it may be infeasible.')
     if any(violation(t) and CONSTRAINTS_KEY not in t.system_attrs for t in constrained):
         notes.append('Its "History" draws infeasible trials as feasible.')

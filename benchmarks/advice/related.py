@@ -1,0 +1,63 @@
+"""Starting from related studies or from a guess, good and misleading, beside a cold start.
+
+A task's related studies are four searches of 50 trials by TPE, on other instances of its family.
+Misleading ones sought the worst setting. A guess is the first such study's best setting.
+"""
+
+from __future__ import annotations
+
+import argparse
+
+import numpy as np
+import optuna
+
+from benchmarks.advice import studies
+from benchmarks.common import Results, print_table
+from benchmarks.samplers import hpo_tasks
+from optuna_swarm import CLPSOBFGSSampler
+
+TRIALS, RELATED = (5, 10, 30, 50), 4
+STARTS = ("cold", "related", "misleading", "guess", "wrong guess")
+_SEARCHES = Results("related-searches")
+
+
+def search(suite: str, index: int, sign: int) -> dict:
+    meta, _ = hpo_tasks.module()._load(suite)
+    names = {f"{suite}/{instance}" for instance in meta["encoding"][meta["cat"][0]]}
+    others = sorted(names - {*hpo_tasks.reported(), f"{suite}/#na#"})
+    objective = hpo_tasks.objective(np.random.default_rng(index).choice(others))
+    return studies.search("tpe", lambda trial: sign * objective(trial), index, TRIALS[-1])
+
+
+def run(start: str, task: str, seed: int) -> list[float]:
+    suite, sign = task.split("/")[0], -1 if start in ("misleading", "wrong guess") else 1
+    related = [
+        studies.restore(_SEARCHES.get(search, suite, RELATED * seed + i, sign))
+        for i in range(RELATED * (start != "cold"))
+    ]
+    told = {"guess": related[0].best_params} if "guess" in start else {"related": related}
+    study = optuna.create_study(sampler=CLPSOBFGSSampler(seed=hpo_tasks.seed(task, seed), **told))
+    study.optimize(hpo_tasks.objective(task), n_trials=TRIALS[-1])
+    return [min(trial.value for trial in study.trials[:n]) for n in TRIALS]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, default=5)
+    seeds, results = range(parser.parse_args().seeds), Results("related")
+    tasks = [t for t in hpo_tasks.reported() if t.split("/")[0] in hpo_tasks.module()._SURROGATES]
+    best = np.array(
+        [[[results.get(run, start, t, s) for t in tasks] for s in seeds] for start in STARTS]
+    )
+    low = best.min(axis=(0, 1, 3))[:, None]
+    high = np.array([np.median(hpo_tasks.random_values(task)) for task in tasks])[:, None]
+    means = ((best - low) / (high - low)).mean(axis=(1, 2))
+    cells = (
+        [f"{m:.3f} ({m / c:.2f})" for m, c in zip(row, means[0], strict=True)] for row in means
+    )
+    rows = ([start, *row] for start, row in zip(STARTS, cells, strict=True))
+    print_table(["mean regret (over a cold start's)", *(f"{n} trials" for n in TRIALS)], rows)
+
+
+if __name__ == "__main__":
+    main()

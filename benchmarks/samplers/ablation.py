@@ -1,0 +1,116 @@
+"""What each mechanism of the default sampler is worth: the benchmarks again, without it.
+
+A figure is a ratio to the whole sampler's, with its standard error over the paired runs. Above 1
+is worse. The instances are those on which defaults are chosen, and not the reported ones.
+"""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+from unittest import mock
+
+import numpy as np
+
+from benchmarks.common import Results, print_table
+from benchmarks.local import constraints, design_problems
+from benchmarks.samplers import bbob, hpo_tasks, robustness
+from optuna_swarm.algorithms.hybrid.adaptive import AdaptiveSchedule
+from optuna_swarm.algorithms.hybrid.schedule import Source
+
+OURS, WHOLE = "clpso-bfgs", "nothing"
+SEEDS = range(4)
+
+
+def returning(value: object):
+    return lambda *arguments, **options: value
+
+
+def instead(source: Source, other: Source) -> dict:
+    allocate = AdaptiveSchedule.allocate
+
+    def replaced(*arguments):
+        return other if (chosen := allocate(*arguments)) is source else chosen
+
+    return {"hybrid.adaptive.AdaptiveSchedule.allocate": replaced}
+
+
+NO_TRUST_REGION = {"hybrid.trust_region.is_promising": returning(False)}
+ABLATIONS: dict[str, tuple[dict, str]] = {
+    "Gaussian process": (instead(Source.MODEL, Source.SWARM), "clean bbob"),
+    "local searches": (
+        NO_TRUST_REGION | {"hybrid.adaptive.AdaptiveSchedule.choose_start": returning(None)},
+        "clean bbob",
+    ),
+    "swarm's candidates": (
+        {"swarms.candidates._LEARNERS": 0, "swarms.candidates._MUTANTS": 160},
+        "clean",
+    ),
+    "particle moves": ({"hybrid.adaptive._PARTICLE_SHARE": 0}, "bbob"),
+    "quadratic trend": ({"hybrid.adaptive._PARTICLE_SHARE": 1}, "bbob"),
+    "trust region": (NO_TRUST_REGION, "bbob-short"),
+    "starts in new regions": ({"hybrid.regions._TERRITORY": 0}, "bbob designs"),
+    "crossover": (instead(Source.CROSSOVER, Source.RESTART), "designs"),
+    "wait for the model": (
+        {"hybrid.adaptive.AdaptiveSchedule._has_model_stalled": returning(True)},
+        "clean",
+    ),
+    "share by pace": ({"hybrid.adaptive._LEAST_SHARE": 1}, "clean"),
+    "centred first trials": (instead(Source.DESIGN, Source.RESTART), "clean"),
+    "bandit over branches": ({"surrogates.optimize.choose_branch": returning(None)}, "clean"),
+    "additive kernel": ({"surrogates.gaussian_process._AMPLITUDES": (1, 1e-6, 0.02, 0.1)}, "clean"),
+    "warp": ({"surrogates.targets._KNEE": 0.999, "surrogates.targets._CAP": 1}, "clean"),
+    "model of failure": (
+        {"surrogates.surrogate.Surrogate.log_success": returning(0.0)},
+        "region-nan",
+    ),
+}
+"""The names under ``optuna_swarm.algorithms`` that are patched, and the benchmarks to rerun."""
+
+
+def run(ablation: str, benchmark: str, task: str | int, seed: int) -> float:
+    with contextlib.ExitStack() as stack:
+        for name, value in ABLATIONS.get(ablation, [{}])[0].items():
+            stack.enter_context(mock.patch(f"optuna_swarm.algorithms.{name}", value))
+        if benchmark == "designs":
+            return min(constraints.run("ours", task, 100 + seed), constraints.BUDGET)
+        if benchmark.startswith("bbob"):
+            trials = bbob.SHORT if benchmark == "bbob-short" else bbob.BUDGETS[5]
+            return len(bbob.run(OURS, 5, trials, task, 1 + seed))
+        return robustness.run(OURS, benchmark, task, seed)
+
+
+def ratio(ablation: str, benchmark: str) -> str:
+    """Return that of the regret, of the trials needed, or the inverse one of targets reached."""
+    tasks = {
+        "bbob": bbob.FUNCTIONS,
+        "bbob-short": bbob.FUNCTIONS[:14],
+        "designs": [*design_problems.DESIGNS, *design_problems.CEC],
+    }.get(benchmark) or hpo_tasks.for_tuning()
+    results = Results("ablation")
+    without, whole = (
+        np.array([[results.get(run, name, benchmark, t, s) for t in tasks] for s in SEEDS])
+        for name in (ablation, WHOLE)
+    )
+    if benchmark.startswith("bbob"):
+        without, whole = whole, without
+    elif benchmark != "designs":
+        pairs = [(key[2], found) for key, found in results.items() if key[1] == benchmark]
+        low = np.array([min(found for key, found in pairs if key == task) for task in tasks])
+        high = np.array([np.median(hpo_tasks.random_values(task)) for task in tasks])
+        without, whole = ((each - low) / (high - low) for each in (without, whole))
+    error = (without - whole).std() / np.sqrt(whole.size) / whole.mean()
+    return f"{benchmark} {without.mean() / whole.mean():.2f} ± {error:.2f}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--without", nargs="+", choices=ABLATIONS, default=[*ABLATIONS])
+    names = parser.parse_args().without
+    for _ in range(2):  # the first pass finds each task's best value
+        rows = [[n, ", ".join(ratio(n, b) for b in ABLATIONS[n][1].split())] for n in names]
+    print_table(["without", "ratio to the whole sampler"], rows)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,83 @@
+"""How the value changes along each parameter that matters."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from optuna import Study
+
+from optuna_swarm.advice.model import Effect, StudyModel
+from optuna_swarm.report.figures import style
+from optuna_swarm.report.figures.style import go
+
+TITLE = "Each parameter's effect, with the others at their best"
+_LEAST_SHARE = 0.02  # of the importance
+_COLUMNS = 2
+_GAPS = 0.12, 0.24  # between columns and between rows, as shares of the plot
+
+
+def plot_effects(study: Study, *, top: int = 4, objective: int = 0) -> go.Figure:
+    """Plot the value that `StudyModel` expects along the most important parameters.
+
+    Each line runs through the best setting, in a band of two standard deviations. A model that
+    cannot predict the study's own trials draws nothing.
+
+    Parameters
+    ----------
+    study : Study
+    top : int
+        The most parameters to show.
+    objective : int
+        The objective's place, if there are several.
+
+    Examples
+    --------
+    >>> plot_effects(study).show()  # doctest: +SKIP
+    """
+    if top < 1:
+        raise ValueError(f"top must be at least 1, not {top}.")
+    model = StudyModel(study)
+    if not model.is_reliable:
+        return style.empty_figure(TITLE, "The trials are too few or too noisy to show an effect.")
+    shares = model.importances(objective)
+    names = [name for name in shares if shares[name] >= _LEAST_SHARE][:top]
+    figure = style.new_figure(TITLE, {}, {})
+    blank, shape = figure.layout.xaxis.to_plotly_json(), (_COLUMNS, -(-len(names) // _COLUMNS))
+    value = style.value_name(study) if len(study.directions) == 1 else None
+    for i, (name, label) in enumerate(zip(names, style.distinct(names, 24), strict=True)):
+        effect, suffix = model.effect(name, objective), str(i + 1) if i else ""
+        axis = model.trials.space.axes[name]
+        x = style.titled("") | {"type": "log" if axis.log else "linear", "anchor": f"y{suffix}"}
+        x["title"]["text"] = label
+        if axis.choices:
+            x |= {"tickvals": [*range(axis.choices)], "ticktext": style.distinct(effect.values, 12)}
+        y = style.titled("" if i % _COLUMNS else value or model.trials.labels[objective])
+        y |= {"anchor": f"x{suffix}", "domain": _span(shape[1] - 1 - i // _COLUMNS, shape[1], 1)}
+        x["domain"] = _span(i % _COLUMNS, min(len(names), _COLUMNS), 0)
+        figure.update_layout({f"xaxis{suffix}": blank | x, f"yaxis{suffix}": blank | y})
+        place = {"xaxis": f"x{suffix}", "yaxis": f"y{suffix}", "showlegend": not i}
+        _draw(figure, effect, bool(axis.choices), place)
+    return figure
+
+
+def _span(index: int, count: int, direction: int) -> list[float]:
+    gap = _GAPS[direction] * 2 / max(count, 2)
+    step = (1 + gap) / count
+    return [index * step, min((index + 1) * step - gap, 1.0)]
+
+
+def _draw(figure: go.Figure, effect: Effect, is_choice: bool, place: dict[str, Any]) -> None:
+    mean, reach, best = effect.mean, 2 * effect.deviation, effect.params[effect.parameter]
+    look = {"line": {"color": style.BLUE}, **place}
+    if is_choice:
+        x, at = list(range(len(mean))), effect.values.index(best)
+        bars = {"array": style.rounded(reach), "color": style.translucent(style.BLUE, 0.4)}
+        style.add_trace(figure, "expected ± 2 deviations", x, mean, error_y=bars, **look)
+    else:
+        x = effect.values
+        at = min(range(len(x)), key=lambda i: abs(x[i] - best))
+        style.add_band(figure, "± 2 deviations", x, mean - reach, mean + reach, style.BLUE, **place)
+        style.add_trace(figure, "expected", x, mean, "lines", **look)
+    star = {"symbol": "star", "size": 10, "color": style.ORANGE}
+    where = [at if is_choice else best]
+    style.add_trace(figure, "best setting", where, [mean[at]], marker=star, **place)
