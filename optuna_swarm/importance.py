@@ -12,7 +12,6 @@ from optuna.trial import FrozenTrial
 
 from optuna_swarm.advice.objective import ObjectiveModel
 from optuna_swarm.advice.trials import Trials
-from optuna_swarm.algorithms.surrogates.sensitivity import total_effects
 from optuna_swarm.algorithms.surrogates.surrogate import single_threaded
 
 
@@ -70,7 +69,7 @@ class SwarmImportanceEvaluator(BaseImportanceEvaluator):
         effects = dict.fromkeys(names, 0.0)
         if trials.space.axes:
             with single_threaded():
-                found = total_effects(ObjectiveModel(trials.space.cube, rated, 0).surrogate)
+                found = ObjectiveModel(trials.space.cube, rated, 0).total_effects()
             effects |= zip(trials.space.axes, found.tolist(), strict=True)
         wanted = names if params is None else params
         return {name: effects[name] for name in sorted(wanted, key=lambda name: -effects[name])}

@@ -15,7 +15,6 @@ from optuna import Study
 from optuna_swarm.advice.objective import ObjectiveModel
 from optuna_swarm.advice.trials import Trials
 from optuna_swarm.algorithms.base import Array
-from optuna_swarm.algorithms.surrogates.sensitivity import total_effects
 from optuna_swarm.algorithms.surrogates.surrogate import single_threaded
 from optuna_swarm.samplers.checks import check_flag, check_integer
 
@@ -130,7 +129,9 @@ class StudyModel:
 
     def importances(self, objective: int = 0) -> dict[str, float]:
         """Return each parameter's share of the variation over the whole space, highest first."""
-        effects = total_effects(self.objectives[self._place(objective)].surrogate)
+        model = self.objectives[self._place(objective)]
+        with single_threaded():
+            effects = model.total_effects()
         shares = zip(self.trials.space.axes, (effects / (effects.sum() or 1)).tolist(), strict=True)
         return dict(sorted(shares, key=lambda pair: -pair[1]))
 

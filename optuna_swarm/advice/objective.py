@@ -16,7 +16,7 @@ import numpy as np
 
 from optuna_swarm.advice import noise
 from optuna_swarm.algorithms.base import Array, Cube, Observation
-from optuna_swarm.algorithms.surrogates.sensitivity import distances, spread_out
+from optuna_swarm.algorithms.surrogates.sensitivity import distances, spread_out, total_effects
 from optuna_swarm.algorithms.surrogates.surrogate import Prediction, Surrogate, points
 from optuna_swarm.algorithms.surrogates.targets import Column, Targets
 
@@ -87,23 +87,27 @@ class ObjectiveModel:
         pruned = [seen for seen in reversed(trials) if seen.pruned]
         return [*(complete[row] for row in sorted(rows[:_MODELLED])), *pruned][:_MODELLED]
 
+    def total_effects(self) -> Array:
+        """Return each coordinate's, under a warp that does not depend on where trials crowd."""
+        return total_effects(Surrogate(self._cube, self._targets(self.scale)[0]))
+
+    def _targets(self, softness: float) -> tuple[Targets, Array]:
+        alone, y = copy(self._all), np.log1p(self._gaps / (softness / 2))
+        alone.columns = {0: Column((y - y.mean()) / (y.std() or 1.0), self._estimated)}
+        return alone, y
+
     def _fit(self, targets: Targets, place: int) -> None:
         # The estimate for a pruned trial is no evidence of a new best.
-        gaps = np.maximum(targets.values[:, place] / 2 - self._low / 2, 0.0)
-        estimated = targets.columns[place].estimated
-
-        def warped(softness: float) -> tuple[Targets, Array]:
-            alone, y = copy(targets), np.log1p(gaps / (softness / 2))
-            alone.columns = {0: Column((y - y.mean()) / (y.std() or 1.0), estimated)}
-            return alone, y
+        self._gaps = np.maximum(targets.values[:, place] / 2 - self._low / 2, 0.0)
+        self._all, self._estimated = targets, targets.columns[place].estimated
 
         def evidence(softness: float) -> float:
-            alone, y = warped(softness)
+            alone, y = self._targets(softness)
             stretch = -y.sum() - len(y) * np.log(softness * (y.std() or 1.0))  # its Jacobian
             return float(Surrogate(self._cube, alone, stored=()).processes[0].evidence + stretch)
 
         self._softness = max((self.scale * k for k in _SOFTNESS), key=evidence)
-        alone, y = warped(self._softness)
+        alone, y = self._targets(self._softness)
         self._centre, self._unit = y.mean(), y.std() or 1.0
         self.surrogate = Surrogate(self._cube, alone)
 

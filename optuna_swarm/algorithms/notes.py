@@ -10,7 +10,6 @@ from typing import Any
 EXTERNAL = "external"
 """The role of a trial that none of our samplers placed."""
 
-
 _NEAR = 0.03  # on the unit cube
 
 

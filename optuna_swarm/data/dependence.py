@@ -193,7 +193,7 @@ class Dependence:
 
     def cross_fitting_folds(self) -> Iterator[tuple[Mask, Mask]]:
         """Yield training and test rows. Each row is tested once, and with times on its past."""
-        rng = np.random.default_rng(0)
+        rng = np.random.default_rng(self.units.size)  # With 0, it could undo the user's shuffle.
         if not self.is_ordered:
             fold = rng.permutation(self.units.max() + 1)[self.units] % _CROSS_FITS
             yield from ((fold != k, fold == k) for k in range(_CROSS_FITS))

@@ -44,12 +44,12 @@ class Schema:
         return cls(table.columns, table.named, target, kinds, *marks, time, dates)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({"dates": {}} | state)  # An earlier release's pickle lacks it.
+        vars(self).update(_with_dates(state))
 
     @classmethod
     def from_json(cls, state: Mapping[str, Any]) -> Schema:
         """Rebuild it with the features in the order of ``columns``, whatever that of the keys."""
-        schema = cls(**state)
+        schema = cls(**_with_dates(state))
         kinds = {name: schema.kinds[name] for name in schema.columns if name in schema.kinds}
         texts = [schema.target, *schema.columns, *schema.missing, *schema.not_missing]
         if not (
@@ -158,6 +158,14 @@ class Schema:
             f"{table.source} has {count(len(table.columns), 'column')} that cannot be matched by "
             f"name; the training data had {len(inputs)} besides the target: {listing(inputs)}"
         )
+
+
+def _with_dates(state: Mapping[str, Any]) -> dict[str, Any]:
+    """Upgrade a layout without ``dates``, which read all dates in UTC."""
+    upgraded = dict(state)
+    orders, kinds = upgraded.pop("day_first", {}), state["kinds"]
+    dates = {name: times.DateForm(orders.get(name), 0.0) for name in kinds if kinds[name] == DATE}
+    return {"dates": dates} | upgraded
 
 
 def _match_names(wanted: Sequence[str], present: Sequence[str]) -> dict[str, str]:

@@ -74,7 +74,7 @@ def test_a_threshold_is_reported_and_saved_and_needs_no_new_search(tune):
         (LEVEL, "--cost a=2", "--cost is for classes"),
         (LEVEL > 0, "--recall maybe=0.9", "there is no class 'maybe', only False, True"),
         (LEVEL > 0, "--recall 0.9", "not a class and a number"),
-        (LEVEL > 0, "--recall True=90", "between 0 and 1"),
+        (LEVEL > 0, "--recall True=90", "not above 0 and below 1"),
         (LEVEL > 0, "--trees --kernel rbf --storage s.log", "--trees needs least-squares members"),
     ],
 )

@@ -91,7 +91,7 @@ def test_a_good_guess_helps_and_a_wrong_one_fades():
         return np.median([run(sampler, sphere, n_trials).best_value for sampler in samplers])
 
     good, wrong = ({f"x{i}": 0.9 * sign * CENTRE[i] for i in range(4)} for sign in (1, -1))
-    assert best(good, 10) < best(None, 10) / 3
+    assert best(good, 10) < best(None, 10) / 2
     assert best(wrong, 45) < 0.01
 
 

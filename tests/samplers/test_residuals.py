@@ -188,11 +188,13 @@ def test_missing_measurements_are_left_out_with_one_warning(with_gaps):
 
 def test_a_model_gains_nothing_by_giving_nan():
     study = optuna.create_study()
+    trial = study.ask()
     with pytest.warns(UserWarning, match="1 of 3"):
-        assert report_residuals(trial := study.ask(), [1, 2, np.nan]) == 5
+        assert report_residuals(trial, [1, 2, np.nan]) == 5
     study.tell(trial, 5)
     assert math.isnan(report_residuals(study.ask(), [1, np.nan, np.nan]))
-    assert report_residuals(trial := study.ask(), [1, 2, 3]) == 14
+    trial = study.ask()
+    assert report_residuals(trial, [1, 2, 3]) == 14
     study.tell(trial, 14)
     assert math.isnan(report_residuals(study.ask(), [1, 2, np.nan]))
 

@@ -7,9 +7,11 @@ import optuna
 import pytest
 from scipy.optimize import rosen, rosen_der
 
+from benchmarks.samplers.rounds import simulated
 from optuna_swarm import CLPSOBFGSSampler, local_optima
 from optuna_swarm.samplers import records, search_trace
 from tests.samplers.support import (
+    CENTRE,
     bowl,
     design,
     fit,
@@ -24,8 +26,8 @@ from tests.samplers.support import (
 )
 
 
-def new_study(seed=0):
-    return optuna.create_study(sampler=CLPSOBFGSSampler(seed=seed))
+def new_study(**settings):
+    return optuna.create_study(sampler=CLPSOBFGSSampler(seed=0, **settings))
 
 
 def plans(study):
@@ -51,6 +53,19 @@ def test_eight_workers_need_several_times_fewer_rounds(with_gradient, speed_up):
     assert run_rounds(start(), objective, 8, (alone.argmax() + 1) // speed_up).min() < 1e-8
 
 
+@pytest.mark.parametrize(("with_gradient", "rounds"), [(True, 40), (False, 110)])
+def test_workers_that_run_freely_wait_for_no_round(with_gradient, rounds):
+    """One worker takes about 90 and 400 rounds."""
+    assert simulated("freely", 8, with_gradient, 0) < rounds
+
+
+def test_a_quadratic_is_solved_without_probes():
+    def ellipsoid(trial):
+        return float((suggest(trial, 5) - CENTRE) ** 2 @ np.logspace(0, 6, 5))
+
+    assert run(CLPSOBFGSSampler(seed=0), ellipsoid, 60).best_value < 1e-8
+
+
 def test_many_workers_find_several_optima_at_once():
     def objective(trial):
         x, y = suggest(trial, 2)
@@ -64,7 +79,7 @@ def test_many_workers_find_several_optima_at_once():
 
 def test_workers_that_ask_at_the_same_moment_take_different_slots():
     """The last to be numbered decides first, so none of them sees an earlier one's claim."""
-    study, twin = new_study(), new_study()
+    study, twin = new_study(n_startup_trials=7), new_study(n_startup_trials=7)
     for _ in range(8):
         trials = [study.ask() for _ in range(6)]
         for trial, value in [(trial, sloped(trial)) for trial in reversed(trials)]:
@@ -77,7 +92,7 @@ def test_workers_that_ask_at_the_same_moment_take_different_slots():
 
 
 def test_a_search_follows_the_number_of_workers():
-    study = new_study()
+    study = new_study(n_startup_trials=7)
     run_rounds(study, sloped, 6, 5)
     study.optimize(sloped, n_trials=25)
     assert [plans(study)[0].width, plans(study)[-1].width] == [6, 1]

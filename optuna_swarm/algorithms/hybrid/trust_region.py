@@ -1,22 +1,23 @@
 """Steps of a quadratic around the best trial, which come before a search in a space of floats.
 
-They need no probes and no rounds, so they gain sooner than BFGS does, and keep every worker busy.
-Each gain earns a few more of them, so an objective that is not smooth loses next to no trial.
+They need no probes and no rounds, so they keep every worker busy. Each gain earns a few more, so a
+rough objective loses next to no trial. One worker takes them only where the quadratic is as good as
+exact: elsewhere they lead to a valley's floor, from which BFGS is slower than from its side.
 """
 
 from __future__ import annotations
 
 import math
 
-from optuna_swarm.algorithms.base import Array, Context, Observation, Proposal
+from optuna_swarm.algorithms.base import Array, Context, Observation, Proposal, reflect
 from optuna_swarm.algorithms.hybrid.schedule import State
 from optuna_swarm.algorithms.notes import Note
 from optuna_swarm.algorithms.surrogates.taylor import NEIGHBOURS, TaylorModel, coefficients
 
 _MOST_FLOATS = 10  # with more, a quadratic has too many coefficients
 _STARTUP = 6  # trials, beside two for each parameter
-_TRIAL = 2
-_EXACT = 0.01
+_FIRST_MISSES = 2  # rounds without a gain that are allowed before any gain
+_EXACT = 0.01  # the relative error with which a left-out neighbour is predicted
 _LONGEST = 3  # rounds for each coefficient, after which BFGS is the surer way
 _GROWTH, _SHRINKAGE, _WIDEST = 2.5, 0.6, 0.3  # of the radius
 _SETTLED = 1e-7  # a gain by so short a step leaves BFGS only to confirm the optimum
@@ -41,7 +42,7 @@ def is_promising(state: State, context: Context) -> bool:
     if workers == 1:
         return _misses(window, best) <= size and TaylorModel(best, _evidence(window)).error < _EXACT
     gains = sum(seen.note.radius > 0 for seen in records)
-    return _misses(window, best) < (_TRIAL + min(gains, 2 * size)) * workers
+    return _misses(window, best) < (_FIRST_MISSES + min(gains, 2 * size)) * workers
 
 
 def is_short_of_workers(state: State, context: Context) -> bool:
@@ -64,9 +65,9 @@ def step(state: State, context: Context) -> Proposal:
     is_beside_others = context.number > len(state.ledger.trials)
     x = model.step(radius * rng.lognormal(0, 0.5 * is_beside_others), rng)
     if (length := math.dist(x, best.x)) < 1e-3 * model.spacing:
-        x += 0.03 * model.spacing * rng.standard_normal(len(x))
+        x = reflect(x + 0.03 * model.spacing * rng.standard_normal(len(x)))
     elif is_beside_others:  # an exact fit would send them all to one point
-        x += 1e-3 * length * rng.standard_normal(len(x))
+        x += max(1e-3 * length, 1e-13) * rng.standard_normal(len(x))
     return Proposal(x.clip(0.0, 1.0), Note("model", radius=float(f"{radius:.3g}")), best.x)
 
 

@@ -89,15 +89,20 @@ class TargetMeans(ColumnEncoder):
     ) -> tuple[Self, Floats]:
         """Return the encoder and the cross-fitted inputs. ``like`` lends its columns and scales."""
         Y, weights = target.outputs, target.weights / target.weights[target.weights > 0].mean()
+        dependence = target.dependence
+        units = dependence.copies if dependence.groups is None else dependence.groups
         means, inputs = {}, [np.empty((len(Y), 0))]
         for name in like.means if like else names:
             codes, keys = pd.factorize(rows[name])
+            # A category's rows from one group, or that are copies, are evidence only once.
+            pairs = pd.factorize(units * len(keys) + codes)[0]
+            shares = weights / np.bincount(pairs)[pairs]
             earlier = like.means[name] if like else None
-            shrinkage = earlier.shrinkage if earlier else _shrinkage(codes, Y, weights)
+            shrinkage = earlier.shrinkage if earlier else _shrinkage(codes, Y, shares)
             if shrinkage is None:
                 continue
             own = np.zeros_like(Y)
-            for train, test in target.dependence.cross_fitting_folds():
+            for train, test in dependence.cross_fitting_folds():
                 found = _means(codes[train], Y[train], weights[train], len(keys), shrinkage)
                 own[test] = found[codes[test]]
             if scale := earlier.scale if earlier else float(np.sqrt(own.var(axis=0).sum())):
