@@ -44,6 +44,7 @@ def _slsqp(f: Function, start: np.ndarray, restarts: int) -> None:
 
 def _cobyqa(f: Function, start: np.ndarray, restarts: int) -> None:
     options = {"initial_tr_radius": 2.0, "final_tr_radius": 1e-9}
+    start = start if restarts else 0 * start  # its first model is best from the centre
     minimize(f, start, method="COBYQA", bounds=[(-5, 5)] * len(start), options=options)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from optuna_swarm.algorithms.base import Array, Cube
 from optuna_swarm.algorithms.surrogates.sensitivity import distances
@@ -11,7 +12,8 @@ from optuna_swarm.algorithms.surrogates.surrogate import Surrogate
 _TIES = 3  # repeats that agree, where scores are so coarse that other settings tie too
 _MEDIAN_MISS = 0.675  # of a normal error, in deviations
 _NOISY_SHARE = 1 / 3  # the tuning tasks have at most about this when exact, and more with noise
-_NEAR = 1e-3  # on the unit cube
+_NEAR, _HAIR = 1e-3, 1e-5  # on the unit cube
+_STEEPEST = 500  # slope of an exact objective, in distances from the best value to a typical one
 _NEGLIGIBLE = 1e-5  # of the distance from the best value to a typical one
 
 
@@ -32,7 +34,14 @@ def shown_by_repeats(cube: Cube, x: Array, values: Array, scale: float) -> bool 
         return False
     # A local search ends with trials that are as good as the same.
     near = values[distances(cube, x, x[values.argmin()]) < _NEAR]
-    return False if (near - values.min() <= _NEGLIGIBLE * scale).sum() >= _TIES else None
+    if (near - values.min() <= _NEGLIGIBLE * scale).sum() >= _TIES:
+        return False
+    # Its probes lie a hair from their trial, and differ from it by a hair unless there is noise.
+    x = np.nan_to_num(x, nan=-9.0)
+    gaps, others = (each[:, -1] for each in KDTree(x).query(x, k=2, distance_upper_bound=_HAIR))
+    rows = np.flatnonzero((gaps > 0) & (gaps < _HAIR))
+    jumps = np.abs(values[rows] - values[others[rows]]) > _STEEPEST * _HAIR * scale
+    return True if 2 * jumps.sum() > len(rows) else None
 
 
 def shown_by_model(surrogate: Surrogate) -> bool:

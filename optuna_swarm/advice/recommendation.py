@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +15,10 @@ from optuna_swarm.advice.model import StudyModel
 from optuna_swarm.algorithms.base import Array, Mask
 from optuna_swarm.samplers.checks import check_real
 
-_CAUTION = 0.5  # deviations that count against a setting, so that a lone lucky trial does not win
+# Deviations that count against a setting, so that a lone lucky trial does not win. The winner's
+# estimate is too good by about as much, since it was chosen for it.
+_CAUTION = 1.0
+_OWN_SHARE = 0.2  # of a trial's own value counts in the choice, since some of the noise is real
 _TIE_BREAK = 1e-6
 
 
@@ -24,7 +28,7 @@ class Recommendation:
 
     params: dict[str, Any]
     value: Any
-    """The expected value, without noise."""
+    """The expected value, without noise, and allowing for its having been chosen as the best."""
     error: Any
     """One standard deviation of ``value``. It is 0 for an exact objective."""
     number: int
@@ -77,12 +81,13 @@ def recommend(
         raise ValueError(f"The study has no {kind} trial with finite values yet.")
 
     mean, deviation = model.estimates if model.is_possible else _without_model(trials.values)
+    if model.is_possible:
+        mean, deviation = mean + _CAUTION * deviation, math.hypot(1, _CAUTION) * deviation
     rows = np.flatnonzero(trials.is_feasible & ~(mean > trials.signs * bounds).any(axis=1))
     if not len(rows):
         best = trials.one_or_all(trials.signs * mean[trials.is_feasible].min(axis=0))
         raise ValueError(f"No feasible trial is within the limits {limits}. The best are {best}.")
-    cautious = mean + _CAUTION * deviation if model.is_possible else mean
-    scaled = _along_front(cautious, trials.is_feasible)
+    scaled = _along_front(mean + _OWN_SHARE * (trials.values - mean), trials.is_feasible)
     row = rows[_choose(scaled[rows], shares, np.isnan(bounds))]
     value, error = map(trials.one_or_all, (trials.signs * mean[row], deviation[row]))
     return Recommendation(trials.params(row), value, error, trials.complete[row].number)
