@@ -48,9 +48,9 @@ def regret(study):
 
 
 def test_most_steps_are_saved_and_the_best_trial_is_kept():
-    study = pruned(falling)
-    assert sum(lengths(study)) < 0.3 * 40 * len(STEPS)
-    assert regret(study) == 0
+    studies = [pruned(falling, seed=seed) for seed in range(3)]
+    assert np.mean([lengths(study) for study in studies]) < 0.3 * len(STEPS)
+    assert [regret(study) for study in studies] == [0] * 3
 
 
 @settings(max_examples=5)

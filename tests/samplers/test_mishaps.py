@@ -122,6 +122,19 @@ def test_a_pruned_trial_says_where_it_was_heading(pruner):
     assert median_best(studies(objective, 40, pruner=pruner, study_name="s")) < 0.05
 
 
+def test_pruned_repeats_of_the_best_run_drive_the_search_off_its_plateau():
+    def objective(trial):
+        value = float(np.square(np.round(suggest(trial, 4) / 3) - 1).sum())
+        trial.report(value + 1, 0)
+        if any(value >= earlier.value for earlier in trial.study.best_trials):
+            raise optuna.TrialPruned
+        trial.report(value, 1)
+        return value
+
+    late = [t for study in studies(objective, 45) for t in study.trials[25:]]
+    assert np.mean([t.intermediate_values[0] == 1 for t in late]) < 0.25
+
+
 def test_a_lab_that_rounds_is_not_asked_for_the_same_run_again():
     study, runs = optuna.create_study(sampler=CLPSOBFGSSampler(seed=0)), []
     for _ in range(35):

@@ -58,8 +58,9 @@ def test_the_fit_and_its_errors_agree_with_scipys(objective, n_trials):
 
 @pytest.mark.parametrize("name", ["Misra1a", "Thurber", "Lanczos3", "Bennett5"])
 def test_nists_certified_values(name, data_dir):
-    trials, miss = fits.run("ours", name, 0)
-    assert trials < 400
+    trials, misses = zip(*(fits.run("ours", name, seed) for seed in range(3)), strict=True)
+    miss = max(misses)
+    assert np.median(trials) < 400
     assert miss < 0.01
 
 

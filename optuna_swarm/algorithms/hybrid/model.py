@@ -41,8 +41,9 @@ def model_step(
             acquisition = HypervolumeImprovement(archive, targets, reference, rng)
         else:
             trials = _best_first(state, optima)
-            kept = [trials[0].value] * objectives if trials[0].usable else None
-            targets = Targets(trials, objectives, kept, with_cost=cost_aware)
+            best = trials[0] if trials[0].usable else None
+            kept = [best.value] * objectives if best else None
+            targets = Targets(trials, objectives, kept, with_cost=cost_aware, incumbent=best)
             surrogate = _surrogate(state, context, targets, pending)
             acquisition = ExpectedImprovement(surrogate)
         if "constraint" in targets.columns:

@@ -16,6 +16,7 @@ from optuna_swarm.algorithms.base import Array, Curve, Observation
 
 _REFERENCES = 40  # complete trials; a bound keeps the cost per trial flat
 _HUGE = 1e150  # so that no square overflows
+_REPEAT = 0.25  # the quantile of the other values that a repeat of the best trial counts as
 _TRUST = 1.0  # a slope of 1, as if a report were in the value's units, weighs as so many trials
 
 
@@ -42,6 +43,19 @@ def final_values(trials: Sequence[Observation], objectives: int) -> Array:
             estimates = own[0]
         column[list(pruned)] = estimates
     return values
+
+
+def shun_repeats(values: Array, trials: Sequence[Observation], best: Observation) -> None:
+    """Raise the values of the pruned trials that reported just what the best trial did.
+
+    They lie on its plateau. As mere estimates they would never rule out a gain there.
+    """
+    if (whole := best.curve()) is None:
+        return
+    parts = (seen.curve() if seen.pruned else None for seen in trials)
+    repeats = [bool(p and np.array_equal(p.values, whole.values[: len(p.steps)])) for p in parts]
+    if len(worse := values[(values > best.value) & ~np.array(repeats)]):
+        values[repeats] = np.quantile(worse, _REPEAT, method="lower")
 
 
 def _at(steps: Array, curves: Sequence[Curve], objective: int) -> Array:

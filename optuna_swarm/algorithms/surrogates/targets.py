@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from optuna_swarm.algorithms.base import Array, Mask, Observation
-from optuna_swarm.algorithms.surrogates.censoring import final_values
+from optuna_swarm.algorithms.surrogates.censoring import final_values, shun_repeats
 from optuna_swarm.algorithms.surrogates.cost import log_costs
 
 _KNEE = 0.4  # the quantile of the values up to which their scale is about linear
@@ -78,11 +78,17 @@ class Targets:
         kept: Sequence[float] | Array | None = None,
         *,
         with_cost: bool = False,
+        incumbent: Observation | None = None,
     ) -> None:
-        """For each objective, values up to ``kept`` stay apart, however bad they are."""
+        """For each objective, values up to ``kept`` stay apart, however bad they are.
+
+        A search passes its ``incumbent``, so that pruned trials which repeat it count as worse.
+        """
         self.trials = [seen.at_its_place for seen in trials]
         self.values = final_values(self.trials, objectives)
         """A row for each trial, with estimates for pruned ones and NaN for failed ones."""
+        if incumbent:
+            shun_repeats(self.values[:, 0], self.trials, incumbent)
         limits = [-np.inf] * objectives if kept is None else kept
         self.warps = [Warp(*pair) for pair in zip(self.values.T, limits, strict=True)]
         self._pruned = np.array([seen.pruned for seen in self.trials], dtype=bool)
