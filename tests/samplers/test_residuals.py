@@ -59,9 +59,8 @@ def test_the_fit_and_its_errors_agree_with_scipys(objective, n_trials):
 @pytest.mark.parametrize("name", ["Misra1a", "Thurber", "Lanczos3", "Bennett5"])
 def test_nists_certified_values(name, data_dir):
     trials, misses = zip(*(fits.run("ours", name, seed) for seed in range(3)), strict=True)
-    miss = max(misses)
     assert np.median(trials) < 400
-    assert miss < 0.01
+    assert max(misses) < 0.01
 
 
 def test_parameters_that_the_data_do_not_determine_are_flagged():

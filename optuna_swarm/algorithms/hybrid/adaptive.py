@@ -26,7 +26,7 @@ from optuna_swarm.algorithms.notes import StopReason
 
 _GUIDED, _FADING = 200, 2.5  # past so many trials the surrogate's share falls by this power
 _LAST_GUIDED = 800  # after which a step would be so rare that each needed a fit of its own
-_AFTER_OPTIMUM = 0.3
+_AFTER_OPTIMUM = 0.3  # of its share, once a search has converged: it would keep to that valley
 _PARTICLE_SHARE = 0.3  # of the other trials; the rest follow the trend
 _OUTAGE = 4  # trials that fail in a row, after which a search waits for one that works
 
