@@ -134,6 +134,14 @@ def timed(model, data: Split, **options) -> dict[str, float]:
     return {"seconds": time.process_time() - start, "loss": loss(model, data)}
 
 
+def one_row(model, data: Split) -> dict[str, float]:
+    """Time the prediction of one row at a time, from a dict."""
+    rows, start = data.X_test[:200].to_dict("records"), time.process_time()
+    for row in rows:
+        model.predict(row)
+    return {"ms": 1000 * (time.process_time() - start) / len(rows)}
+
+
 def constant(name: str) -> dict[str, float]:
     from sklearn.dummy import DummyClassifier, DummyRegressor
 
@@ -158,9 +166,10 @@ def swarm(name: str) -> dict[str, float]:
 
     data = split(name)
     if not data.is_numeric:
-        return timed(SwarmSVC(probability=True, random_state=0), data)
+        model = SwarmSVC(probability=True, random_state=0)
+        return timed(model, data) | one_row(model, data)
     model = SwarmSVR(random_state=0)
-    found = timed(model, data)
+    found = timed(model, data) | one_row(model, data)
     lower, upper = model.predict_interval(data.X_test, COVERAGE).T
     inside = data.y_test.between(lower, upper)
     fifths = pd.qcut(pd.Series(model.predict(data.X_test)).rank(method="first"), 5, labels=False)
@@ -185,9 +194,10 @@ def main() -> None:
         seconds.append([ours["seconds"], peer["seconds"]])
         row = [name, *(f"{each['loss']:.4g}" for each in (ours, peer, guess)), f"{ratios[-1]:.3f}"]
         row.append(f"{ours['seconds']:.1f} / {peer['seconds']:.1f}")
+        row.append(f"{ours['ms']:.1f}")
         shares = ("coverage", "worst fifth", "negative")
         table.append(row + [f"{ours[key]:.0%}" if key in ours else "" for key in shares])
-    header = ["table", "ours", "CatBoost", "constant", "ratio", "seconds / CatBoost's"]
+    header = ["table", "ours", "CatBoost", "constant", "ratio", "seconds / CatBoost's", "ms a row"]
     print_table([*header, "90% intervals cover", "in the worst fifth", "negative bounds"], table)
     own, other = np.transpose(seconds)
     print(

@@ -27,6 +27,12 @@ def test_scikit_learn_contract(estimator, check):
     check(estimator)
 
 
+@pytest.mark.slow
+@parametrize_with_checks([SwarmSVC()])
+def test_scikit_learn_contract_of_the_defaults(estimator, check):
+    check(estimator)
+
+
 @pytest.mark.parametrize("loss", ["squared_hinge", "hinge"])
 def test_it_finds_the_features_that_matter(loss):
     inputs, labels = needle(200)

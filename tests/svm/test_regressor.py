@@ -52,6 +52,12 @@ def test_scikit_learn_contract(estimator, check):
     check(estimator)
 
 
+@pytest.mark.slow
+@parametrize_with_checks([SwarmSVR()])
+def test_scikit_learn_contract_of_the_defaults(estimator, check):
+    check(estimator)
+
+
 def test_it_beats_boosting_and_finds_the_idle_feature():
     assert rmse(default()) < 0.7 * rmse(HistGradientBoostingRegressor().fit(X, y))
     assert default().feature_importances_.argmin() == 5
