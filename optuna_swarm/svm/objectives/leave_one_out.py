@@ -68,7 +68,8 @@ class LeaveOneOut:
                 by_ratio = np.bincount(at, 2 * (weights * signs)[left] * slack) / a
                 u, c = A @ by_ratio, by_ratio * x / a
                 B = A * np.sqrt(np.maximum(c, 0.0))
-                M = B @ B.T - np.outer(u / 2, x) - np.outer(x, u / 2)
+                M = B @ B.T
+                M -= np.c_[u, x] @ np.array([x, u]) / 2
                 if (c < 0).any():
                     M += (A[:, c < 0] * c[c < 0]) @ A[c < 0]
                 members = pair.rows[points]

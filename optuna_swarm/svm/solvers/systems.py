@@ -69,7 +69,7 @@ class DenseSystem:
         A: Floats = lower + lower.T
         np.fill_diagonal(A, lower.diagonal())
         v = A.sum(axis=0)
-        A -= np.outer(v, v / v.sum())
+        A = blas.dger(-1 / v.sum(), v, v, a=A.T, overwrite_a=True).T
         return A
 
     def _factorise(self, free: Indices) -> None:

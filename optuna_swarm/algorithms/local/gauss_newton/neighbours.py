@@ -33,9 +33,12 @@ class Neighbours:
     def exact_jacobian(self) -> Array:
         """Return the columns that trials show precisely or that were reported, and else NaN."""
         base = self._best_probed()
-        jacobian = self._precise(self._regress(base, is_exact=True))
-        is_blurred = np.isnan(jacobian[:, self.varied]).any()  # as by rounding
-        return self._precise(self._regress(base)) if is_blurred else jacobian
+        # One set of probes is best, unless rounding blurs it. Then more trials must average.
+        for each, is_exact in (1, True), (_CLOSEST, True), (_NEIGHBOURS, False):
+            jacobian = self._precise(self._regress(base, each=each, is_exact=is_exact))
+            if not np.isnan(jacobian[:, self.varied]).any():
+                break
+        return jacobian
 
     def _precise(self, fit: Regression | None) -> Array:
         reported = _fit(self._optimum).jacobian
@@ -90,13 +93,18 @@ class Neighbours:
     ) -> tuple[list[Observation], Array]:
         s = self._x - centre.x[self._floats]
         distances = np.linalg.norm(s, axis=1) - [seen is centre for seen in self._trials]
-        order = np.argsort(distances, kind="stable")[: each * (2 + s.shape[1])]
+        order = np.argsort(distances, kind="stable")[: max(each * (2 + s.shape[1]), 3 + s.shape[1])]
         return [self._trials[i] for i in order], s[order]
 
     def _regress(
-        self, centre: Observation, earlier: Array | None = None, *, is_exact: bool = False
+        self,
+        centre: Observation,
+        earlier: Array | None = None,
+        *,
+        each: int = _NEIGHBOURS,
+        is_exact: bool = False,
     ) -> Regression | None:
-        trials, s = self._nearest(centre, _CLOSEST if is_exact else _NEIGHBOURS)
+        trials, s = self._nearest(centre, each)
         rows = [_fit(seen).residuals for seen in trials]
         kept = [i for i, r in enumerate(rows) if len(r) == self._size]
         if 0 not in kept:
