@@ -19,7 +19,7 @@ from optuna_swarm.algorithms.hybrid.adaptive import AdaptiveSchedule
 from optuna_swarm.algorithms.hybrid.schedule import Source
 
 OURS, WHOLE = "clpso-bfgs", "nothing"
-SEEDS = range(4)
+SEEDS = 4  # half as many on BBOB at its full budget
 
 
 def returning(value: object):
@@ -87,9 +87,9 @@ def ratio(ablation: str, benchmark: str) -> str:
         "bbob-short": bbob.FUNCTIONS[:14],
         "designs": [*design_problems.DESIGNS, *design_problems.CEC],
     }.get(benchmark) or hpo_tasks.for_tuning()
-    results = Results("ablation")
+    results, seeds = Results("ablation"), range(SEEDS // (1 + (benchmark == "bbob")))
     without, whole = (
-        np.array([[results.get(run, name, benchmark, t, s) for t in tasks] for s in SEEDS])
+        np.array([[results.get(run, name, benchmark, t, s) for t in tasks] for s in seeds])
         for name in (ablation, WHOLE)
     )
     if benchmark.startswith("bbob"):
