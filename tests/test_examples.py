@@ -20,6 +20,7 @@ EXPECTED = {
     "regression": r"90% intervals cover (8[6-9]|9[0-4])%",
     "several_optima": r"\A(trial .*\n){4}\Z",
     "shared_rdb": r"^30 ",
+    "time_budget": r"^log loss 0\.\d+ with ",
 }
 
 

@@ -14,7 +14,7 @@ _MEDIAN_MISS = 0.675  # of a normal error, in deviations
 _NOISY_SHARE = 1 / 3  # the tuning tasks have at most about this when exact, and more with noise
 _NEAR, _HAIR = 1e-3, 1e-5  # on the unit cube
 _STEEPEST = 500  # slope of an exact objective, in distances from the best value to a typical one
-_NEGLIGIBLE = 1e-5  # of the distance from the best value to a typical one
+_NEGLIGIBLE, _SLIGHT = 1e-5, 1e-4  # of the distance from the best value to a typical one
 
 
 def keys(x: Array) -> list[bytes]:
@@ -40,8 +40,12 @@ def shown_by_repeats(cube: Cube, x: Array, values: Array, scale: float) -> bool 
     x = np.nan_to_num(x, nan=-9.0)
     gaps, others = (each[:, -1] for each in KDTree(x).query(x, k=2, distance_upper_bound=_HAIR))
     rows = np.flatnonzero((gaps > 0) & (gaps < _HAIR))
-    jumps = np.abs(values[rows] - values[others[rows]]) > _STEEPEST * _HAIR * scale
-    return True if 2 * jumps.sum() > len(rows) else None
+    changes = np.abs(values[rows] - values[others[rows]]) / scale
+    if 2 * (changes > _STEEPEST * _HAIR).sum() > len(rows):
+        return True
+    # Noise may give a tie by chance, if scores are coarse, but hardly so slight a change.
+    is_slight = (changes > 0) & (changes < _SLIGHT)
+    return False if is_slight.any() or len(rows) >= 2 * _TIES else None
 
 
 def shown_by_model(surrogate: Surrogate) -> bool:

@@ -18,7 +18,7 @@ from optuna_swarm.samplers.checks import check_real
 # Deviations that count against a setting, so that a lone lucky trial does not win. The winner's
 # estimate is too good by about as much, since it was chosen for it.
 _CAUTION = 1.0
-_OWN_SHARE = 0.2  # of a trial's own value counts in the choice, since some of the noise is real
+_OWN_SHARE = 0.1  # of a trial's own value counts in the choice, since some of the noise is real
 _TIE_BREAK = 1e-6
 
 

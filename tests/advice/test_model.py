@@ -57,6 +57,19 @@ def test_repeats_or_the_user_decide_whether_there_is_noise():
     assert StudyModel(study, noisy=False).noise == 0 < StudyModel(study).noise
 
 
+def test_a_probe_tells_a_rough_objective_from_a_noisy_one():
+    def bumpy(x, seed):
+        return (x - 0.3) ** 2 + np.random.default_rng(seed).normal(0, 0.1)
+
+    space, places = {"x": optuna.distributions.FloatDistribution(0, 1)}, np.linspace(0, 0.99, 40)
+    for seed_of_probe, is_noisy in (39, False), (40, True):
+        study = optuna.create_study()
+        for x, seed in [*zip(places, range(40), strict=True), (0.99 + 1e-6, seed_of_probe)]:
+            made = optuna.create_trial(params={"x": x}, distributions=space, value=bumpy(x, seed))
+            study.add_trial(made)
+        assert (StudyModel(study).noise > 0) == is_noisy
+
+
 def test_a_model_that_predicts_nothing_says_so():
     study = run(with_noise(lambda trial: 0 * bowl(trial), 1), 40)
     model = StudyModel(study)
