@@ -24,7 +24,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks.advice.time_budget import OURS, PEERS, make_study
 from benchmarks.common import Results, load, print_table
 
-SECONDS, STEPS = 15, 20
+SECONDS, STEPS = 10, 20
 
 
 @functools.cache

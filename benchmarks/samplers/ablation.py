@@ -1,7 +1,8 @@
 """What each mechanism of the default sampler is worth: the benchmarks again, without it.
 
-A figure is a ratio to the whole sampler's, with its standard error over the paired runs. Above 1
-is worse. The instances are those on which defaults are chosen, and not the reported ones.
+A figure is the geometric mean of the paired runs' ratios to the whole sampler's, with its standard
+error. Above 1 is worse.
+The instances are those on which defaults are chosen, and not the reported ones.
 """
 
 from __future__ import annotations
@@ -11,15 +12,26 @@ import contextlib
 from unittest import mock
 
 import numpy as np
+import optuna
 
 from benchmarks.common import Results, print_table
 from benchmarks.local import constraints, design_problems
-from benchmarks.samplers import bbob, hpo_tasks, robustness
+from benchmarks.samplers import bbob, hpo_tasks, robustness, rounds
+from optuna_swarm import CLPSOBFGSSampler
 from optuna_swarm.algorithms.hybrid.adaptive import AdaptiveSchedule
 from optuna_swarm.algorithms.hybrid.schedule import Source
 
 OURS, WHOLE = "clpso-bfgs", "nothing"
-SEEDS = 4  # half as many on BBOB at its full budget
+SEEDS = {"bbob": 2, "bbob-long": 2, "workers": 15}  # and otherwise 4
+FLOOR = 0.01  # added to a regret, since less is as good as none
+TASKS = {
+    "bbob": bbob.FUNCTIONS,
+    "bbob-long": bbob.FUNCTIONS[14:],
+    "designs": [*design_problems.DESIGNS, *design_problems.CEC],
+    "ellipsoid": [100, 10_000],
+    "workers": [True, False],
+    "optima": [1, 32],
+}
 
 
 def returning(value: object):
@@ -46,16 +58,14 @@ ABLATIONS: dict[str, tuple[dict, str]] = {
         {"swarms.candidates._LEARNERS": 0, "swarms.candidates._MUTANTS": 160},
         "clean",
     ),
-    "particle moves": ({"hybrid.adaptive._PARTICLE_SHARE": 0}, "bbob"),
-    "quadratic trend": ({"hybrid.adaptive._PARTICLE_SHARE": 1}, "bbob"),
-    "trust region": (NO_TRUST_REGION, "bbob-short"),
-    "starts in new regions": ({"hybrid.regions._TERRITORY": 0}, "bbob designs"),
-    "crossover": (instead(Source.CROSSOVER, Source.RESTART), "designs"),
+    "particle moves": ({"hybrid.adaptive._PARTICLE_SHARE": 0}, "bbob bbob-long"),
+    "quadratic trend": ({"hybrid.adaptive._PARTICLE_SHARE": 1}, "bbob bbob-long"),
+    "trust region": (NO_TRUST_REGION, "ellipsoid workers"),
+    "starts in new regions": ({"hybrid.regions._TERRITORY": 0}, "bbob designs optima"),
     "wait for the model": (
         {"hybrid.adaptive.AdaptiveSchedule._has_model_stalled": returning(True)},
         "clean",
     ),
-    "share by pace": ({"hybrid.adaptive._LEAST_SHARE": 1}, "clean"),
     "centred first trials": (instead(Source.DESIGN, Source.RESTART), "clean"),
     "bandit over branches": ({"surrogates.optimize.choose_branch": returning(None)}, "clean"),
     "additive kernel": ({"surrogates.gaussian_process._AMPLITUDES": (1, 1e-6, 0.02, 0.1)}, "clean"),
@@ -68,39 +78,56 @@ ABLATIONS: dict[str, tuple[dict, str]] = {
 """The names under ``optuna_swarm.algorithms`` that are patched, and the benchmarks to rerun."""
 
 
+def ellipsoid(condition: int, seed: int) -> float:
+    """Return the best value of a rotated 5-D quadratic after 60 trials."""
+    rng = np.random.default_rng(seed)
+    axes = np.linalg.qr(rng.standard_normal((5, 5)))[0] * np.geomspace(1, condition**0.5, 5)
+    centre, study = rng.uniform(-3, 3, 5), optuna.create_study(sampler=CLPSOBFGSSampler(seed=seed))
+
+    def objective(trial: optuna.Trial) -> float:
+        x = np.array([trial.suggest_float(f"x{i}", -5, 5) for i in range(5)])
+        return float(np.square((x - centre) @ axes).sum())
+
+    study.optimize(objective, n_trials=bbob.SHORT)
+    return max(study.best_value, bbob.TARGETS[-1])
+
+
 def run(ablation: str, benchmark: str, task: str | int, seed: int) -> float:
     with contextlib.ExitStack() as stack:
         for name, value in ABLATIONS.get(ablation, [{}])[0].items():
             stack.enter_context(mock.patch(f"optuna_swarm.algorithms.{name}", value))
         if benchmark == "designs":
             return min(constraints.run("ours", task, 100 + seed), constraints.BUDGET)
+        if benchmark == "ellipsoid":
+            return ellipsoid(task, seed)
+        if benchmark == "workers":
+            return min(rounds.simulated("freely", 8, task, 100 + seed), rounds.MOST_ROUNDS)
+        if benchmark == "optima":
+            return rounds.optima(task, 640 // task, 100 + seed)
         if benchmark.startswith("bbob"):
-            trials = bbob.SHORT if benchmark == "bbob-short" else bbob.BUDGETS[5]
+            trials = bbob.LONG if benchmark == "bbob-long" else bbob.BUDGETS[5]
             return len(bbob.run(OURS, 5, trials, task, 1 + seed))
         return robustness.run(OURS, benchmark, task, seed)
 
 
 def ratio(ablation: str, benchmark: str) -> str:
-    """Return that of the regret, of the trials needed, or the inverse one of targets reached."""
-    tasks = {
-        "bbob": bbob.FUNCTIONS,
-        "bbob-short": bbob.FUNCTIONS[:14],
-        "designs": [*design_problems.DESIGNS, *design_problems.CEC],
-    }.get(benchmark) or hpo_tasks.for_tuning()
-    results, seeds = Results("ablation"), range(SEEDS // (1 + (benchmark == "bbob")))
+    """Return that of the regret or the trials needed, or the inverse one of what was reached."""
+    tasks = TASKS.get(benchmark) or hpo_tasks.for_tuning()
+    results, seeds = Results("ablation"), range(SEEDS.get(benchmark, 4))
     without, whole = (
         np.array([[results.get(run, name, benchmark, t, s) for t in tasks] for s in seeds])
         for name in (ablation, WHOLE)
     )
-    if benchmark.startswith("bbob"):
-        without, whole = whole, without
-    elif benchmark != "designs":
+    if benchmark.startswith(("bbob", "optima")):
+        without, whole = whole + 1, without + 1
+    elif benchmark not in TASKS:
         pairs = [(key[2], found) for key, found in results.items() if key[1] == benchmark]
         low = np.array([min(found for key, found in pairs if key == task) for task in tasks])
         high = np.array([np.median(hpo_tasks.random_values(task)) for task in tasks])
-        without, whole = ((each - low) / (high - low) for each in (without, whole))
-    error = (without - whole).std() / np.sqrt(whole.size) / whole.mean()
-    return f"{benchmark} {without.mean() / whole.mean():.2f} ± {error:.2f}"
+        without, whole = ((each - low) / (high - low) + FLOOR for each in (without, whole))
+    logs = np.log(without / whole)
+    mean = np.exp(logs.mean())
+    return f"{benchmark} {mean:.2f} ± {mean * logs.std() / np.sqrt(logs.size):.2f}"
 
 
 def main() -> None:

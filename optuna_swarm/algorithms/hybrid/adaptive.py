@@ -1,6 +1,6 @@
 """The default schedule of CLPSO-BFGS: each trial goes where the evidence says that it gains most.
 
-A surrogate picks the trials while they are few, and a local search gets them while it gains more.
+A surrogate picks the trials while they are few, and a local search gets them while it gains.
 A long study implies a cheap objective, so the surrogate gives way to particle moves and to a
 quadratic trend, which cost a tenth as much.
 
@@ -17,7 +17,7 @@ import numpy as np
 
 from optuna_swarm.algorithms.base import Context, Mask, Observation, rank_of
 from optuna_swarm.algorithms.hybrid import trust_region
-from optuna_swarm.algorithms.hybrid.pace import is_gaining, search_pace
+from optuna_swarm.algorithms.hybrid.pace import is_gaining
 from optuna_swarm.algorithms.hybrid.regions import REMEMBERED, new_region
 from optuna_swarm.algorithms.hybrid.schedule import Source, Start, State
 from optuna_swarm.algorithms.hybrid.workers import is_short_of_workers
@@ -37,7 +37,7 @@ _FUTILE = (StopReason.ROUGH, StopReason.STALLED)
 _SLIGHT = 0.02  # of the distance from the median value to the best: a gain that counts as none
 _PATIENCE = 25  # trials without a gain, for a space that is all discrete; less with more floats
 _LONGEST_WAIT = 5  # times the patience, after which a search starts even if the model gains
-_LEAST_SHARE = 0.15  # of the trials, for a search that gains less than the model, or nothing
+_LEAST_SHARE = 0.15  # of the trials, for a search that has stopped gaining
 _IDLE_ITERATIONS = 8  # in which a search must gain something
 
 _DESIGN_STARTUP = 3  # trials, of which the best is a design's first start
@@ -59,7 +59,7 @@ class AdaptiveSchedule:
         if self._trusts(state, context) and trust_region.is_short_of_workers(state, context):
             return Source.TRUST_REGION
         if state.ledger.current and _is_design(state) and rng.random() > _DESIGN_MODELLED:
-            return Source.CROSSOVER if rng.random() < 0.5 else Source.RESTART
+            return Source.RESTART
         if not state.can_model():
             return Source.RESTART if context.failing() > 1 else Source.DESIGN
         share = min((_GUIDED / (trials + 1)) ** _FADING, 1.0) * (trials < _LAST_GUIDED)
@@ -100,11 +100,7 @@ class AdaptiveSchedule:
             and (ledger.incumbent.x != here.x)[here.active & ~state.cube.ordered].any()
         ):
             share *= _OUTSIDER_SHARE
-        if here.gradient is not None or here.violation or len(search.search.slots) < 2 * iteration:
-            return share
-        rival = state.records.pace(state.pool.latest[-_patience(state, here) :])
-        is_ahead = not rival or search_pace(search, start, 2 * iteration) >= rival
-        return share if is_ahead else share * _LEAST_SHARE
+        return share
 
     def abandons(self, state: State, replay: Replay) -> bool:
         best, here = state.ledger.incumbent, replay.here

@@ -84,9 +84,6 @@ class Allocator:
             guess = np.full(size, np.nan) if context.guess is None else context.guess
             centre = np.where(np.isnan(guess), rng.random(size), guess)
             proposal.x = (proposal.x + centre) / 2
-        elif source is Source.CROSSOVER and (incumbent := state.ledger.incumbent):
-            # Often one part of a model or a design has come out right, and another has not.
-            proposal.x = np.where(rng.permutation(size) < size // 2, incumbent.x, proposal.x)
         return proposal
 
     def _optima(self) -> Sequence[Observation]:

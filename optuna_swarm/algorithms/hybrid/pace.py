@@ -1,4 +1,4 @@
-"""How fast the model and a local search are gaining, so that the faster one gets the trials."""
+"""Whether the model and a local search are still gaining, so that neither wastes the trials."""
 
 from __future__ import annotations
 
@@ -56,11 +56,3 @@ def is_gaining(replay: Replay, start: Observation, window: int) -> bool:
         for part in (earlier, recent)
     )
     return now < before / 2
-
-
-def search_pace(replay: Replay, start: Observation, window: int) -> float:
-    """Return what a search has gained for each of its last ``window`` trials."""
-    slots = replay.search.slots
-    earlier = (seen for slot, seen in slots.items() if slot < len(slots) - window)
-    before = min(seen.merit for seen in (start, *earlier) if seen.violation <= start.violation)
-    return max(before - replay.here.merit, 0.0) / window

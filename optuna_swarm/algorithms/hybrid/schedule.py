@@ -29,7 +29,6 @@ class Source(Enum):
     TREND = auto()  # a cheap quadratic's choice
     SWARM = auto()  # a particle's move
     RESTART = auto()  # a particle is thrown to a random place
-    CROSSOVER = auto()  # likewise, but with half of the best trial's parameters
     TRUST_REGION = auto()  # the lowest point of a quadratic around the best trial
     LOCAL = auto()  # a step of a local search
 
