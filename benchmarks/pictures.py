@@ -107,6 +107,18 @@ def residuals():
     return report.plot_residuals(study)
 
 
+def effects():
+    def objective(trial):
+        value = np.log10(trial.suggest_float("rate", 1e-4, 1, log=True) / 0.01) ** 2
+        value += 3 * np.exp(-3 * trial.suggest_float("width", 0, 1))
+        value += 2 * (trial.suggest_categorical("unit", ["relu", "tanh", "gelu"]) == "tanh")
+        return np.random.default_rng(trial.number).normal(value, 0.3)
+
+    study = optuna.create_study(sampler=CLPSOBFGSSampler(seed=0))
+    study.optimize(objective, n_trials=60)
+    return report.plot_effects(study)
+
+
 def comparison():
     samplers = ["clpso-bfgs", "pso", "tpe", "cmaes", "random", "grid"]
     return report.plot_comparison(report.compare(black_box, samplers, n_trials=100, seeds=10))
@@ -124,7 +136,7 @@ def front():
 
 def main():
     plots = search, iterations, diversity, relevances, predictions, residuals, comparison, front
-    pictures = {plot.__name__: plot for plot in plots}
+    pictures = {plot.__name__: plot for plot in (*plots, effects)}
     IMAGES.mkdir(parents=True, exist_ok=True)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE)

@@ -50,7 +50,8 @@ def test_example(path, tmp_path, monkeypatch, capfd):
         "docs/constraints.md",
         "docs/calibration.md",
         "docs/architecture.md",
-        "docs/importance.md",
+        "docs/advice.md",
+        "docs/time-budget.md",
     ],
 )
 def test_the_python_in_a_page_finds_its_optimum(page):
@@ -61,6 +62,12 @@ def test_the_python_in_a_page_finds_its_optimum(page):
 
 
 def test_links_in_the_docs_lead_somewhere():
+    def anchors(page):
+        titles = re.findall(r"(?m)^#+ (.*)", page.read_text("utf-8"))
+        return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
-        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8")):
-            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+        for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", page.read_text("utf-8")):
+            target = page.parent / name if name else page
+            assert target.exists(), f"{page.name} links to {name}"
+            assert not anchor or anchor in anchors(target), f"{page.name} links to {name}#{anchor}"

@@ -19,7 +19,7 @@ def flags(text):
 
 def test_the_manual_and_the_commands_have_the_same_flags(command):
     offered = flags("".join(command(name, "--help").out for name in ("tune", "predict", "compare")))
-    assert flags(page("cli.md") + page("compare.md")) == offered - {"--help"}
+    assert flags(page("cli.md") + page("compare.md") + page("files.md")) == offered - {"--help"}
 
 
 def test_every_key_of_the_json_is_explained(command):
@@ -38,6 +38,6 @@ def test_the_python_example_writes_a_page(name):
 
 
 def test_the_example_for_tables_runs(capsys):
-    (code,) = re.findall(r"(?s)```python\n(.*?)```", page("tabular.md"))
+    (code,) = re.findall(r"(?s)```python\n(.*?)```", page("files.md"))
     exec(code, {})
     assert capsys.readouterr().out.startswith("['setosa' 'setosa' 'setosa']")

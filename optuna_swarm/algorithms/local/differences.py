@@ -218,4 +218,4 @@ class Differences:
         return cast(Array, self.outputs.read(seen))
 
     def _rises(self, here: Observation, probes: Sequence[Observation]) -> Array:
-        return np.array(list(map(self._values, probes))) - self._values(here)
+        return np.array([self._values(probe) - self._values(here) for probe in probes])

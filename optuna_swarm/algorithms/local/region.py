@@ -77,10 +77,11 @@ class Region:
         def room(u: Array) -> Array:
             z = x + basis @ u
             inside = -(self.constraints(z) + margins) / norms[: len(margins)] - 2 * tolerance
-            return np.r_[inside, np.r_[z, 1 - z] / norms[len(margins) :]]
+            return np.append(inside, np.r_[z, 1 - z] / norms[len(margins) :])
 
         def room_slopes(u: Array) -> Array:
-            return np.vstack([-self.slopes(x + basis @ u) @ basis, basis, -basis]) / norms[:, None]
+            rows = np.vstack([-self.slopes(x + basis @ u) @ basis, basis, -basis])
+            return np.asarray(rows / norms[:, None])
 
         found = minimize(
             lambda u: (linear @ u + u @ u / 2, linear + u),

@@ -72,7 +72,7 @@ class TaylorModel:
     def hessian(self) -> Array:
         """On the unit cube, in the objective's units."""
         with np.errstate(over="ignore"):
-            return self._derivatives(self._weights)[1] * self._unit * 2 / self.spacing**2
+            return self._derivatives(self._weights)[1] * float(self._unit) * 2 / self.spacing**2
 
     def step(self, radius: float, rng: np.random.Generator) -> Array:
         """Return the lowest point within ``radius``: Nocedal and Wright, Section 4.3."""

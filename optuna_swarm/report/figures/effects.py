@@ -47,8 +47,8 @@ def plot_effects(study: Study, *, top: int = 4, objective: int = 0) -> go.Figure
     for i, (name, label) in enumerate(zip(names, style.distinct(names, 24), strict=True)):
         effect, suffix = model.effect(name, objective), str(i + 1) if i else ""
         axis = model.trials.space.axes[name]
-        x = style.titled("") | {"type": "log" if axis.log else "linear", "anchor": f"y{suffix}"}
-        x["title"]["text"] = label
+        x: dict[str, Any] = {"title": {"text": label, "standoff": 10}, "anchor": f"y{suffix}"}
+        x["type"] = "log" if axis.log else "linear"
         if axis.choices:
             x |= {"tickvals": [*range(axis.choices)], "ticktext": style.distinct(effect.values, 12)}
         y = style.titled("" if i % _COLUMNS else value or model.trials.labels[objective])

@@ -55,8 +55,8 @@ def search_line(
             blocked = True
             samples.append(LinePoint(step, math.inf))
         else:
-            slope = objective.slopes(seen) @ np.where(np.abs(x + step * p - 0.5) > 0.5, 0, p)
-            slope = float(slope) if region.allows(point) else math.nan
+            moving = np.where(np.abs(x + step * p - 0.5) > 0.5, 0, p)
+            slope = float(objective.slopes(seen) @ moving) if region.allows(point) else math.nan
             samples.append(LinePoint(step, objective.value(seen), slope))
             if objective.value(seen) < objective.value(best):
                 best = seen

@@ -109,7 +109,7 @@ class LocalObjective:
         """Test, with one trial, whether the reported gradient contradicts the values."""
         reported = ~self.differences.missing(here)
         seen = (
-            (yield from self.evaluator.probe_once(here, CHECK * reported))
+            (yield from self.evaluator.probe_once(here, np.where(reported, CHECK, 0.0)))
             if reported.any()
             else None
         )

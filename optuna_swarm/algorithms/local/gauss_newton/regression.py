@@ -63,7 +63,9 @@ def regress(
         return None
     bends = bends / bends.max()
     # Only what lies along the Jacobian moves the optimum, so the bandwidth is chosen for that.
-    compact = np.linalg.qr(d.T, mode="r").T if earlier is None else d @ np.linalg.qr(earlier)[0]
+    compact = (
+        np.transpose(np.linalg.qr(d.T, "r")) if earlier is None else d @ np.linalg.qr(earlier)[0]
+    )
 
     def solve(variances: Array, d: Array) -> tuple[Array, Array, Array]:
         """Return the coefficients, the weighted errors and a root of the former's covariance."""

@@ -83,7 +83,7 @@ class StochasticFit:
     def _step(self, fit: Regression) -> Steps[bool]:
         """Tell whether the step has gained so much that the next needs no probes."""
         r, x = fit.residuals, self.here.x[self._free]
-        model, cost = LinearModel(fit.jacobian, self._evaluator.region(self.here.x)), r @ r
+        model, cost = LinearModel(fit.jacobian, self._evaluator.region(self.here.x)), float(r @ r)
         p, _ = model.step(r, self._radius)
         predicted, length = cost - model.cost(r, p), model.length(p)
         promised = cost - model.cost(r, model.step(r, max(self._radius, _FIRST_PROBE))[0])

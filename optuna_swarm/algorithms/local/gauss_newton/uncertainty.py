@@ -68,13 +68,13 @@ def uncertainty(
     u, s, vt = np.linalg.svd(jacobian[:, known] / norms, full_matrices=False)
     rank = int((s > _SINGULAR * s[0]).sum())
     u, root = u[:, :rank], vt[:rank].T / s[:rank]
-    variance = r @ r / (len(r) - rank) if len(r) > rank else math.inf
+    variance = float(r @ r) / (len(r) - rank) if len(r) > rank else math.inf
     left, allowed = np.square(r @ u).sum(), _SETTLED * min(variance, r @ r)
     spread = math.sqrt(1.0 if absolute else min(variance, 1e300)) * root
     if fit:
         # The data may be as noisy as a trial, and in the same way: uneven, and correlated.
         along = fit.scatter @ u
-        share = min(_ONE_RUN * (r @ r) / max(fit.noise**2 - np.square(along).sum(), 1e-300), 1.0)
+        share = min(_ONE_RUN * float(r @ r) / max(fit.noise**2 - np.square(along).sum(), 1e-300), 1)
         simulated = math.sqrt(share) * root @ along.T
         widest = np.linalg.norm(simulated, axis=1) / np.linalg.norm(spread, axis=1)
         spread = np.c_[np.fmax(widest, 1)[:, None] * spread, root @ (r @ u)]
