@@ -157,7 +157,8 @@ def test_the_recommendation_the_advice_and_the_effects(page, show):
     effects = panel(page, "effects")
     titles = effects.locator(".xtitle, .x2title, .x3title").all_text_contents()
     assert {"width", "kind"} < set(titles)
-    assert effects.locator(".js-fill").count() == effects.locator(".errorbar").count() == 2
+    bands = effects.evaluate("plot => plot.data.filter(trace => trace.fill == 'toself').length")
+    assert bands == effects.locator(".errorbar").count() == 2
     assert page.evaluate("window.hacked") is None
 
 

@@ -138,7 +138,8 @@ def test_an_interrupt_at_any_line_leaves_the_sampler_as_good_as_new(
                 pending.clear()
                 raise KeyboardInterrupt
 
-        with contextlib.suppress(KeyboardInterrupt):
+        # Optuna turns an interrupt of after_trial into the second of these.
+        with contextlib.suppress(KeyboardInterrupt, UnboundLocalError):
             traced(study := warm(), objective, interrupt)
         last = study.get_trials(deepcopy=False)[-1]
         left = repr((last.state, last.params, last.system_attrs))

@@ -22,7 +22,7 @@ from optuna_swarm.svm.tuning.runner import Patience, Stage, StageRunner, complet
 
 # With a gradient, and without one.
 _SHARED = Patience(3, 2e-3, 60), Patience(20, 1e-3, 60)
-_PER_FEATURE = Patience(3, 5e-3, 150), Patience(40, 3e-3, 150)
+_PER_FEATURE = Patience(5, 5e-3, 150), Patience(40, 3e-3, 150)
 _REFINEMENT = Patience(3, 3e-3, 20), Patience(12, 1e-3, 30)
 
 # Widths for d features lower the logarithm of the bound even where all features matter alike: on

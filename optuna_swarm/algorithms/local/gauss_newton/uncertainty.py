@@ -69,7 +69,7 @@ def uncertainty(
     rank = int((s > _SINGULAR * s[0]).sum())
     u, root = u[:, :rank], vt[:rank].T / s[:rank]
     variance = float(r @ r) / (len(r) - rank) if len(r) > rank else math.inf
-    left, allowed = np.square(r @ u).sum(), _SETTLED * min(variance, r @ r)
+    left, allowed = np.square(r @ u).sum(), _SETTLED * min(variance, float(r @ r))
     spread = math.sqrt(1.0 if absolute else min(variance, 1e300)) * root
     if fit:
         # The data may be as noisy as a trial, and in the same way: uneven, and correlated.
