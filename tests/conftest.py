@@ -1,10 +1,13 @@
 import gc
 import os
+import sqlite3
 from pathlib import Path
 
 import optuna
 import pytest
 from hypothesis import settings
+from sqlalchemy import event
+from sqlalchemy.engine import Engine
 from threadpoolctl import threadpool_limits
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
@@ -18,8 +21,15 @@ def _quiet_and_single_threaded():
         yield
 
 
+@event.listens_for(Engine, "connect")
+def _do_not_wait_for_the_disk(connection, record):
+    if isinstance(connection, sqlite3.Connection):
+        connection.execute("PRAGMA synchronous = OFF")
+
+
 def pytest_collection_finish():
     gc.freeze()  # so that no collection walks through all that the tests import
+    gc.set_threshold(20_000)  # Optuna copies many small objects
 
 
 @pytest.fixture(scope="session")

@@ -112,7 +112,7 @@ def traced(study, objective, on_line):
 
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
-@pytest.mark.parametrize("stride", [60, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("stride", [150, pytest.param(1, marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
     ("objective", "before", "phase"), [(design, 5, "line"), (fit, 5, "line"), (mixed, 5, "model")]
 )

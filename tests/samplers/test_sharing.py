@@ -174,7 +174,7 @@ def test_servers_hold_the_records_of_500_parameters(address):
         return float(x @ x)
 
     study = new_study(address)
-    study.add_trials(run(CLPSOBFGSSampler(seed=0, population_size=3), objective, 4).trials)
+    study.add_trials(run(CLPSOBFGSSampler(seed=0, population_size=3), objective, 5).trials)
     assert phases(study)[-1] == "line"
     assert len(records.read_gradient(study.trials[-1])[0]) == 500
 
