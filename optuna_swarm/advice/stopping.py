@@ -12,10 +12,10 @@ from optuna.trial import FrozenTrial
 from optuna_swarm.advice.model import StudyModel
 from optuna_swarm.samplers.checks import check_integer, check_real
 
-TOLERANCE = 0.01
+TOLERANCE = 0.003
 
-_FEWEST, _FEWEST_PER_PARAMETER = 40, 6  # trials; a search that is still starting gains by jumps
-_RECENT = 0.45  # the share of the study that must have gained next to nothing
+_FEWEST, _FEWEST_PER_PARAMETER = 60, 6  # trials; a search that is still starting gains by jumps
+_RECENT = 0.55  # the share of the study that must have gained next to nothing
 _OF_VALUE = 3.0  # tolerances of the best value itself, since a loss that still halves is not done
 _CONVERGED = 1e-6  # tolerances, below which even that has ended
 _OF_NOISE = 0.2  # a gain within this share of the noise cannot be told from none
@@ -61,7 +61,7 @@ def find_stall(model: StudyModel, tolerance: float = TOLERANCE) -> Stall | None:
 class StopWhenDone:
     """A callback for ``study.optimize`` that stops it when more trials are unlikely to gain.
 
-    That is when almost the last half of the trials has gained less than ``tolerance``, with noise
+    That is when a little over the last half of the trials has gained less than ``tolerance``, with noise
     taken out. It works with any sampler, and stores nothing.
 
     Parameters
@@ -70,7 +70,7 @@ class StopWhenDone:
         A gain that is not worth the trials, as a share of the distance from a typical trial's value
         to the best.
     min_trials : int
-        Never stop a study of fewer trials. It also waits for 40, and 6 for each parameter.
+        Never stop a study of fewer trials. It also waits for 60, and 6 for each parameter.
 
     Examples
     --------
@@ -83,7 +83,7 @@ class StopWhenDone:
     ...     callbacks=[StopWhenDone()],
     ... )
     >>> len(study.trials)
-    40
+    60
     """
 
     def __init__(self, tolerance: float = TOLERANCE, *, min_trials: int = 0) -> None:
