@@ -82,7 +82,7 @@ def test_leaders_within_the_noise():
 def test_the_callback_stops_a_study_that_is_done_and_the_advice_agrees(noise):
     study = optuna.create_study(sampler=CLPSOBFGSSampler(seed=0), direction="maximize")
     study.optimize(with_noise(lambda t: 5 - bowl(t), noise), 300, callbacks=[StopWhenDone()])
-    assert 40 <= len(study.trials) <= 100
+    assert 60 <= len(study.trials) <= 100
     assert ("done", None) in said(study)
 
 
@@ -101,9 +101,9 @@ def test_the_callback_lets_a_study_go_on_while_it_gains_or_has_nothing_feasible(
 
 def test_the_callback_waits_for_min_trials_and_takes_several_objectives():
     study = optuna.create_study(sampler=RandomSampler(0), directions=["minimize"] * 2)
-    callbacks = [StopWhenDone(min_trials=55)]
+    callbacks = [StopWhenDone(min_trials=75)]
     study.optimize(lambda t: (n := t.suggest_int("n", 0, 4), -n), 200, callbacks=callbacks)
-    assert len(study.trials) == 55
+    assert len(study.trials) == 75
 
 
 @pytest.mark.parametrize("options", [{"tolerance": 0}, {"tolerance": math.nan}, {"min_trials": -1}])
