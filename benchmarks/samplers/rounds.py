@@ -28,6 +28,7 @@ MOST_ROUNDS = 800
 SEEDS = range(15)
 PACES, WORKERS = ("lockstep", "freely"), (1, 4, 8, 16)
 REAL, REAL_SEEDS = "freely on PostgreSQL", range(5)
+REAL_WORKERS = 8
 ROUND_SECONDS = 0.5  # for which a real trial sleeps, on average
 NAMES = [f"x{i}" for i in range(5)]
 
@@ -66,7 +67,7 @@ def simulated(pace: str, workers: int, with_gradient: bool, seed: int) -> float:
 def _work(storage: Any, name: str, with_gradient: bool, seed: int, start: Callable) -> float:
     """One of several real workers that run freely. Return the rounds until the target was met.
 
-    They are counted by the clock, so the time of the sampler and of the database counts too.
+    As in the simulation, a round is a trial for each worker, however long the database takes.
     """
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     study = optuna.load_study(study_name=name, storage=storage, sampler=CLPSOBFGSSampler(seed=seed))
@@ -77,11 +78,11 @@ def _work(storage: Any, name: str, with_gradient: bool, seed: int, start: Callab
         return value
 
     start()
-    began = time.monotonic()
-    while (rounds := (time.monotonic() - began) / ROUND_SECONDS) < MOST_ROUNDS:
-        if rounds > 1.5 and study.best_value <= TARGET:
-            return rounds
+    for _ in range(MOST_ROUNDS):
         study.optimize(objective, n_trials=1)
+        if study.best_value <= TARGET:
+            trials = study.get_trials(deepcopy=False, states=[optuna.trial.TrialState.COMPLETE])
+            return min(t.number for t in trials if t.value <= TARGET) / REAL_WORKERS + 1
     return np.inf
 
 
@@ -143,7 +144,7 @@ def main() -> None:
     alone = [median("lockstep", 1, with_gradient) for with_gradient in (True, False)]
     settings = [("lockstep", 1), *((pace, w) for pace in PACES for w in WORKERS[1:])]
     rows = []
-    for kind, workers in settings + [(REAL, 8)] * args.postgresql:
+    for kind, workers in settings + [(REAL, REAL_WORKERS)] * args.postgresql:
         rounds = [median(kind, workers, with_gradient) for with_gradient in (True, False)]
         cells = (f"{r:.0f} ({one / r:.1f}x)" for r, one in zip(rounds, alone, strict=True))
         rows.append([f"{workers}, {kind}", *cells])

@@ -26,8 +26,8 @@ from tests.samplers.support import (
 )
 
 
-def new_study(**settings):
-    return optuna.create_study(sampler=CLPSOBFGSSampler(seed=0, **settings))
+def new_study(seed=0):
+    return optuna.create_study(sampler=CLPSOBFGSSampler(seed=seed))
 
 
 def plans(study):
@@ -55,7 +55,7 @@ def test_eight_workers_need_several_times_fewer_rounds(with_gradient, speed_up):
 
 @pytest.mark.parametrize(("with_gradient", "rounds"), [(True, 40), (False, 110)])
 def test_workers_that_run_freely_wait_for_no_round(with_gradient, rounds):
-    """One worker takes about 90 and 400 rounds."""
+    """One worker takes about 55 and 250 rounds."""
     assert simulated("freely", 8, with_gradient, 0) < rounds
 
 
@@ -79,7 +79,7 @@ def test_many_workers_find_several_optima_at_once():
 
 def test_workers_that_ask_at_the_same_moment_take_different_slots():
     """The last to be numbered decides first, so none of them sees an earlier one's claim."""
-    study, twin = new_study(n_startup_trials=7), new_study(n_startup_trials=7)
+    study, twin = new_study(), new_study()
     for _ in range(8):
         trials = [study.ask() for _ in range(6)]
         for trial, value in [(trial, sloped(trial)) for trial in reversed(trials)]:
@@ -92,7 +92,7 @@ def test_workers_that_ask_at_the_same_moment_take_different_slots():
 
 
 def test_a_search_follows_the_number_of_workers():
-    study = new_study(n_startup_trials=7)
+    study = new_study()
     run_rounds(study, sloped, 6, 5)
     study.optimize(sloped, n_trials=25)
     assert [plans(study)[0].width, plans(study)[-1].width] == [6, 1]

@@ -1,6 +1,6 @@
 """Steps of a quadratic around the best trial, which come before a search in a space of floats.
 
-They need no probes and no rounds, so they keep every worker busy. Each gain earns a few more, so a
+They need no probes and no rounds, so they keep free workers busy. Each gain earns a few more, so a
 rough objective loses next to no trial. One worker takes them only where the quadratic is as good as
 exact: elsewhere they lead to a valley's floor, from which BFGS is slower than from its side.
 """
@@ -41,6 +41,8 @@ def is_promising(state: State, context: Context) -> bool:
         return False
     if workers == 1:
         return _misses(window, best) <= size and TaylorModel(best, _evidence(window)).error < _EXACT
+    if _is_in_batch(state, context):  # then no worker loses time to a search's rounds
+        return False
     gains = sum(seen.note.radius > 0 for seen in records)
     return _misses(window, best) < (_FIRST_MISSES + min(gains, 2 * size)) * workers
 
@@ -95,6 +97,12 @@ def _is_plain(state: State, seen: Observation) -> bool:
     if cube.size > _MOST_FLOATS or cube.known_constraints or seen.constraints or seen.fit:
         return False
     return bool((seen.active & cube.continuous).all()) and seen.merit == seen.value
+
+
+def _is_in_batch(state: State, context: Context) -> bool:
+    """Tell whether this trial or a running one, other than the first, found all workers idle."""
+    others = (not note.busy for number, note in context.running.items() if number)
+    return context.number == len(state.ledger.trials) or any(others)
 
 
 def _workers(state: State) -> int:
