@@ -62,7 +62,7 @@ def network(trial: optuna.Trial) -> Iterator[float]:
         random_state=0,
     )
     for _ in range(STEPS):
-        yield log_loss(y_held, model.partial_fit(X, y, [False, True]).predict_proba(X_held))
+        yield log_loss(y_held, model.partial_fit(X, y, classes=[0, 1]).predict_proba(X_held))
 
 
 MODELS = {"LightGBM": boosting, "network": network}
