@@ -61,8 +61,8 @@ def find_stall(model: StudyModel, tolerance: float = TOLERANCE) -> Stall | None:
 class StopWhenDone:
     """A callback for ``study.optimize`` that stops it when more trials are unlikely to gain.
 
-    That is when a little over the last half of the trials has gained less than ``tolerance``, with noise
-    taken out. It works with any sampler, and stores nothing.
+    That is when the last 55% of the trials have gained less than ``tolerance``, with noise taken
+    out. It works with any sampler, and stores nothing.
 
     Parameters
     ----------
