@@ -69,7 +69,7 @@ MODELS = {"LightGBM": boosting, "network": network}
 
 
 def run(method: str, model: str, seed: int) -> tuple[float, int]:
-    """Return the best loss, and the trials begun."""
+    """Return the best loss, or that of a coin if no trial finished, and the trials begun."""
 
     def objective(trial: optuna.Trial) -> float:
         for step, loss in enumerate(MODELS[model](trial), 1):
@@ -80,7 +80,8 @@ def run(method: str, model: str, seed: int) -> tuple[float, int]:
 
     study, end = make_study(method, seed), time.monotonic() + SECONDS
     study.optimize(objective, timeout=SECONDS)
-    return study.best_value, len(study.trials)
+    losses = [t.value for t in study.get_trials(states=[optuna.trial.TrialState.COMPLETE])]
+    return min(losses, default=np.log(2)), len(study.trials)
 
 
 def main() -> None:

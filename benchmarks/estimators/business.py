@@ -114,7 +114,7 @@ def for_catboost(X: pd.DataFrame, dates: list[str]) -> pd.DataFrame:
     for name in dates:
         when = pd.to_datetime(X.pop(name), utc=True, format="ISO8601")
         X[f"{name} day"] = (when - pd.Timestamp(0, tz="UTC")).dt.total_seconds() / 86_400
-        X[f"{name} weekday"], X[f"{name} month"] = when.dt.weekday, when.dt.month
+        X[f"{name} weekday"], X[f"{name} month"] = when.dt.day_of_week, when.dt.month
     text = X.select_dtypes(exclude=["number", "bool"]).columns
     X[text] = X[text].fillna("(missing)").astype(str)
     return X

@@ -19,7 +19,7 @@ SALES = pd.DataFrame(
         "open": pd.to_timedelta(rng.integers(4, 12, 300), "h"),
     }
 )
-LEVEL = 4 * np.sin(SHOP) + 3 * (SALES["day"].dt.weekday > 4) + rng.normal(size=300)
+LEVEL = 4 * np.sin(SHOP) + 3 * (SALES["day"].dt.day_of_week > 4) + rng.normal(size=300)
 
 
 def saved(target, name="data.csv"):

@@ -29,8 +29,8 @@ def test_a_date_tells_the_season_and_the_weekday():
     rng = np.random.default_rng(0)
     day = pd.Timestamp("2021-01-01") + pd.to_timedelta(rng.permutation(1095)[:300], unit="D")
     y = (
-        8 * np.sin(day.dayofyear.to_numpy() / 58.13)
-        + 10 * (day.weekday == 2)
+        8 * np.sin(day.day_of_year.to_numpy() / 58.13)
+        + 10 * (day.day_of_week == 2)
         + rng.normal(size=300)
     )
     X = pd.DataFrame({"day": day.strftime("%Y-%m-%d")})

@@ -64,7 +64,7 @@ def test_only_cycles_that_the_rows_cover_become_inputs(step, uses):
 def test_the_calendar_is_that_of_the_training_rows_zone(zone):
     local, encoder = DAYS.dt.tz_localize(zone), TableEncoder().set_output(transform="pandas")
     found = encoder.fit_transform(local.to_frame("at"))
-    assert np.corrcoef(found["at: weekday"], DAYS.dt.weekday)[0, 1] == pytest.approx(1)
+    assert np.corrcoef(found["at: weekday"], DAYS.dt.day_of_week)[0, 1] == pytest.approx(1)
     assert encoder.transform(local.dt.tz_convert("UTC").to_frame("at")).equals(found)
 
 
