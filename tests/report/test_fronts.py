@@ -82,7 +82,7 @@ def test_the_panels():
     stored = get_plotly_graph_objects(study._storage.get_study_system_attrs(study._study_id))
     assert set(stored) == {
         "",
-        *(f"optuna-swarm-{n}" for n in ("front", "hypervolume", "importances")),
+        *(f"optuna-swarm-{n}" for n in ("front", "hypervolume", "importances", "effects")),
     }
 
 

@@ -58,7 +58,7 @@ def test_the_fit_and_its_errors_agree_with_scipys(objective, n_trials):
 
 @pytest.mark.parametrize("name", ["Misra1a", "Thurber", "Lanczos3", "Bennett5"])
 def test_nists_certified_values(name, data_dir):
-    trials, misses = zip(*(fits.run("ours", name, seed) for seed in range(3)), strict=True)
+    trials, misses = zip(*(fits.run("ours", name, seed) for seed in range(5)), strict=True)
     assert np.median(trials) < 400
     assert max(misses) < 0.01
 
