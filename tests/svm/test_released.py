@@ -24,6 +24,10 @@ FACTS = json.loads((FIXTURES / "format-1.json").read_text())
 SECOND = json.loads((FIXTURES / "format-2.json").read_text())
 
 
+def stored_trials(storage, names):
+    return {name: optuna.load_study(study_name=name, storage=storage).trials for name in names}
+
+
 @pytest.fixture
 def storage(tmp_path):
     return JournalStorage(JournalFileBackend(shutil.copy(FIXTURES / "format-1.log", tmp_path)))
@@ -33,8 +37,7 @@ def storage(tmp_path):
 @pytest.mark.parametrize("case", FITS)
 def test_the_same_call_finds_its_stopped_studies_and_they_converge(storage, case):
     facts = FACTS[case]
-    before = {name: optuna.load_study(study_name=name, storage=storage) for name in facts["stored"]}
-    before = {name: study.trials for name, study in before.items()}
+    before = stored_trials(storage, facts["stored"])
     studies = fit(case, storage).studies_
     for study, (name, trials) in zip(studies, before.items(), strict=False):
         assert (study.study_name, study.trials[: len(trials)]) == (name, trials)
@@ -88,8 +91,7 @@ def second_storage(tmp_path_factory):
 @pytest.mark.parametrize("case", SECOND)
 def test_the_second_release_s_studies_go_on_with_their_encoding(second_storage, case):
     facts = SECOND[case]
-    before = {n: optuna.load_study(study_name=n, storage=second_storage) for n in facts["stored"]}
-    before = {name: study.trials for name, study in before.items()}
+    before = stored_trials(second_storage, facts["stored"])
     model = second_release.fit(case, second_storage)
     found = {study.study_name: study for study in model.studies_}
     for name, trials in before.items():
