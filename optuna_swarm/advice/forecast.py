@@ -23,10 +23,11 @@ from scipy.stats import qmc
 from optuna_swarm.algorithms.base import Array
 
 # The priors at the start of a curve. Towards its end, a goes to 1 and t to 0.
-_A, _B, _SLOPE_DEVIATION = 0.7, 0.5, 0.6
+_A, _B, _SLOPE_DEVIATION = 0.7, 0.8, 0.6
 _T = np.array([0.1, 0.3, 1.0])
 _S = np.array([1e-4, 0.01, 0.03, 0.1, 0.3, 1.0])  # in how far the complete curves had yet to move
 _S_ODDS = np.array([0.1, 0.3, 0.5, 1.0, 2.0, 1.0])
+_LEAST_REACH = 0.25  # of a straight line's, though the complete curves may have levelled out
 _BLOWN_UP = 3.0  # in the same unit: a later rise beyond this must not decide the regression
 _FARTHEST = 1e6  # likewise, so that no square overflows
 _DRAWS = 256
@@ -64,7 +65,7 @@ def _regress(
     """Return the weight, and the mean and deviation of y, for each pair of s and t."""
     moves, moved = finals - levels[:-1], changes[:-1] != 0
     ratio = np.median(moves[moved] / changes[:-1][moved]) if moved.any() else reach / 2
-    trends = changes * np.clip(ratio, 0.0, reach)
+    trends = changes * np.clip(ratio, _LEAST_REACH * reach, reach)
     u, v = levels[:-1] - levels[-1], trends[:-1] - trends[-1]
     unit = max(np.median(np.abs(moves)), abs(moves[finals.argmin()]))
     unit = max(unit, np.hypot(u, v).min() / _FARTHEST**0.5) or np.abs(u).max() / _FARTHEST or 1.0

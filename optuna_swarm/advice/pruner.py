@@ -13,20 +13,20 @@ from optuna import Study, Trial
 from optuna.pruners import BasePruner, NopPruner
 from optuna.study import StudyDirection
 from optuna.trial import BaseTrial, FrozenTrial, TrialState
-from scipy.stats import rankdata
 
 from optuna_swarm.advice.forecast import Standing, draw_ends
 from optuna_swarm.algorithms.base import Array
+from optuna_swarm.algorithms.surrogates.cost import growth
 from optuna_swarm.samplers import internals, records
 from optuna_swarm.samplers.reports.cost import read_cost
 from optuna_swarm.samplers.reports.steps import read_curve
 
 _MOST_COMPLETE = 40  # the best and the latest trials; the bound keeps a decision's cost flat
 _SMOOTHING = 0.2  # the share of the steps so far over which a curve's noise is averaged out
-_FAIR_CHANCE = 0.15  # of becoming the best, for which a typical trial's whole cost is worth paying
-_GRACE = (
-    0.06  # of a typical trial's cost: so little is not worth saving, and many curves start flat
-)
+_FAIR_CHANCE = 0.2  # of becoming the best, for which a typical trial's whole cost is worth paying
+_AFFORDABLE = 0.35  # of what the study has spent: what a sure gain is worth, if that is more
+_OPTION = 0.6  # the power of the share done that discounts the rest: a trial can yet be stopped
+_GRACE = 0.06  # of a typical trial's cost: too little to save, and many curves start flat
 _REPEAT = 1e-3  # of a curve's recent change: by less, it only repeats a run and does not beat it
 _DIVERGED = 1e100  # stands for NaN and infinities, and still leaves room for sums
 
@@ -77,22 +77,15 @@ class SwarmPruner(BasePruner):
         # Where steps count from 0, the first report has cost a step too.
         from_zero = [run.steps[1] for run in complete if len(run.steps) > 1 and run.steps[0] == 0]
         start = -min(from_zero, default=0.0)
-        done, left = step - start, float(np.mean(ends)) - step
+        left = float(np.mean(ends)) - step
         lengths = np.array([run.steps[-1] - start or 1.0 for run in (*begun, own)])
         timed = bool(getattr(study.sampler, "_cost_aware", False))
         costs = _costs([*begun, own], lengths, timed=timed)
-        rest, spent = costs[-1] * left / done, costs.sum()
-
-        chance = _chance(own, complete, feasible, left, left / (done + left))
-        if chance is None:
-            return True
-        # Only complete curves can show that the forecast is wrong, so now and then one is bought.
-        if costs[begun.index(complete[-1]) + 1 :].sum() > (1 + len(complete)) * rest:
+        needed = _needed(costs, lengths, left, begun.index(complete[-1]), len(complete))
+        if not needed and own.values[-1].max() < _DIVERGED:
             return False
-        typical = spent / lengths.sum() * (done + left)
-        # The longer a study has run, the longer it is likely to go on, and the more it can afford.
-        needed = rest / max(typical / _FAIR_CHANCE, spent / 2)
-        return bool(costs[-1] > _GRACE * typical and chance < needed)
+        chance = _chance(own, complete, feasible, left, left / (lengths[-1] + left))
+        return chance is None or chance < needed
 
     def _finished(self, study: Study, signs: Array) -> list[_Run]:
         runs = []
@@ -170,6 +163,22 @@ class _Run:
         )
 
 
+def _needed(costs: Array, lengths: Array, left: float, latest: int, complete: int) -> float:
+    """Return the chance of becoming the best that pays for the last trial's ``left`` steps.
+
+    So many trials are ``complete``, and the ``latest`` of those has that place.
+    """
+    whole = lengths[-1] + left
+    totals = costs * np.maximum(whole / lengths, 1.0) ** growth(costs[:-1], lengths[:-1])
+    rest, typical = totals[-1] - costs[-1], np.median(totals[:-1])
+    # Only complete curves can show that the forecast is wrong, so now and then one is bought.
+    if costs[-1] <= _GRACE * typical or costs[latest + 1 :].sum() > (1 + complete) * rest:
+        return 0.0
+    # The longer a study has run, the longer it is likely to go on, and the more it can afford.
+    worth = max(typical / _FAIR_CHANCE, _AFFORDABLE * costs[:-1].sum())
+    return float(rest * (lengths[-1] / whole) ** _OPTION / worth)
+
+
 def _chance(
     own: _Run, complete: list[_Run], feasible: list[_Run], left: float, share: float
 ) -> float | None:
@@ -187,8 +196,8 @@ def _chance(
 
     # What a trial returns may be in other units than what it reports, so only its rank is used.
     lasts = np.sort([run.values[-1] for run in runs], axis=0)
-    ranks = rankdata([run.finals for run in runs], "min", axis=0).astype(int) - 1
-    finals = np.take_along_axis(lasts, ranks, axis=0)
+    returned = np.array([run.finals for run in runs])
+    finals = np.take_along_axis(lasts, (returned[:, None] > returned).sum(axis=1), axis=0)
     ends = draw_ends(standing, finals) + _REPEAT * np.abs(standing.changes[-1])
     return float((ends[:, None] < finals[: len(front)]).any(axis=2).all(axis=1).mean())
 

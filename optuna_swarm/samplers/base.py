@@ -23,6 +23,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from optuna_swarm.algorithms.base import Algorithm, Cube
 from optuna_swarm.algorithms.notes import Claim, Note
+from optuna_swarm.algorithms.surrogates.cost import near_middle
 from optuna_swarm.samplers import internals, records
 from optuna_swarm.samplers.checks import (
     ConstraintsFunc,
@@ -45,6 +46,7 @@ class SwarmSampler(BaseSampler, abc.ABC):
     _constraints_func: ConstraintsFunc | None = None
     _known: KnownConstraints | None = None
     _priors = Priors()
+    _cost_aware = False
 
     def __init__(
         self,
@@ -136,6 +138,8 @@ class SwarmSampler(BaseSampler, abc.ABC):
         name_seed = zlib.crc32(param_name.encode())
         x = np.random.default_rng([self._seed, trial.number, 1, name_seed]).random()
         axis = Axis(param_distribution)
+        if self._cost_aware and trial.number == 0 and not axis.choices:
+            x = float(near_middle(np.array(x)))
         with self._lock:
             fold = self._cached(study)
             proposed = fold.proposed.get(trial.number, {}) if fold else {}

@@ -83,8 +83,6 @@ class CLPSOBFGSSampler(SwarmSampler):
     2.0
     """
 
-    _cost_aware = False  # in a sampler that an earlier release pickled
-
     def __init__(
         self,
         *,

@@ -16,6 +16,7 @@ from optuna_swarm.algorithms.hybrid.searches import LocalSearches
 from optuna_swarm.algorithms.hybrid.swarm import RepulsedSwarm
 from optuna_swarm.algorithms.local.ledger import Ledger
 from optuna_swarm.algorithms.local.method import LocalMethod
+from optuna_swarm.algorithms.surrogates.cost import near_middle
 from optuna_swarm.algorithms.surrogates.pool import TrialPool
 from optuna_swarm.algorithms.surrogates.trend import Trend
 
@@ -84,6 +85,8 @@ class Allocator:
             guess = np.full(size, np.nan) if context.guess is None else context.guess
             centre = np.where(np.isnan(guess), rng.random(size), guess)
             proposal.x = (proposal.x + centre) / 2
+            if self._cost_aware and context.number == 0:
+                proposal.x = near_middle(proposal.x)
         return proposal
 
     def _optima(self) -> Sequence[Observation]:

@@ -12,11 +12,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from optuna_swarm.algorithms.base import Array, Curve, Observation
+from optuna_swarm.algorithms.base import Array, Curve, Mask, Observation
 
 _REFERENCES = 40  # complete trials; a bound keeps the cost per trial flat
 _HUGE = 1e150  # so that no square overflows
-_REPEAT = 0.25  # the quantile of the other values that a repeat of the best trial counts as
+_RUNNER_UP = 0.15  # the quantile of the values behind the best, up to which estimates are raised
 _TRUST = 1.0  # a slope of 1, as if a report were in the value's units, weighs as so many trials
 
 
@@ -45,17 +45,14 @@ def final_values(trials: Sequence[Observation], objectives: int) -> Array:
     return values
 
 
-def shun_repeats(values: Array, trials: Sequence[Observation], best: Observation) -> None:
-    """Raise the values of the pruned trials that reported just what the best trial did.
+def behind_best(values: Array, pruned: Mask, best: float) -> Array:
+    """Return the values, with no pruned trial's as good as the best complete one's.
 
-    They lie on its plateau. As mere estimates they would never rule out a gain there.
+    However well it began, the pruner would stop its like again, so no gain is to be had there.
     """
-    if (whole := best.curve()) is None:
-        return
-    parts = (seen.curve() if seen.pruned else None for seen in trials)
-    repeats = [bool(p and np.array_equal(p.values, whole.values[: len(p.steps)])) for p in parts]
-    if len(worse := values[(values > best.value) & ~np.array(repeats)]):
-        values[repeats] = np.quantile(worse, _REPEAT, method="lower")
+    worse = values[values > best]
+    least = np.quantile(worse, _RUNNER_UP, method="lower") if len(worse) else best
+    return np.where(pruned, np.maximum(values, least), values)
 
 
 def _at(steps: Array, curves: Sequence[Curve], objective: int) -> Array:

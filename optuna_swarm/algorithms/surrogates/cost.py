@@ -8,8 +8,31 @@ import numpy as np
 
 from optuna_swarm.algorithms.base import Array, Observation
 
-_NEGLIGIBLE = 0.02  # of what has been spent; a trial that costs less is about as good as free
+_NEGLIGIBLE = 0.015  # of what has been spent; a trial that costs less is about as good as free
 _CHEAPEST = 1e-3  # of the mean cost, since nothing is free and some storages count whole seconds
+_PROPORTIONAL = 3.0  # the weight of a growth of 1: about that of a trial pruned at a sixth
+_GROWTHS = 0.2, 1.5  # beyond these, the fit more likely tells of which trials get pruned
+_FIRST_SPREAD = 0.1  # of each range
+
+
+def near_middle(x: Array) -> Array:
+    """Return where a first trial goes, which can be neither priced nor pruned.
+
+    Costs mostly rise or fall with each number, so the middle costs about their median. A random
+    place can cost a hundred times that.
+    """
+    return 0.5 + _FIRST_SPREAD * (x - 0.5)
+
+
+def growth(costs: Array, lengths: Array) -> float:
+    """Return the power of a trial's length by which its cost grows.
+
+    It is below 1 where a trial first pays for loading data, or for the sampler's own time.
+    """
+    known = costs > 0
+    x, y = np.log(lengths[known]), np.log(costs[known])
+    x -= x.mean()
+    return float(np.clip((x @ y + _PROPORTIONAL) / (x @ x + _PROPORTIONAL), *_GROWTHS))
 
 
 def log_costs(trials: Sequence[Observation]) -> Array:
@@ -18,7 +41,8 @@ def log_costs(trials: Sequence[Observation]) -> Array:
     if not (costs > 0).any():
         return np.full(len(trials), np.nan)
     lengths = np.array([len(c.steps) if (c := seen.curve()) else 1 for seen in trials])
-    costs *= np.where([seen.pruned for seen in trials], lengths.max() / lengths, 1.0)
+    stretches = np.where([seen.pruned for seen in trials], lengths.max() / lengths, 1.0)
+    costs *= stretches ** growth(costs, lengths)
     return np.asarray(np.log(np.maximum(costs, _CHEAPEST * np.nanmean(costs))))
 
 

@@ -32,7 +32,7 @@ _BOUND = 4.0  # theta stays within this many deviations of its prior mean
 # _FEW parameters; with more, each matters less (Hvarfner, Hellsten and Nardi, ICML 2024).
 _FEW = 4
 _NUMBER_WEIGHT, _CHOICE_WEIGHT, _SWITCH_WEIGHT, _WEIGHT_DEVIATION = 2.0, 0.3, 1.0, 1.5
-_AMPLITUDES, _AMPLITUDE_DEVIATIONS = (1.0, 0.3, 0.02, 0.1), (0.7, 1.0, 2.0, 1.0)
+_AMPLITUDES, _AMPLITUDE_DEVIATIONS = (1.0, 0.3, 0.02, 0.01), (0.7, 1.0, 2.0, 1.0)
 AMPLITUDES = len(_AMPLITUDES)
 """How many entries of ``theta`` follow the weights."""
 

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from optuna_swarm.algorithms.base import Array, Mask, Observation
-from optuna_swarm.algorithms.surrogates.censoring import final_values, shun_repeats
+from optuna_swarm.algorithms.surrogates.censoring import behind_best, final_values
 from optuna_swarm.algorithms.surrogates.cost import log_costs
 
 _KNEE = 0.4  # the quantile of the values up to which their scale is about linear
@@ -82,16 +82,16 @@ class Targets:
     ) -> None:
         """For each objective, values up to ``kept`` stay apart, however bad they are.
 
-        A search passes its ``incumbent``, so that pruned trials which repeat it count as worse.
+        A search passes its ``incumbent``, so that no pruned trial counts as better.
         """
         self.trials = [seen.at_its_place for seen in trials]
         self.values = final_values(self.trials, objectives)
         """A row for each trial, with estimates for pruned ones and NaN for failed ones."""
+        self._pruned = np.array([seen.pruned for seen in self.trials], dtype=bool)
         if incumbent:
-            shun_repeats(self.values[:, 0], self.trials, incumbent)
+            self.values[:, 0] = behind_best(self.values[:, 0], self._pruned, incumbent.value)
         limits = [-np.inf] * objectives if kept is None else kept
         self.warps = [Warp(*pair) for pair in zip(self.values.T, limits, strict=True)]
-        self._pruned = np.array([seen.pruned for seen in self.trials], dtype=bool)
         self.columns: dict[Output, Column] = {
             i: Column(warp.y, self._pruned) for i, warp in enumerate(self.warps)
         }
