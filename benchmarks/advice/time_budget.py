@@ -118,7 +118,7 @@ def draw(methods: list[str], tasks: list[str], seeds: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--methods", nargs="+", choices=METHODS + OTHERS, default=METHODS)
-    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--tuning", action="store_true", help="use the other tasks")
     parser.add_argument("--draw", action="store_true", help="write docs/images/time-budget.png")
     args = parser.parse_args()

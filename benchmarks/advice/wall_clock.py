@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import argparse
 import functools
+import itertools
 import time
 import warnings
 from collections.abc import Iterator
@@ -24,7 +25,8 @@ from threadpoolctl import threadpool_limits
 from benchmarks.advice.time_budget import OURS, PEERS, make_study
 from benchmarks.common import Results, load, print_table
 
-SECONDS, STEPS = 10, 20
+STEPS = 20
+DATA = ("more/phoneme", "ida/waveform")
 
 
 @functools.cache
@@ -33,8 +35,8 @@ def split(name: str) -> list[np.ndarray]:
     return train_test_split(scale(data["X"]), data["y"] > 0, test_size=0.3, random_state=0)
 
 
-def boosting(trial: optuna.Trial) -> Iterator[float]:
-    X, X_held, y, y_held = split("more/phoneme")
+def boosting(trial: optuna.Trial, data: str) -> Iterator[float]:
+    X, X_held, y, y_held = split(data)
     params = {
         "learning_rate": trial.suggest_float("learning_rate", 1e-3, 1, log=True),
         "num_leaves": trial.suggest_int("num_leaves", 2, 512, log=True),
@@ -51,8 +53,8 @@ def boosting(trial: optuna.Trial) -> Iterator[float]:
         yield booster.eval_valid()[0][2]
 
 
-def network(trial: optuna.Trial) -> Iterator[float]:
-    X, X_held, y, y_held = split("more/phoneme")
+def network(trial: optuna.Trial, data: str) -> Iterator[float]:
+    X, X_held, y, y_held = split(data)
     model = MLPClassifier(
         [trial.suggest_int("width", 4, 256, log=True)] * trial.suggest_int("layers", 1, 3),
         activation=trial.suggest_categorical("activation", ["relu", "tanh"]),
@@ -66,20 +68,21 @@ def network(trial: optuna.Trial) -> Iterator[float]:
 
 
 MODELS = {"LightGBM": boosting, "network": network}
+SECONDS = {"LightGBM": 10, "network": 20}
 
 
-def run(method: str, model: str, seed: int) -> tuple[float, int]:
+def run(method: str, model: str, data: str, seed: int) -> tuple[float, int]:
     """Return the best loss, or that of a coin if no trial finished, and the trials begun."""
 
     def objective(trial: optuna.Trial) -> float:
-        for step, loss in enumerate(MODELS[model](trial), 1):
+        for step, loss in enumerate(MODELS[model](trial, data), 1):
             trial.report(loss, step)
             if time.monotonic() > end or (step < STEPS and trial.should_prune()):
                 raise optuna.TrialPruned
         return loss
 
-    study, end = make_study(method, seed), time.monotonic() + SECONDS
-    study.optimize(objective, timeout=SECONDS)
+    study, end = make_study(method, seed), time.monotonic() + SECONDS[model]
+    study.optimize(objective, timeout=SECONDS[model])
     losses = [t.value for t in study.get_trials(states=[optuna.trial.TrialState.COMPLETE])]
     return min(losses, default=np.log(2)), len(study.trials)
 
@@ -87,14 +90,16 @@ def run(method: str, model: str, seed: int) -> tuple[float, int]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=5)
-    seeds, results = range(parser.parse_args().seeds), Results("wall-clock")
-    methods, rows = (OURS, *PEERS), []
-    for model in MODELS:
-        found = np.array([[results.get(run, m, model, s) for m in methods] for s in seeds])
+    parser.add_argument("--data", nargs="+", default=DATA, help="sets of two classes")
+    args, results = parser.parse_args(), Results("wall-clock")
+    methods, seeds, rows = (OURS, *PEERS), range(args.seeds), []
+    for model, data in itertools.product(MODELS, args.data):
+        found = np.array([[results.get(run, m, model, data, s) for m in methods] for s in seeds])
         errors = found[..., 0].std(axis=0, ddof=1) / len(seeds) ** 0.5
         cells = zip(found.mean(axis=0), errors, strict=True)
-        rows.append([model, *(f"{loss:.3f} ± {e:.3f} ({n:.0f})" for (loss, n), e in cells)])
-    print_table([f"log loss (trials) in {SECONDS} s", *methods], rows)
+        task = f"{model}, {data.split('/')[-1]}, {SECONDS[model]} s"
+        rows.append([task, *(f"{loss:.3f} ± {e:.3f} ({n:.0f})" for (loss, n), e in cells)])
+    print_table(["log loss (trials)", *methods], rows)
 
 
 if __name__ == "__main__":

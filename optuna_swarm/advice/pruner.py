@@ -24,7 +24,7 @@ from optuna_swarm.samplers.reports.steps import read_curve
 _MOST_COMPLETE = 40  # the best and the latest trials; the bound keeps a decision's cost flat
 _SMOOTHING = 0.2  # the share of the steps so far over which a curve's noise is averaged out
 _FAIR_CHANCE = 0.2  # of becoming the best, for which a typical trial's whole cost is worth paying
-_AFFORDABLE = 0.35  # of what the study has spent: what a sure gain is worth, if that is more
+_AFFORDABLE = 0.3  # of what the study has spent: what a sure gain is worth, if that is more
 _OPTION = 0.6  # the power of the share done that discounts the rest: a trial can yet be stopped
 _GRACE = 0.06  # of a typical trial's cost: too little to save, and many curves start flat
 _REPEAT = 1e-3  # of a curve's recent change: by less, it only repeats a run and does not beat it
