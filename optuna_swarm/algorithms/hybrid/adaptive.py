@@ -56,7 +56,7 @@ class AdaptiveSchedule:
         rng, trials = context.rng, context.since(0)
         if search and rng.random() < self._share(state, context, search):
             return Source.LOCAL
-        if self._trusts(state, context) and trust_region.is_short_of_workers(state, context):
+        if self._trusts(state, context) and trust_region.wants_a_worker(state, context):
             return Source.TRUST_REGION
         if state.ledger.current and _is_design(state) and rng.random() > _DESIGN_MODELLED:
             return Source.RESTART

@@ -16,10 +16,11 @@ from optuna_swarm.algorithms.surrogates.taylor import NEIGHBOURS, TaylorModel, c
 
 _MOST_FLOATS = 10  # with more, a quadratic has too many coefficients
 _STARTUP = 6  # trials, beside two for each parameter
-_FIRST_MISSES = 2  # rounds without a gain that are allowed before any gain
+_FIRST_MISSES = 4  # rounds without a gain that are allowed before any gain
 _EXACT = 0.01  # the relative error with which a left-out neighbour is predicted
-_LONGEST = 3  # rounds for each coefficient, after which BFGS is the surer way
+_LONGEST, _LONGEST_ALONE = 5, 3  # rounds for each coefficient, after which BFGS is the surer way
 _GROWTH, _SHRINKAGE, _WIDEST = 2.5, 0.6, 0.3  # of the radius
+_SPREAD = 0.5  # of the radius's logarithm, so that steps side by side differ
 _SETTLED = 1e-7  # a gain by so short a step leaves BFGS only to confirm the optimum
 
 
@@ -31,13 +32,13 @@ def is_promising(state: State, context: Context) -> bool:
     workers, window = _workers(state), _window(state, ledger.newest + 1)
     if best not in window or (best.gradient is not None and workers == 1):
         return False
-    if sum(seen.usable for seen in window) < _STARTUP + 2 * size * (best.gradient is None):
+    if workers == 1 and not _is_informed(state, window):
         return False
     records = state.records.since(window[0].number)
     if len(records) > 1 and math.dist(best.x, records[-2].x) < _SETTLED:
         return False
     steps = sum(seen.note.radius > 0 for seen in window) / workers
-    if steps >= _LONGEST * coefficients(size):
+    if steps >= _longest(workers) * coefficients(size):
         return False
     if workers == 1:
         return _misses(window, best) <= size and TaylorModel(best, _evidence(window)).error < _EXACT
@@ -47,8 +48,9 @@ def is_promising(state: State, context: Context) -> bool:
     return _misses(window, best) < (_FIRST_MISSES + min(gains, 2 * size)) * workers
 
 
-def is_short_of_workers(state: State, context: Context) -> bool:
-    return sum(note.radius > 0 for note in context.running.values()) < width(state)
+def wants_a_worker(state: State, context: Context) -> bool:
+    is_short = sum(note.radius > 0 for note in context.running.values()) < width(state)
+    return is_short and _is_informed(state, _window(state, state.ledger.newest + 1))
 
 
 def width(state: State) -> int:
@@ -65,7 +67,7 @@ def step(state: State, context: Context) -> Proposal:
     radius = _GROWTH * stride * _SHRINKAGE ** (_misses(window, best) / _workers(state))
     radius = max(min(radius, _WIDEST), 0.15 * model.spacing)
     is_beside_others = context.number > len(state.ledger.trials)
-    x = model.step(radius * rng.lognormal(0, 0.5 * is_beside_others), rng)
+    x = model.step(radius * rng.lognormal(0, _SPREAD * is_beside_others), rng)
     if (length := math.dist(x, best.x)) < 1e-3 * model.spacing:
         x = reflect(x + 0.03 * model.spacing * rng.standard_normal(len(x)))
     elif is_beside_others:  # an exact fit would send them all to one point
@@ -92,6 +94,12 @@ def _suits(state: State, context: Context, best: Observation) -> bool:
     return state.can_start(best, movable) and not context.failing() > 1 + 2 * _workers(state)
 
 
+def _is_informed(state: State, window: list[Observation]) -> bool:
+    best = state.ledger.incumbent
+    unknowns = 0 if best and best.gradient is not None else 2 * state.cube.size
+    return sum(seen.usable for seen in window) >= _STARTUP + unknowns
+
+
 def _is_plain(state: State, seen: Observation) -> bool:
     cube = state.cube
     if cube.size > _MOST_FLOATS or cube.known_constraints or seen.constraints or seen.fit:
@@ -109,10 +117,15 @@ def _workers(state: State) -> int:
     return min(state.ledger.workers.count(), width(state))
 
 
+def _longest(workers: int) -> int:
+    return _LONGEST if workers > 1 else _LONGEST_ALONE
+
+
 def _window(state: State, end: int, workers: int | None = None) -> list[Observation]:
     """Return the last finished trials before the number ``end``, oldest first."""
-    rounds = (max(_LONGEST, NEIGHBOURS) + 1) * coefficients(state.cube.size) + _STARTUP
-    numbers = range(max(end - rounds * (workers or _workers(state)), 0), end)
+    workers = workers or _workers(state)
+    rounds = (max(_longest(workers), NEIGHBOURS) + 1) * coefficients(state.cube.size) + _STARTUP
+    numbers = range(max(end - rounds * workers, 0), end)
     return [seen for number in numbers if (seen := state.ledger.trials.get(number))]
 
 
