@@ -18,7 +18,7 @@ from optuna_swarm.advice.forecast import Standing, draw_ends
 from optuna_swarm.algorithms.base import Array
 from optuna_swarm.algorithms.surrogates.cost import growth
 from optuna_swarm.samplers import internals, records
-from optuna_swarm.samplers.reports.cost import read_cost
+from optuna_swarm.samplers.reports.cost import read_cost, read_surge
 from optuna_swarm.samplers.reports.steps import read_curve
 
 _MOST_COMPLETE = 40  # the best and the latest trials; the bound keeps a decision's cost flat
@@ -27,6 +27,7 @@ _FAIR_CHANCE = 0.2  # of becoming the best, for which a typical trial's whole co
 _AFFORDABLE = 0.3  # of what the study has spent: what a sure gain is worth, if that is more
 _OPTION = 0.6  # the power of the share done that discounts the rest: a trial can yet be stopped
 _GRACE = 0.06  # of a typical trial's cost: too little to save, and many curves start flat
+_SURGING = 1.01  # more than rounding
 _REPEAT = 1e-3  # of a curve's recent change: by less, it only repeats a run and does not beat it
 _DIVERGED = 1e100  # stands for NaN and infinities, and still leaves room for sums
 
@@ -81,11 +82,17 @@ class SwarmPruner(BasePruner):
         lengths = np.array([run.steps[-1] - start or 1.0 for run in (*begun, own)])
         timed = bool(getattr(study.sampler, "_cost_aware", False))
         costs = _costs([*begun, own], lengths, timed=timed)
-        needed = _needed(costs, lengths, left, begun.index(complete[-1]), len(complete))
-        if not needed and own.values[-1].max() < _DIVERGED:
+        rest, typical = _outlook(costs, lengths, left, read_surge(trial))
+        # Only complete curves can show that the forecast is wrong, so now and then one is bought.
+        is_due = costs[begun.index(complete[-1]) + 1 :].sum() > (1 + len(complete)) * rest
+        is_spared = is_due or costs[-1] <= _GRACE * typical
+        if is_spared and own.values[-1].max() < _DIVERGED:
             return False
-        chance = _chance(own, complete, feasible, left, left / (lengths[-1] + left))
-        return chance is None or chance < needed
+        done = lengths[-1] / (lengths[-1] + left)
+        chance = _chance(own, complete, feasible, left, 1 - done)
+        # The longer a study has run, the longer it is likely to go on, and the more it can afford.
+        worth = max(typical / _FAIR_CHANCE, _AFFORDABLE * costs[:-1].sum())
+        return chance is None or bool(not is_spared and chance * worth < rest * done**_OPTION)
 
     def _finished(self, study: Study, signs: Array) -> list[_Run]:
         runs = []
@@ -163,20 +170,14 @@ class _Run:
         )
 
 
-def _needed(costs: Array, lengths: Array, left: float, latest: int, complete: int) -> float:
-    """Return the chance of becoming the best that pays for the last trial's ``left`` steps.
-
-    So many trials are ``complete``, and the ``latest`` of those has that place.
-    """
-    whole = lengths[-1] + left
-    totals = costs * np.maximum(whole / lengths, 1.0) ** growth(costs[:-1], lengths[:-1])
-    rest, typical = totals[-1] - costs[-1], np.median(totals[:-1])
-    # Only complete curves can show that the forecast is wrong, so now and then one is bought.
-    if costs[-1] <= _GRACE * typical or costs[latest + 1 :].sum() > (1 + complete) * rest:
-        return 0.0
-    # The longer a study has run, the longer it is likely to go on, and the more it can afford.
-    worth = max(typical / _FAIR_CHANCE, _AFFORDABLE * costs[:-1].sum())
-    return float(rest * (lengths[-1] / whole) ** _OPTION / worth)
+def _outlook(costs: Array, lengths: Array, left: float, surge: float) -> tuple[float, float]:
+    """Return what the last trial's ``left`` steps will cost, and what a typical whole one does."""
+    stretches = np.maximum((lengths[-1] + left) / lengths, 1.0)
+    totals = costs * stretches ** growth(costs[:-1], lengths[:-1])
+    rest = totals[-1] - costs[-1]
+    if surge > _SURGING:  # its steps have grown dearer, and are likely to do as much again
+        rest = max(rest, costs[-1] * left / lengths[-1] * surge**2)
+    return rest, np.median(totals[:-1])
 
 
 def _chance(

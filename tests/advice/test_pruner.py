@@ -128,6 +128,48 @@ def test_a_dear_trial_must_promise_more():
     assert stop(1000) < stop(0.001)
 
 
+def priced(totals):
+    """Return how far a leading trial gets at these costs, where the others' are 1, 2, 3, ..."""
+    study = run(training(falling, price=lambda t: 1), 6, pruner=NopPruner())
+    study.pruner = SwarmPruner()
+    study.enqueue_trial({"x": 0.0})
+    trial = study.ask()
+    for step, total in zip(STEPS, totals, strict=True):
+        report_cost(trial, total)
+        trial.report(falling(trial, step), step)
+        if trial.should_prune():
+            break
+    return step
+
+
+def test_steps_that_grow_ever_dearer_stop_a_trial_before_they_ruin_the_study():
+    totals = 2.0 ** np.array(STEPS) / 4
+    assert totals[priced(totals) - 1] < 0.02 * totals[-1]
+
+
+def test_one_slow_step_stops_nothing():
+    assert priced([step + 15 * (step >= 5) for step in STEPS]) == len(STEPS)
+
+
+def test_a_cost_paid_before_the_first_step_is_not_expected_again():
+    def noisy(trial, step):
+        report_cost(trial, start + step)
+        return falling(trial, step) + 0.3 * rng.normal()
+
+    rng, steps = np.random.default_rng(0), {}
+    for start in (0, 100):
+        steps[start] = sum(lengths(pruned(noisy, 30)))
+    assert steps[100] > 1.5 * steps[0]
+
+
+def test_a_slow_learner_is_kept_though_the_first_trial_has_levelled_out():
+    def learning(trial, step):
+        x = trial.suggest_float("x", 0, 1)
+        return x + (2 - x) * math.exp(-step * (0.12 + x))
+
+    assert np.mean([regret(pruned(learning, 20, s, range(1, 31))) for s in range(4)]) < 0.1
+
+
 def test_a_new_pruner_decides_as_the_old_one_would():
     study = pruned(falling, 10)
     for _ in range(10):

@@ -12,6 +12,7 @@ from optuna_swarm.samplers import internals, records
 from optuna_swarm.samplers.reports.arguments import Recipient, to_float
 
 COST_KEY = "optuna_swarm:cost"
+_STEADY = [1.0, 1.0]
 
 
 def report_cost(trial: BaseTrial | int, cost: SupportsFloat, *, study: Study | None = None) -> None:
@@ -47,14 +48,28 @@ def report_cost(trial: BaseTrial | int, cost: SupportsFloat, *, study: Study | N
     if stored := Recipient.find(trial, study).stored:
         owner, running = stored
         latest = internals.read_trial(owner, running.number)
-        if latest and (earlier := read_cost(latest)) is not None and total < earlier:
+        record = records.read(latest, COST_KEY) if latest else {}
+        if total < (earlier := record.get("cost", 0.0)):
             raise ValueError(
                 f"The cost of trial {running.number} fell from {earlier} to {total}. Report the "
                 "trial's total so far, not the cost of one step."
             )
-        records.write(owner, running, COST_KEY, {"cost": total})
+        rises, surges = record.get("rises", 0), record.get("surges", _STEADY)
+        if total > earlier:
+            rises += 1
+            surges = [surges[-1], rises * (1 - earlier / total)]
+        records.write(owner, running, COST_KEY, {"cost": total, "rises": rises, "surges": surges})
 
 
 def read_cost(trial: FrozenTrial) -> float | None:
     """Return the last cost that a trial reported, if any."""
     return records.read(trial, COST_KEY).get("cost")
+
+
+def read_surge(trial: FrozenTrial) -> float:
+    """Return how many times its mean rise the last rise of a trial's cost was.
+
+    It counts only as far as the rise before foretold it, so that one slow step does not.
+    """
+    before, last = records.read(trial, COST_KEY).get("surges", _STEADY)
+    return float(min(last, before**2))
