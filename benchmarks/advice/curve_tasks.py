@@ -10,6 +10,7 @@ import numpy as np
 import optuna
 
 from benchmarks.common import Results, data_folder
+from benchmarks.samplers import hpo_tasks
 
 FRESH_FITS = ("rbv2_xgboost", "rbv2_svm_v0")
 """The families whose steps are separate fits to more and more rows."""
@@ -42,9 +43,7 @@ def reported() -> list[str]:
 def for_tuning() -> list[str]:
     tasks = []
     for name in module()._STEPS:
-        meta, _ = module()._hpo._load(name)
-        known = (f"{name}/{instance}" for instance in meta["encoding"][meta["cat"][0]])
-        others = sorted(set(known) - {*suite().names, f"{name}/#na#"})
+        others = hpo_tasks.other_instances(name, suite().names)
         tasks += np.random.default_rng(0).permutation(others)[:INSTANCES_FOR_TUNING].tolist()
     return [*tasks, *RECORDED_FOR_TUNING]
 

@@ -22,9 +22,7 @@ _SEARCHES = Results("related-searches")
 
 
 def search(suite: str, index: int, sign: int) -> dict:
-    meta, _ = hpo_tasks.module()._load(suite)
-    names = {f"{suite}/{instance}" for instance in meta["encoding"][meta["cat"][0]]}
-    others = sorted(names - {*hpo_tasks.reported(), f"{suite}/#na#"})
+    others = hpo_tasks.other_instances(suite, hpo_tasks.reported())
     objective = hpo_tasks.objective(np.random.default_rng(index).choice(others))
     return studies.search("tpe", lambda trial: sign * objective(trial), index, TRIALS[-1])
 

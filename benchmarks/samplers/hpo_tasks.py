@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import importlib.util
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import ModuleType
 
 import numpy as np
@@ -30,15 +30,19 @@ def reported() -> list[str]:
     return list(module().TASKS)
 
 
+def other_instances(suite: str, used: Iterable[str]) -> list[str]:
+    """Return the tasks of a surrogate or a table that are not among those ``used``."""
+    meta, arrays = module()._load(suite)
+    known = arrays if suite in module()._TABLES else meta["encoding"][meta["cat"][0]]
+    return sorted({f"{suite}/{name}" for name in known if name != "#na#"} - {*used})
+
+
 def for_tuning() -> list[str]:
     """Return as many other instances of each surrogate and table, where there are any."""
     names = []
     for suite, used in (module()._SURROGATES | module()._TABLES).items():
-        meta, arrays = module()._load(suite)
-        known = arrays if suite in module()._TABLES else meta["encoding"][meta["cat"][0]]
-        others = sorted(set(known) - {*used, "#na#"})
-        drawn = np.random.default_rng(0).permutation(others)[: len(used)]
-        names += [f"{suite}/{name}" for name in drawn]
+        others = other_instances(suite, reported())
+        names += np.random.default_rng(0).permutation(others)[: len(used)].tolist()
     return names
 
 

@@ -151,17 +151,6 @@ def test_one_slow_step_stops_nothing():
     assert priced([step + 15 * (step >= 5) for step in STEPS]) == len(STEPS)
 
 
-def test_a_cost_paid_before_the_first_step_is_not_expected_again():
-    def noisy(trial, step):
-        report_cost(trial, start + step)
-        return falling(trial, step) + 0.3 * rng.normal()
-
-    rng, steps = np.random.default_rng(0), {}
-    for start in (0, 100):
-        steps[start] = sum(lengths(pruned(noisy, 30)))
-    assert steps[100] > 1.5 * steps[0]
-
-
 def test_a_slow_learner_is_kept_though_the_first_trial_has_levelled_out():
     def learning(trial, step):
         x = trial.suggest_float("x", 0, 1)

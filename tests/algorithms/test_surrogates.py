@@ -7,7 +7,9 @@ from scipy import integrate, stats
 from optuna_swarm.algorithms.base import Cube
 from optuna_swarm.algorithms.surrogates import gaussian_process as gp
 from optuna_swarm.algorithms.surrogates.acquisition import log_expected_improvement
+from optuna_swarm.algorithms.surrogates.censoring import behind_best
 from optuna_swarm.algorithms.surrogates.conditions import Conditions
+from optuna_swarm.algorithms.surrogates.cost import growth
 from optuna_swarm.algorithms.surrogates.targets import Warp
 
 CUBE = Cube(np.array([False, True, True, True]), np.array([3, 0, 0, 0]))
@@ -71,3 +73,18 @@ def test_expected_improvement_is_the_integral(gain):
     expected = integrate.quad(lambda g: g * stats.norm.pdf(g, gain, 0.7), 0, 12, epsabs=0)[0]
     found = log_expected_improvement(np.array([gain]), np.array([0.7]))
     assert found == pytest.approx(np.log(expected))
+
+
+@given(st.floats(0.3, 1.4), st.floats(1e-6, 1e6))
+def test_the_growth_of_costs_is_learnt_in_any_unit(power, unit):
+    lengths = np.tile([1.0, 3.0, 20.0], 30)
+    assert growth(unit * lengths**power, lengths) == pytest.approx(power, abs=0.02)
+    assert growth(np.array([unit, np.nan, 0.0]), lengths[:3]) == 1
+
+
+@given(st.lists(st.tuples(st.floats(-9, 9), st.booleans()), min_size=1), st.floats(-9, 9))
+def test_no_pruned_trial_counts_as_better_than_the_best(trials, best):
+    values, pruned = map(np.array, zip(*trials, strict=True))
+    raised = behind_best(values, pruned, best)
+    assert (raised[pruned] >= np.maximum(values[pruned], best)).all()
+    assert (raised[~pruned] == values[~pruned]).all()

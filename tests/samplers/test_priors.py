@@ -241,3 +241,15 @@ def test_a_cost_aware_search_spends_less_and_the_default_ignores_costs():
     assert spent(True) < spent(False) / 2
     first, second = (run(CLPSOBFGSSampler(seed=0), each, 12) for each in (priced, unpriced))
     assert points(first) == points(second)
+
+
+@pytest.mark.parametrize("is_declared", [False, True])
+def test_a_cost_aware_study_begins_near_the_middle_with_any_choice(is_declared):
+    space = {"size": FloatDistribution(1, 1e4, log=True), "kind": CategoricalDistribution("abc")}
+    options = {"cost_aware": True, "search_space": space if is_declared else None}
+    firsts = [
+        optuna.create_study(sampler=CLPSOBFGSSampler(seed=seed, **options)).ask(space).params
+        for seed in range(12)
+    ]
+    assert all(50 < first["size"] < 200 for first in firsts)
+    assert {first["kind"] for first in firsts} == set("abc")
