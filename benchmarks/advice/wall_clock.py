@@ -1,7 +1,8 @@
 """Real LightGBM and a small real neural network under a ``timeout``, the sampler's time included.
 
-The figure is the validation log loss of the best trial that finished in time. Costs are the
-trials' durations, so runs are not repeatable.
+The loss is the validation log loss of the best trial that finished in time. Regret is 0 at the best
+loss that any run saw, and 1 at a random trial's median. Costs are the trials' durations, so runs
+are not repeatable.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ from collections.abc import Iterator
 import lightgbm
 import numpy as np
 import optuna
+from scipy.stats import sem
 from sklearn.metrics import log_loss
 from sklearn.model_selection import train_test_split
 from sklearn.neural_network import MLPClassifier
@@ -24,9 +26,12 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.advice.time_budget import OURS, PEERS, make_study
 from benchmarks.common import Results, load, print_table
+from benchmarks.samplers import hpo_tasks
 
 STEPS = 20
 DATA = ("more/phoneme", "ida/waveform")
+SHARES = (0.25, 0.5, 1.0)  # of the timeout
+RANDOM_TRIALS = 10  # with which TPE begins
 
 
 @functools.cache
@@ -71,35 +76,59 @@ MODELS = {"LightGBM": boosting, "network": network}
 SECONDS = {"LightGBM": 10, "network": 20}
 
 
-def run(method: str, model: str, data: str, seed: int) -> tuple[float, int]:
-    """Return the best loss, or that of a coin if no trial finished, and the trials begun."""
+def run(method: str, model: str, data: str, seed: int) -> dict:
+    """Return the share of the timeout and the loss at which each complete trial ended."""
+    study, finished = make_study(method, hpo_tasks.seed(data, seed)), []
+    split(data)
+    began = time.monotonic()
 
     def objective(trial: optuna.Trial) -> float:
         for step, loss in enumerate(MODELS[model](trial, data), 1):
             trial.report(loss, step)
-            if time.monotonic() > end or (step < STEPS and trial.should_prune()):
+            share = (time.monotonic() - began) / SECONDS[model]
+            if share > 1 or (step < STEPS and trial.should_prune()):
                 raise optuna.TrialPruned
+        finished.append((share, loss))
         return loss
 
-    study, end = make_study(method, seed), time.monotonic() + SECONDS[model]
     study.optimize(objective, timeout=SECONDS[model])
-    losses = [t.value for t in study.get_trials(states=[optuna.trial.TrialState.COMPLETE])]
-    return min(losses, default=np.log(2)), len(study.trials)
+    return {"finished": finished, "trials": len(study.trials)}
+
+
+def best_losses(runs: list[dict], start: float) -> np.ndarray:
+    """Return the best loss by run and share of the timeout, which is at most ``start``."""
+    return np.array(
+        [
+            [min([start, *(loss for end, loss in r["finished"] if end <= s)]) for s in SHARES]
+            for r in runs
+        ]
+    )
+
+
+def cell(by_seed: np.ndarray) -> str:
+    return f"{by_seed.mean():.3f} ± {sem(by_seed):.3f}"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--data", nargs="+", default=DATA, help="sets of two classes")
     args, results = parser.parse_args(), Results("wall-clock")
-    methods, seeds, rows = (OURS, *PEERS), range(args.seeds), []
+    methods, rows, regrets = (OURS, *PEERS), [], []
     for model, data in itertools.product(MODELS, args.data):
-        found = np.array([[results.get(run, m, model, data, s) for m in methods] for s in seeds])
-        errors = found[..., 0].std(axis=0, ddof=1) / len(seeds) ** 0.5
-        cells = zip(found.mean(axis=0), errors, strict=True)
-        task = f"{model}, {data.split('/')[-1]}, {SECONDS[model]} s"
-        rows.append([task, *(f"{loss:.3f} ± {e:.3f} ({n:.0f})" for (loss, n), e in cells)])
+        runs = {method: [] for method in methods}
+        for seed, method in itertools.product(range(args.seeds), methods):
+            runs[method].append(results.get(run, method, model, data, seed))
+        high = np.median([loss for r in runs["tpe"] for _, loss in r["finished"][:RANDOM_TRIALS]])
+        losses = np.array([best_losses(runs[method], high) for method in methods])
+        regrets.append((losses - losses.min()) / (high - losses.min()))
+        trials = (np.mean([r["trials"] for r in runs[method]]) for method in methods)
+        cells = (f"{cell(own[:, -1])} ({n:.0f})" for own, n in zip(losses, trials, strict=True))
+        rows.append([f"{model}, {data.split('/')[-1]}, {SECONDS[model]} s", *cells])
     print_table(["log loss (trials)", *methods], rows)
+    by_share = zip(SHARES, np.mean(regrets, axis=0).transpose(2, 0, 1), strict=True)
+    rows = [[f"at {share:.0%} of the time", *map(cell, found)] for share, found in by_share]
+    print_table(["mean regret", *methods], rows)
 
 
 if __name__ == "__main__":
