@@ -71,9 +71,11 @@ class SwarmPruner(BasePruner):
         begun = [run for run in runs if len(run.steps) and run.steps[0] <= step]
         complete = [run for run in begun if run.finals]
         ends = [run.steps[-1] for run in complete if run.steps[-1] > step]
-        feasible = [run for run in complete if run.is_feasible]
+        feasible = [run for run in complete if run.is_feasible and not run.has_diverged]
         if not (ends and feasible):  # nothing is left to save, or there is nothing to beat
             return False
+        if own.has_diverged:
+            return not any(step in run.gaps for run in complete)
 
         # Where steps count from 0, the first report has cost a step too.
         from_zero = [run.steps[1] for run in complete if len(run.steps) > 1 and run.steps[0] == 0]
@@ -82,17 +84,16 @@ class SwarmPruner(BasePruner):
         lengths = np.array([run.steps[-1] - start or 1.0 for run in (*begun, own)])
         timed = bool(getattr(study.sampler, "_cost_aware", False))
         costs = _costs([*begun, own], lengths, timed=timed)
-        rest, typical = _outlook(costs, lengths, left, read_surge(trial))
+        rest, typical = _outlook(costs, lengths, left, _surge(trial, own.steps - start))
         # Only complete curves can show that the forecast is wrong, so now and then one is bought.
         is_due = costs[begun.index(complete[-1]) + 1 :].sum() > (1 + len(complete)) * rest
-        is_spared = is_due or costs[-1] <= _GRACE * typical
-        if is_spared and own.values[-1].max() < _DIVERGED:
+        if is_due or costs[-1] <= _GRACE * typical:
             return False
         done = lengths[-1] / (lengths[-1] + left)
         chance = _chance(own, complete, feasible, left, 1 - done)
         # The longer a study has run, the longer it is likely to go on, and the more it can afford.
         worth = max(typical / _FAIR_CHANCE, _AFFORDABLE * costs[:-1].sum())
-        return chance is None or bool(not is_spared and chance * worth < rest * done**_OPTION)
+        return bool(chance * worth < rest * done**_OPTION)
 
     def _finished(self, study: Study, signs: Array) -> list[_Run]:
         runs = []
@@ -145,6 +146,8 @@ class _Run:
     trial: FrozenTrial
     steps: Array
     values: Array
+    gaps: Array
+    """Steps left out, which had no finite value though a later one has."""
     finals: tuple[float, ...]
     """Empty unless the trial is complete."""
     is_feasible: bool
@@ -154,20 +157,34 @@ class _Run:
     @classmethod
     def of(cls, trial: FrozenTrial, signs: Array) -> _Run:
         curve = read_curve(trial)
+        steps = np.array(list(curve), dtype=float)
         values = np.reshape(list(curve.values()), (-1, len(signs))) * signs
-        values = np.where(np.isfinite(values), values, _DIVERGED).clip(-_DIVERGED, _DIVERGED)
+        is_number = np.abs(values) < _DIVERGED
+        is_whole = is_number.all(axis=1)
+        is_gap = ~is_whole & (steps < steps[is_whole].max(initial=-1))
         is_complete = trial.state == TrialState.COMPLETE
         finals = (signs * trial.values).clip(-_DIVERGED, _DIVERGED) if is_complete else ()
         end = trial.datetime_complete or datetime.now()
         return cls(
             trial,
-            np.array(list(curve), dtype=float),
-            values,
+            steps[~is_gap],
+            np.where(is_number, values, _DIVERGED)[~is_gap],
+            steps[is_gap],
             tuple(finals),
             not records.violation(trial),
             read_cost(trial),
             (end - (trial.datetime_start or end)).total_seconds(),
         )
+
+    @property
+    def has_diverged(self) -> bool:
+        return bool(self.values[-1].max() == _DIVERGED)
+
+
+def _surge(trial: FrozenTrial, lengths: Array) -> float:
+    """Return how much dearer a trial's steps have grown, beyond what their spacing explains."""
+    spacing = len(lengths) * (1 - lengths[-2] / lengths[-1]) if len(lengths) > 1 else 1.0
+    return read_surge(trial) / max(float(spacing), 1.0)
 
 
 def _outlook(costs: Array, lengths: Array, left: float, surge: float) -> tuple[float, float]:
@@ -182,8 +199,8 @@ def _outlook(costs: Array, lengths: Array, left: float, surge: float) -> tuple[f
 
 def _chance(
     own: _Run, complete: list[_Run], feasible: list[_Run], left: float, share: float
-) -> float | None:
-    """Return the chance that no feasible trial will dominate a run; None if it alone diverged.
+) -> float:
+    """Return the chance that no feasible trial will dominate a run.
 
     It has ``left`` steps to go, which are a ``share`` of all.
     """
@@ -192,8 +209,6 @@ def _chance(
     others = [run for run in reversed(complete) if run not in front]
     runs = [*front, *others[: max(_MOST_COMPLETE - len(front), 0)]]
     standing = _standing([*runs, own], left, share)
-    if (own.values[-1] == _DIVERGED)[standing.levels[:-1].max(axis=0) < _DIVERGED / 1e9].any():
-        return None
 
     # What a trial returns may be in other units than what it reports, so only its rank is used.
     lasts = np.sort([run.values[-1] for run in runs], axis=0)

@@ -92,6 +92,27 @@ def test_steps_may_differ_between_trials_and_start_at_0():
     assert regret(study) < 0.02
 
 
+@pytest.mark.parametrize("steps", [[2**i for i in range(1, 11)], [i * i for i in STEPS]])
+def test_a_longer_step_is_not_taken_for_a_dearer_one(steps):
+    def curve(trial, step):
+        return falling(trial, 1 + steps.index(step))
+
+    priced = run(training(curve, steps, lambda t: 1), 20, RandomSampler(0), pruner=SwarmPruner())
+    assert lengths(priced) == lengths(pruned(curve, 20, steps=steps))
+    assert regret(priced) < 0.02
+
+
+@pytest.mark.parametrize("blank", [math.nan, math.inf, 1e308])
+def test_steps_at_which_no_trial_has_a_value_count_as_not_reported(blank):
+    study = pruned(lambda trial, step: blank if step < 3 else falling(trial, step), 20)
+    without = pruned(falling, 20, steps=STEPS[2:])
+    assert lengths(study) == [2 + length for length in lengths(without)]
+
+
+def test_values_too_large_to_forecast_are_not_pruned():
+    assert lengths(pruned(lambda trial, step: 1e300 * falling(trial, step), 6)) == [len(STEPS)] * 6
+
+
 def test_a_diverged_run_stops_at_once_and_flat_curves_do_no_harm():
     study = pruned(lambda t, step: math.nan if t.number % 3 == 2 else falling(t, step), 12)
     assert lengths(study)[2::3] == [1] * 4
