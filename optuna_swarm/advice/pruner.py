@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
@@ -208,14 +208,28 @@ def _chance(
     front = [run for run, best in zip(feasible, is_best, strict=True) if best]
     others = [run for run in reversed(complete) if run not in front]
     runs = [*front, *others[: max(_MOST_COMPLETE - len(front), 0)]]
-    standing = _standing([*runs, own], left, share)
+    curves = _counted([*runs, own], returned := np.array([run.finals for run in runs]))
+    standing = _standing(curves, left, share)
 
     # What a trial returns may be in other units than what it reports, so only its rank is used.
-    lasts = np.sort([run.values[-1] for run in runs], axis=0)
-    returned = np.array([run.finals for run in runs])
+    lasts = np.sort([run.values[-1] for run in curves[:-1]], axis=0)
     finals = np.take_along_axis(lasts, (returned[:, None] > returned).sum(axis=1), axis=0)
     ends = draw_ends(standing, finals) + _REPEAT * np.abs(standing.changes[-1])
     return float((ends[:, None] < finals[: len(front)]).any(axis=2).all(axis=1).mean())
+
+
+def _counted(runs: list[_Run], returned: Array) -> list[_Run]:
+    """Return the curves, as their best so far where trials return their best report, not the last.
+
+    All runs but the last have ``returned``. Early stopping returns the best.
+    """
+    bests = [np.minimum.accumulate(run.values) for run in runs]
+    is_best = np.isclose(returned, [best[-1] for best in bests[:-1]], atol=0).all(axis=0)
+    is_last = np.isclose(returned, [run.values[-1] for run in runs[:-1]], atol=0).all(axis=0)
+    if not (counts := is_best & ~is_last).any():
+        return runs
+    pairs = zip(runs, bests, strict=True)
+    return [replace(run, values=np.where(counts, best, run.values)) for run, best in pairs]
 
 
 def _standing(runs: list[_Run], left: float, share: float) -> Standing:

@@ -83,6 +83,22 @@ def test_slow_starters_that_end_best_are_kept():
     assert np.mean(found) < min(0.03, np.mean(median))
 
 
+def test_where_trials_return_their_best_report_a_later_rise_does_not_count():
+    def objective(trial):
+        x, speed = trial.suggest_float("x", 0, 1), trial.suggest_float("speed", 0.5, 3)
+        losses = [x + math.log(step * speed / 3) ** 2 for step in STEPS]
+        for step, loss in zip(STEPS, losses, strict=True):
+            trial.report(loss, step)
+            if trial.should_prune():
+                raise optuna.TrialPruned
+        return min(losses)
+
+    def best(pruner, seed):
+        return run(objective, 25, RandomSampler(seed), pruner=pruner).best_value
+
+    assert np.mean([best(SwarmPruner(), s) - best(NopPruner(), s) for s in range(4)]) < 0.01
+
+
 def test_steps_may_differ_between_trials_and_start_at_0():
     def steps(trial):
         return [*range(0, 60, 3 + trial.number % 5), 60]
