@@ -27,7 +27,7 @@ TARGET = 1e-8
 MOST_ROUNDS = 800
 SEEDS = range(15)
 PACES, WORKERS = ("lockstep", "freely"), (1, 4, 8, 16)
-REAL, REAL_SEEDS = "freely on PostgreSQL", range(5)
+REAL = "freely on PostgreSQL"
 REAL_WORKERS = 8
 ROUND_SECONDS = 0.5  # for which a real trial sleeps, on average
 NAMES = [f"x{i}" for i in range(5)]
@@ -138,8 +138,7 @@ def main() -> None:
         def run(kind: str, *job: Any) -> float:
             return on_postgresql(*job) if kind == REAL else simulated(kind, *job)
 
-        seeds = REAL_SEEDS if kind == REAL else SEEDS
-        return np.median([results.get(run, kind, workers, with_gradient, s) for s in seeds])
+        return np.median([results.get(run, kind, workers, with_gradient, s) for s in SEEDS])
 
     alone = [median("lockstep", 1, with_gradient) for with_gradient in (True, False)]
     settings = [("lockstep", 1), *((pace, w) for pace in PACES for w in WORKERS[1:])]
