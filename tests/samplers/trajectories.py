@@ -4,6 +4,7 @@ A local search that changes needs a new version in its stamp, or running studies
 wrongly. Then record again with ``python -m tests.samplers.trajectories``.
 """
 
+import itertools
 import json
 from pathlib import Path
 
@@ -47,6 +48,11 @@ def trajectory(name):
         run_rounds(study := optuna.create_study(sampler=sampler), objective, 5, 9)
     else:
         study = run(sampler, objective, 45)
+        if objective is design:
+            # Its floats converge to rounding, after which the count of trials varies with the CPU.
+            stays = itertools.groupby(study.trials[24:], lambda trial: trial.params["n"])
+            moves = [next(trials).params for _, trials in stays][1:4]
+            return [trial.params for trial in study.trials[4:25:5]] + moves
     return [trial.params for trial in study.trials[4::5]]
 
 
