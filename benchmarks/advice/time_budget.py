@@ -75,11 +75,15 @@ def run(method: str, task: str, seed: int) -> dict:
     return {"finished": finished, "trials": trials, "cpu": time.process_time() - began}
 
 
+def best_by(times: np.ndarray, finished: list[list[float]], start: float) -> np.ndarray:
+    """Return the best loss that had finished by each time, which is at most ``start``."""
+    ends, losses = np.array([(0.0, start), *finished]).T
+    return np.minimum.accumulate(losses)[np.searchsorted(ends, times, "right") - 1]
+
+
 def regret(task: str, finished: list[list[float]], spends: np.ndarray) -> np.ndarray:
     best, median, cost = curve_tasks.scale(task)
-    ends, losses = np.array([(0.0, median), *finished]).T
-    reached = np.minimum.accumulate(losses)[np.searchsorted(ends, spends * cost, "right") - 1]
-    return (reached - best) / (median - best)
+    return (best_by(spends * cost, finished, median) - best) / (median - best)
 
 
 def regrets(method: str, tasks: list[str], seeds: int, spends: np.ndarray) -> np.ndarray:

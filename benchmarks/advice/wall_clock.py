@@ -24,13 +24,13 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.preprocessing import scale
 from threadpoolctl import threadpool_limits
 
-from benchmarks.advice.time_budget import OURS, PEERS, make_study
+from benchmarks.advice.time_budget import OURS, PEERS, best_by, make_study
 from benchmarks.common import Results, load, print_table
 from benchmarks.samplers import hpo_tasks
 
 STEPS = 20
 DATA = ("more/phoneme", "ida/waveform")
-SHARES = (0.25, 0.5, 1.0)  # of the timeout
+SHARES = np.array([0.25, 0.5, 1.0])  # of the timeout
 RANDOM_TRIALS = 10  # with which TPE begins
 
 
@@ -95,16 +95,6 @@ def run(method: str, model: str, data: str, seed: int) -> dict:
     return {"finished": finished, "trials": len(study.trials)}
 
 
-def best_losses(runs: list[dict], start: float) -> np.ndarray:
-    """Return the best loss by run and share of the timeout, which is at most ``start``."""
-    return np.array(
-        [
-            [min([start, *(loss for end, loss in r["finished"] if end <= s)]) for s in SHARES]
-            for r in runs
-        ]
-    )
-
-
 def cell(by_seed: np.ndarray) -> str:
     return f"{by_seed.mean():.3f} ± {sem(by_seed):.3f}"
 
@@ -120,7 +110,9 @@ def main() -> None:
         for seed, method in itertools.product(range(args.seeds), methods):
             runs[method].append(results.get(run, method, model, data, seed))
         high = np.median([loss for r in runs["tpe"] for _, loss in r["finished"][:RANDOM_TRIALS]])
-        losses = np.array([best_losses(runs[method], high) for method in methods])
+        losses = np.array(
+            [[best_by(SHARES, r["finished"], high) for r in runs[m]] for m in methods]
+        )
         regrets.append((losses - losses.min()) / (high - losses.min()))
         trials = (np.mean([r["trials"] for r in runs[method]]) for method in methods)
         cells = (f"{cell(own[:, -1])} ({n:.0f})" for own, n in zip(losses, trials, strict=True))

@@ -208,7 +208,8 @@ def _chance(
     front = [run for run, best in zip(feasible, is_best, strict=True) if best]
     others = [run for run in reversed(complete) if run not in front]
     runs = [*front, *others[: max(_MOST_COMPLETE - len(front), 0)]]
-    curves = _counted([*runs, own], returned := np.array([run.finals for run in runs]))
+    returned = np.array([run.finals for run in runs])
+    curves = _counted([*runs, own], returned)
     standing = _standing(curves, left, share)
 
     # What a trial returns may be in other units than what it reports, so only its rank is used.
@@ -223,12 +224,12 @@ def _counted(runs: list[_Run], returned: Array) -> list[_Run]:
 
     All runs but the last have ``returned``. Early stopping returns the best.
     """
+    is_last = np.isclose(returned, [run.values[-1] for run in runs[:-1]], atol=0).all(axis=0)
+    if is_last.all():
+        return runs
     bests = [np.minimum.accumulate(run.values) for run in runs]
     is_best = np.isclose(returned, [best[-1] for best in bests[:-1]], atol=0).all(axis=0)
-    is_last = np.isclose(returned, [run.values[-1] for run in runs[:-1]], atol=0).all(axis=0)
-    if not (counts := is_best & ~is_last).any():
-        return runs
-    pairs = zip(runs, bests, strict=True)
+    counts, pairs = is_best & ~is_last, zip(runs, bests, strict=True)
     return [replace(run, values=np.where(counts, best, run.values)) for run, best in pairs]
 
 
