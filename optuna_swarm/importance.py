@@ -12,7 +12,7 @@ from optuna.trial import FrozenTrial
 
 from optuna_swarm.advice.objective import ObjectiveModel
 from optuna_swarm.advice.trials import Trials
-from optuna_swarm.algorithms.surrogates.surrogate import single_threaded
+from optuna_swarm.algorithms.gp.surrogate import single_threaded
 
 
 class SwarmImportanceEvaluator(BaseImportanceEvaluator):

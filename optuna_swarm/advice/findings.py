@@ -14,8 +14,7 @@ from optuna_swarm.advice.failures import failing_regions
 from optuna_swarm.advice.model import StudyModel
 from optuna_swarm.advice.stopping import find_stall
 from optuna_swarm.advice.trials import Trials
-from optuna_swarm.algorithms.surrogates.sensitivity import spread_out
-from optuna_swarm.algorithms.surrogates.surrogate import points
+from optuna_swarm.algorithms.gp.surrogate import points, spread_out
 
 _FEWEST, _FEWEST_PER_PARAMETER = 20, 3  # trials with a parameter, before anything is said of it
 _EDGE, _INSIDE = 0.05, 0.25  # shares of a range: what counts as its end, and what is compared

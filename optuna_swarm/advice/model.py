@@ -15,7 +15,7 @@ from optuna import Study
 from optuna_swarm.advice.objective import ObjectiveModel
 from optuna_swarm.advice.trials import Trials
 from optuna_swarm.algorithms.base import Array
-from optuna_swarm.algorithms.surrogates.surrogate import single_threaded
+from optuna_swarm.algorithms.gp.surrogate import single_threaded
 from optuna_swarm.samplers.checks import check_flag, check_integer
 
 FEWEST_TRIALS = 8

@@ -6,8 +6,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from optuna_swarm.algorithms.base import Array, Cube
-from optuna_swarm.algorithms.surrogates.sensitivity import distances
-from optuna_swarm.algorithms.surrogates.surrogate import Surrogate
+from optuna_swarm.algorithms.gp.surrogate import Surrogate, distances
 
 _TIES = 3  # repeats that agree, where scores are so coarse that other settings tie too
 _MEDIAN_MISS = 0.675  # of a normal error, in deviations

@@ -16,9 +16,15 @@ import numpy as np
 
 from optuna_swarm.advice import noise
 from optuna_swarm.algorithms.base import Array, Cube, Observation
-from optuna_swarm.algorithms.surrogates.sensitivity import distances, spread_out, total_effects
-from optuna_swarm.algorithms.surrogates.surrogate import Prediction, Surrogate, points
-from optuna_swarm.algorithms.surrogates.targets import Column, Targets
+from optuna_swarm.algorithms.gp.surrogate import (
+    Prediction,
+    Surrogate,
+    distances,
+    points,
+    spread_out,
+    total_effects,
+)
+from optuna_swarm.algorithms.gp.targets import Column, Targets
 
 _MODELLED = 250  # trials; the bound keeps the cost flat
 _CROWDED = 0.02  # without noise, a trial this near to a better one says nothing new

@@ -16,7 +16,7 @@ from optuna.trial import BaseTrial, FrozenTrial, TrialState
 
 from optuna_swarm.advice.forecast import Standing, draw_ends
 from optuna_swarm.algorithms.base import Array
-from optuna_swarm.algorithms.surrogates.cost import growth
+from optuna_swarm.algorithms.gp.cost import growth
 from optuna_swarm.samplers import internals, records
 from optuna_swarm.samplers.reports.cost import read_cost, read_surge
 from optuna_swarm.samplers.reports.steps import read_curve

@@ -10,7 +10,7 @@ from optuna import Study
 
 from optuna_swarm.advice.noise import keys
 from optuna_swarm.algorithms.base import Array
-from optuna_swarm.algorithms.surrogates.surrogate import points
+from optuna_swarm.algorithms.gp.surrogate import points
 from optuna_swarm.samplers.history import History
 
 

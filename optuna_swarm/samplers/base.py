@@ -22,8 +22,8 @@ from optuna.storages import BaseStorage
 from optuna.trial import FrozenTrial, TrialState
 
 from optuna_swarm.algorithms.base import Algorithm, Cube
+from optuna_swarm.algorithms.gp.cost import near_middle
 from optuna_swarm.algorithms.notes import Claim, Note
-from optuna_swarm.algorithms.surrogates.cost import near_middle
 from optuna_swarm.samplers import internals, records
 from optuna_swarm.samplers.checks import (
     ConstraintsFunc,

@@ -13,8 +13,8 @@ from optuna.trial import FrozenTrial
 
 from optuna_swarm.algorithms.base import Algorithm, Context, Cube, Proposal
 from optuna_swarm.algorithms.feasible import EmptyRegionError
+from optuna_swarm.algorithms.mixed import Mixed
 from optuna_swarm.algorithms.notes import Note
-from optuna_swarm.algorithms.swarms.mixed import Mixed
 from optuna_swarm.samplers import internals
 from optuna_swarm.samplers.history import History
 from optuna_swarm.samplers.known import KnownConstraints

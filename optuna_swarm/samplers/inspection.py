@@ -12,8 +12,8 @@ from optuna import Study
 from optuna.distributions import FloatDistribution
 from optuna.trial import FrozenTrial
 
-from optuna_swarm.algorithms.local.gauss_newton.uncertainty import Uncertainty, uncertainty
 from optuna_swarm.algorithms.local.optima import distinct_optima
+from optuna_swarm.algorithms.local.uncertainty import Uncertainty, uncertainty
 from optuna_swarm.samplers import records
 from optuna_swarm.samplers.history import History
 from optuna_swarm.samplers.reports import arrays

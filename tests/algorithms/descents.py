@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from optuna_swarm.algorithms.base import Observation
-from optuna_swarm.algorithms.local.method import Surroundings
+from optuna_swarm.algorithms.local.base import Surroundings
 
 
 def descend(method, describe, x, **surroundings):

@@ -3,11 +3,11 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from optuna_swarm.algorithms.archive import Archive
 from optuna_swarm.algorithms.base import Observation
-from optuna_swarm.algorithms.surrogates.hypervolume import HypervolumeImprovement, reference_point
-from optuna_swarm.algorithms.surrogates.surrogate import Prediction
-from optuna_swarm.algorithms.surrogates.targets import Targets
-from optuna_swarm.algorithms.swarms.archive import Archive
+from optuna_swarm.algorithms.gp.acquisition import HypervolumeImprovement, reference_point
+from optuna_swarm.algorithms.gp.surrogate import Prediction
+from optuna_swarm.algorithms.gp.targets import Targets
 
 
 def observe(rows, violations=None):

@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import lsq_linear
 
-from optuna_swarm.algorithms.local.bfgs.line_search import LinePoint, next_step
-from optuna_swarm.algorithms.local.bfgs.method import BFGS
+from optuna_swarm.algorithms.local.bfgs import BFGS
 from optuna_swarm.algorithms.local.hessian import Hessian
+from optuna_swarm.algorithms.local.line_search import LinePoint, next_step
 from optuna_swarm.algorithms.notes import StopReason
 from tests.algorithms.descents import descend
 

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from scipy.optimize import lsq_linear
 
 from optuna_swarm.algorithms.base import Fit
-from optuna_swarm.algorithms.local.bfgs.method import BFGS
-from optuna_swarm.algorithms.local.gauss_newton.method import LevenbergMarquardt
+from optuna_swarm.algorithms.local.bfgs import BFGS
+from optuna_swarm.algorithms.local.least_squares import LevenbergMarquardt
 from optuna_swarm.algorithms.notes import StopReason
 from tests.algorithms.descents import descend
 

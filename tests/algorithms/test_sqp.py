@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import minimize
 
-from optuna_swarm.algorithms.local.sqp.method import SQP
+from optuna_swarm.algorithms.local.sqp import SQP
 from optuna_swarm.algorithms.notes import Scalarization, StopReason
 from tests.algorithms.descents import descend
 

@@ -5,12 +5,11 @@ from hypothesis import strategies as st
 from scipy import integrate, stats
 
 from optuna_swarm.algorithms.base import Cube
-from optuna_swarm.algorithms.surrogates import gaussian_process as gp
-from optuna_swarm.algorithms.surrogates.acquisition import log_expected_improvement
-from optuna_swarm.algorithms.surrogates.censoring import behind_best
-from optuna_swarm.algorithms.surrogates.conditions import Conditions
-from optuna_swarm.algorithms.surrogates.cost import growth
-from optuna_swarm.algorithms.surrogates.targets import Warp
+from optuna_swarm.algorithms.gp import gp
+from optuna_swarm.algorithms.gp.acquisition import log_expected_improvement
+from optuna_swarm.algorithms.gp.conditions import Conditions
+from optuna_swarm.algorithms.gp.cost import growth
+from optuna_swarm.algorithms.gp.targets import Warp, behind_best
 
 CUBE = Cube(np.array([False, True, True, True]), np.array([3, 0, 0, 0]))
 

@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from optuna_swarm.algorithms.aps import APS, APSSettings
 from optuna_swarm.algorithms.base import Context, Cube, Observation, keep_inside, reflect
+from optuna_swarm.algorithms.clpso import CLPSO, CLPSOSettings
 from optuna_swarm.algorithms.hybrid.swarm import local_diversity
 from optuna_swarm.algorithms.notes import Note
-from optuna_swarm.algorithms.swarms.aps import APS, APSSettings
-from optuna_swarm.algorithms.swarms.clpso import CLPSO, CLPSOSettings
 
 
 def cube(size):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from optuna_swarm.algorithms.base import Context, Elite, Proposal, keep_inside
-from optuna_swarm.algorithms.swarms.mixed import Mixed
+from optuna_swarm.algorithms.mixed import Mixed
 from optuna_swarm.samplers.base import SwarmSampler
 from optuna_swarm.samplers.history import History
 from tests.samplers.support import (

@@ -10,8 +10,8 @@ import pytest
 from scipy.optimize import least_squares
 
 from optuna_swarm import CLPSOBFGSSampler, local_optima
-from optuna_swarm.algorithms.local.bfgs import objective as local_objective
-from optuna_swarm.algorithms.local.bfgs.method import BFGS
+from optuna_swarm.algorithms.local import line_search as local_objective
+from optuna_swarm.algorithms.local.bfgs import BFGS
 from optuna_swarm.samplers import records, search_trace
 from tests.samplers import trajectories
 from tests.samplers.support import (

@@ -8,17 +8,17 @@ from collections.abc import Sequence
 import numpy as np
 
 from optuna_swarm.algorithms.base import Context, Cube, Observation, Proposal
+from optuna_swarm.algorithms.gp.cost import near_middle
+from optuna_swarm.algorithms.gp.pool import TrialPool
 from optuna_swarm.algorithms.hybrid import trust_region
 from optuna_swarm.algorithms.hybrid.model import model_step
 from optuna_swarm.algorithms.hybrid.pace import Records
 from optuna_swarm.algorithms.hybrid.schedule import Schedule, Source, State
 from optuna_swarm.algorithms.hybrid.searches import LocalSearches
 from optuna_swarm.algorithms.hybrid.swarm import RepulsedSwarm
-from optuna_swarm.algorithms.local.ledger import Ledger
-from optuna_swarm.algorithms.local.method import LocalMethod
-from optuna_swarm.algorithms.surrogates.cost import near_middle
-from optuna_swarm.algorithms.surrogates.pool import TrialPool
-from optuna_swarm.algorithms.surrogates.trend import Trend
+from optuna_swarm.algorithms.hybrid.trend import Trend
+from optuna_swarm.algorithms.local.base import LocalMethod
+from optuna_swarm.algorithms.local.replay import Ledger
 
 
 class Allocator:

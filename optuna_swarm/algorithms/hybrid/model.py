@@ -7,17 +7,18 @@ from collections.abc import Sequence
 import numpy as np
 
 from optuna_swarm.algorithms.base import Array, Context, Observation, Proposal
-from optuna_swarm.algorithms.hybrid.schedule import State
-from optuna_swarm.algorithms.notes import Note
-from optuna_swarm.algorithms.surrogates.acquisition import (
+from optuna_swarm.algorithms.gp.acquisition import (
     Acquisition,
     Constrained,
     ExpectedImprovement,
+    HypervolumeImprovement,
+    reference_point,
 )
-from optuna_swarm.algorithms.surrogates.hypervolume import HypervolumeImprovement, reference_point
-from optuna_swarm.algorithms.surrogates.optimize import optimize_acquisition
-from optuna_swarm.algorithms.surrogates.surrogate import Surrogate, points, single_threaded
-from optuna_swarm.algorithms.surrogates.targets import Targets
+from optuna_swarm.algorithms.gp.candidates import optimize_acquisition
+from optuna_swarm.algorithms.gp.surrogate import Surrogate, points, single_threaded
+from optuna_swarm.algorithms.gp.targets import Targets
+from optuna_swarm.algorithms.hybrid.schedule import State
+from optuna_swarm.algorithms.notes import Note
 
 _BEST, _OPTIMA, _MEMBERS = 80, 8, 70  # that the surrogate knows, beside the latest trials
 _PARENTS = 5

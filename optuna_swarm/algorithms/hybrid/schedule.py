@@ -7,15 +7,14 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple, Protocol
 
+from optuna_swarm.algorithms.archive import Archive
 from optuna_swarm.algorithms.base import Context, Cube, Mask, Observation
+from optuna_swarm.algorithms.gp.pool import TrialPool
 from optuna_swarm.algorithms.hybrid.pace import Records
 from optuna_swarm.algorithms.hybrid.swarm import RepulsedSwarm
-from optuna_swarm.algorithms.local.ledger import Ledger
-from optuna_swarm.algorithms.local.replay import Replay
+from optuna_swarm.algorithms.hybrid.trend import Trend
+from optuna_swarm.algorithms.local.replay import Ledger, Replay
 from optuna_swarm.algorithms.notes import Scalarization
-from optuna_swarm.algorithms.surrogates.pool import TrialPool
-from optuna_swarm.algorithms.surrogates.trend import Trend
-from optuna_swarm.algorithms.swarms.archive import Archive
 
 STARTUP = 6
 """Trials before which a model knows too little."""

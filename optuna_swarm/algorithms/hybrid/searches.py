@@ -9,9 +9,8 @@ from typing import NamedTuple
 from optuna_swarm.algorithms.base import Context, Mask, Observation, Proposal, rank_of
 from optuna_swarm.algorithms.hybrid import trust_region, workers
 from optuna_swarm.algorithms.hybrid.schedule import Schedule, State
-from optuna_swarm.algorithms.local.ledger import Search, order_of
-from optuna_swarm.algorithms.local.method import Lattice, LocalMethod, Result, Surroundings
-from optuna_swarm.algorithms.local.replay import Replay
+from optuna_swarm.algorithms.local.base import Lattice, LocalMethod, Result, Surroundings
+from optuna_swarm.algorithms.local.replay import Replay, Search, order_of
 from optuna_swarm.algorithms.notes import Ending, SearchPlan, StopReason
 
 

@@ -16,8 +16,8 @@ from optuna_swarm.algorithms.base import (
     positions,
     rank_of,
 )
+from optuna_swarm.algorithms.clpso import CLPSO
 from optuna_swarm.algorithms.notes import Note
-from optuna_swarm.algorithms.swarms.clpso import CLPSO
 
 
 def local_diversity(x: Array, best: int) -> float:

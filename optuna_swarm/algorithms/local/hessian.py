@@ -5,6 +5,15 @@ s   a step, and y the change of the gradient g over it
 p   the quasi-Newton step, which solves B p = -g
 
 Equation numbers are those of Nocedal and Wright, Numerical Optimization, 2nd edition.
+
+What a descent has learned of the curvature since it last started afresh.
+
+s   a step, and y the change of the gradient over it
+
+BFGS starts from a guess for the directions that it has not yet tried, and is slow to lower one
+that is too high. L-BFGS renews the guess at every iteration (Nocedal and Wright, Numerical
+Optimization, 2nd edition, (7.20)). Doing so without forgetting any step costs an update for each
+earlier one, which is little beside the trials of a finite difference.
 """
 
 from __future__ import annotations
@@ -17,8 +26,8 @@ from scipy.linalg import LinAlgError, eigh, lapack
 from scipy.optimize import lsq_linear
 
 from optuna_swarm.algorithms.base import Array, Mask
-from optuna_swarm.algorithms.local.method import ROUNDING
-from optuna_swarm.algorithms.local.region import Region
+from optuna_swarm.algorithms.local.base import ROUNDING
+from optuna_swarm.algorithms.local.evaluator import Region
 
 _DAMPING = 0.1  # Powell's: a step may lower the curvature along it to this share, at the least
 _FLATTEST = 1e-4  # the same, for a curvature that has been measured at one point
@@ -133,3 +142,39 @@ class Hessian:
             self.matrix = np.diag(np.maximum(diagonal, 1e-12 * diagonal.max()))
             return np.diag(np.sqrt(self.matrix.diagonal()[among]))
         return np.asarray(factor)
+
+
+# A step meets the highest curvatures that are left, so the guess is a share of what it met. Too
+# low a guess costs line steps and too high a one iterations, so it pays where gradients are dear.
+_FIRST_SHARE, _RENEWED_SHARE = 0.1, 0.3
+_FEWEST = 3  # parameters; with two, the second step leaves no direction to guess at
+_RENEWALS = 8  # for each parameter, which bounds the cost of an iteration
+
+
+class Curvature:
+    """``shape`` is the Hessian up to a factor, as far as it is known.
+
+    Without a ``guess`` at that factor, the shape is an estimate from earlier trials. The first
+    step takes it at its word, and shows its scale.
+    """
+
+    def __init__(self, shape: Array, guess: float | None, *, is_dear: bool, renews: bool) -> None:
+        self.hessian = Hessian(shape * (1.0 if guess is None else guess))
+        self._shape, size = shape, len(shape)
+        self._renewals = _RENEWALS * size * (renews and is_dear and size >= _FEWEST)
+        share = _RENEWED_SHARE if self._renewals else _FIRST_SHARE
+        self._share = share if is_dear and guess is not None else 1.0
+        self._steps: list[tuple[Array, Array]] = []
+        self.is_fresh = True
+        """Whether it has taken in no step yet."""
+
+    def update(self, s: Array, y: Array) -> None:
+        steps = self._steps
+        is_renewed = len(steps) < self._renewals
+        if s @ y > 0 and (is_renewed or self.is_fresh):
+            guess = self._shape * self._share * (s @ y) / (self._shape @ s @ s)
+            self.hessian = Hessian(guess, steps)
+        self.hessian.update(s, y, gives_way=not is_renewed)
+        if is_renewed:
+            steps.append((s, y))
+        self.is_fresh = False

@@ -14,8 +14,8 @@ from typing import NamedTuple
 import numpy as np
 
 from optuna_swarm.algorithms.base import Array, Observation
+from optuna_swarm.algorithms.local.base import Steps, oblique
 from optuna_swarm.algorithms.local.evaluator import Evaluator
-from optuna_swarm.algorithms.local.method import Steps, oblique
 from optuna_swarm.algorithms.notes import Scalarization
 
 LONGEST_PROBE = 1e-2

@@ -1,0 +1,225 @@
+"""A model step: of the swarm's candidates, the one that an acquisition function scores highest.
+
+Many cheap moves from good points, among which a model chooses.
+
+A bandit between the branches of a conditional space, such as the models of a model selection.
+
+A model of the whole space takes a branch whose first trials were poor for a poor branch. But a
+branch with many parameters needs many trials to show its best.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.spatial.distance import cdist
+
+from optuna_swarm.algorithms.base import Array, Context, Cube, Mask, Observation, positions
+from optuna_swarm.algorithms.gp.acquisition import Acquisition
+from optuna_swarm.algorithms.gp.conditions import Conditions
+from optuna_swarm.algorithms.gp.cost import log_price
+from optuna_swarm.algorithms.gp.surrogate import Predictions, Surrogate
+
+_EXEMPLARS = 12
+_GUESS_WIDTH = 0.25  # of a range
+_GUESS_WEIGHT = 10.0  # trials, at which the guess counts as a density does; then ever less
+_OTHER_CHOICE = 1.5  # widths, by which another choice than the guessed one counts as off
+
+
+def optimize_acquisition(
+    surrogate: Surrogate,
+    acquisition: Acquisition,
+    context: Context,
+    pending: Array,
+    parents: int,
+    resolution: Array | None = None,
+) -> Array:
+    """Return a move of one of the first ``parents`` of the surrogate's trials.
+
+    Those are ordered best first. A point within ``resolution`` of one of them counts as visited.
+    """
+    cube, trials, rng = surrogate.cube, surrogate.targets.trials, context.rng
+    x = np.vstack([surrogate.x, pending])
+    failed = surrogate.x[[not seen.informative for seen in trials]]
+    if len(unknown := np.vstack([pending, failed])):
+        surrogate = surrogate.assuming(unknown, acquisition.assume(surrogate.predict(unknown)))
+
+    branch = choose_branch(cube, surrogate.conditions, x, acquisition.standing, rng)
+    branch = branch or untried_choice(cube, x, rng)
+    among = np.flatnonzero([seen.informative for seen in trials])
+    if branch and (within := np.abs(x[among, branch[0]] - branch[1]) < 1e-9).any():
+        among = among[within]
+
+    def judge(candidates: Points) -> tuple[Points, Array]:
+        if branch:
+            candidates.x[:, branch[0]] = branch[1]
+        whole = context.held(cube.snap(candidates.x))
+        used = surrogate.conditions.active(whole, candidates.active)
+        predictions = surrogate.predict(points := np.where(used, whole, np.nan))
+        scores = acquisition.score(predictions, among[0]) + _log_weights(surrogate, predictions)
+        if context.guess is not None:
+            scores += _log_guess(surrogate, points - context.guess) / max(context.since(0), 1)
+        scores[_is_visited(points, x, resolution)] = -np.inf
+        if cube.known_constraints:
+            _bar_forbidden(surrogate, whole, scores)
+        return Points(whole, used), scores
+
+    sources = _filled(trials)
+    exemplars = sources.x[among[: max(parents, _EXEMPLARS)]]
+    return best_candidate(cube, sources.take(among[:parents]), exemplars, judge, rng)
+
+
+def _filled(trials: Sequence[Observation]) -> Points:
+    """Give each trial the parameters that it lacks, from the best trial that has them."""
+    x, active = positions(trials).clip(0.0, 1.0), np.array([seen.active for seen in trials])
+    return Points(np.where(active, x, x[active.argmax(axis=0), np.arange(x.shape[1])]), active)
+
+
+def _log_weights(surrogate: Surrogate, predictions: Predictions) -> Array | float:
+    """Return the logarithm of the chance of not failing, over the price of a trial."""
+    weights, targets = surrogate.log_success(predictions), surrogate.targets
+    if "cost" in predictions:
+        column = targets.columns["cost"]
+        log_cost = column.scale * (predictions["cost"].mean - column.limit)
+        weights = weights - log_price(log_cost, targets.trials)
+    return weights
+
+
+def _log_guess(surrogate: Surrogate, offsets: Array) -> Array:
+    """Return the prior of Hvarfner et al. (ICLR 2022), which fades as one over the trials."""
+    offsets = np.abs(np.nan_to_num(offsets))
+    z = np.where(surrogate.cube.ordered, offsets / _GUESS_WIDTH, _OTHER_CHOICE * (offsets > 1e-9))
+    return np.asarray(-_GUESS_WEIGHT * (z * z).sum(axis=1) / 2)
+
+
+def _is_visited(points: Array, visited: Array, resolution: Array | None) -> Mask:
+    points, visited = np.nan_to_num(points, nan=-9.0), np.nan_to_num(visited, nan=-9.0)
+    if resolution is not None:
+        return np.asarray(
+            (cdist(points / resolution, visited / resolution, "chebyshev") <= 1).any(1)
+        )
+    weights = np.log(np.arange(points.shape[1]) + np.pi)  # give different rows different sums
+    return np.asarray((np.abs((points @ weights)[:, None] - visited @ weights) < 1e-10).any(axis=1))
+
+
+def _bar_forbidden(surrogate: Surrogate, x: Array, scores: Array) -> None:
+    """Leave a score only to the best few points that the known constraints allow."""
+    allowed = (i for i in np.argsort(-scores) if surrogate.cube.allows(x[i]))
+    kept = list(islice(allowed, SURVIVORS))
+    scores[~np.isin(np.arange(len(x)), kept)] = -np.inf
+
+
+_LEARNERS, _MUTANTS, _RANDOM = 53, 107, 40  # the candidates of the first round
+_FIRST_REACH = 0.4
+_LATER_REACHES = (0.3, 0.1)  # each later round mutates the best candidates so far
+_LATER_MUTANTS, SURVIVORS = 80, 5
+_SHORTEST = 0.1  # of the reach; the lengths of mutations are log-uniform from there
+_DISCRETE_REACH = 0.15  # a shorter step would mostly be rounded away
+_CHOICE_ODDS = 0.5  # a changed choice is a long step, so it is rarer than a changed number
+
+
+class Points(NamedTuple):
+    x: Array
+    active: Mask
+
+    def take(self, rows: NDArray[np.intp]) -> Points:
+        return Points(self.x[rows], self.active[rows])
+
+
+Judge = Callable[[Points], tuple[Points, Array]]
+"""Returns the points as trials would take them, and a score for each. Higher is better."""
+
+
+def best_candidate(
+    cube: Cube, parents: Points, exemplars: Array, judge: Judge, rng: np.random.Generator
+) -> Array:
+    """Move ``parents`` in many ways, and refine the moves that ``judge`` likes best."""
+    x, active = parents.take(rng.integers(len(parents.x), size=_LEARNERS + _MUTANTS + _RANDOM))
+    learners, mutants = slice(_LEARNERS), slice(_LEARNERS, -_RANDOM)
+    x[learners] = _learn(cube, x[learners], exemplars, rng)
+    x[mutants] = _mutate(cube, Points(x[mutants], active[mutants]), _FIRST_REACH, rng)
+    x[-_RANDOM:] = rng.random((_RANDOM, cube.size))
+    points, scores = judge(Points(x, active))
+    for reach in _LATER_REACHES:
+        kept = np.argsort(-scores)[:SURVIVORS]
+        rows = np.concatenate([kept, kept[rng.integers(len(kept), size=_LATER_MUTANTS)]])
+        points = points.take(rows)
+        points.x[len(kept) :] = _mutate(cube, points, reach, rng)[len(kept) :]
+        points, scores = judge(points)
+    return np.asarray(points.x[scores.argmax()])
+
+
+def _learn(cube: Cube, x: Array, exemplars: Array, rng: np.random.Generator) -> Array:
+    """Comprehensive learning, as in ``clpso``: some coordinates follow exemplars of their own.
+
+    Each exemplar wins a tournament between two of ``exemplars``, which are ordered best first.
+    A number moves toward the exemplar's, or past it; a choice is copied.
+    """
+    winners = (len(exemplars) * (1 - np.sqrt(1 - rng.random(x.shape)))).astype(int)
+    p = exemplars[winners, np.arange(cube.size)]
+    learns = rng.random(x.shape) < rng.uniform(0.05, 0.5, (len(x), 1))
+    moved = np.where(cube.ordered, x + 1.5 * rng.random(x.shape) * (p - x), p)
+    return np.where(learns, moved.clip(0.0, 1.0), x)
+
+
+def _mutate(cube: Cube, points: Points, reach: float, rng: np.random.Generator) -> Array:
+    """Change a few of the active coordinates of each point, or many, by up to about ``reach``."""
+    (x, active), n = points, len(points.x)
+    used = np.maximum(active.sum(axis=1, keepdims=True), 1)
+    share = used ** -rng.random((n, 1))  # from one coordinate to all of them
+    draws = rng.random(x.shape) + ~active
+    changes = draws < share * np.where(cube.ordered, 1.0, _CHOICE_ODDS)
+    changes[np.arange(n), draws.argmin(axis=1)] = True
+    lengths = reach * _SHORTEST ** rng.random((n, 1))
+    lengths = np.where(cube.continuous, lengths, np.maximum(lengths, _DISCRETE_REACH))
+    stepped = (x + lengths * rng.standard_normal(x.shape)).clip(0.0, 1.0)
+    return np.where(changes, np.where(cube.ordered, stepped, rng.random(x.shape)), x)
+
+
+_SHARE = 0.3  # at most, of the model steps, goes to other branches than the best trial's
+_OPTIMISM = 1.5  # what a branch may yet gain at one trial per parameter, in deviations of y
+_FEW_CHOICES = 8  # so many the model tries by itself
+_UNTRIED_SHARE = 0.6  # of the model steps, while no choice has been tried
+
+
+def choose_branch(
+    cube: Cube, conditions: Conditions, x: Array, y: Array, rng: np.random.Generator
+) -> tuple[int, float] | None:
+    """Return a categorical coordinate and where to hold it, or None to leave all to the model.
+
+    ``x`` holds the finished trials, whose targets are ``y``, and then the pending ones.
+    """
+    roots = conditions.dependants * ~cube.ordered * conditions.always
+    if not roots.any():
+        return None
+    switch = int(roots.argmax())
+    choices, known = cube.choices[switch], ~np.isnan(x[:, switch])
+    levels = (x[known, switch] * choices).astype(int)
+    counts = np.bincount(levels, minlength=choices)
+    if rng.random() > _SHARE and counts.min() > 0:
+        return None
+    y = y[known[: len(y)]]
+    bests, sizes = np.full(choices, y.max()), np.ones(choices)
+    np.minimum.at(bests, levels[: len(y)], y)
+    np.maximum.at(sizes, levels, (~np.isnan(x[known])).sum(axis=1))
+    hope = bests - _OPTIMISM * np.sqrt(sizes * np.log(len(x)) / (counts + 1e-9))
+    hope[levels[y.argmin()]] = np.inf
+    return (switch, (int(hope.argmin()) + 0.5) / choices) if hope.min() < y.min() else None
+
+
+def untried_choice(cube: Cube, x: Array, rng: np.random.Generator) -> tuple[int, float] | None:
+    """Return, at times, a choice that no trial has made, in a parameter of the best one, ``x[0]``.
+
+    A model sees nothing in one such choice that it does not see in all the others, and stops
+    trying them long before it has found the best of many.
+    """
+    for i in np.flatnonzero((cube.choices > _FEW_CHOICES) & ~np.isnan(x[0])).tolist():
+        choices = cube.choices[i]
+        untried = np.setdiff1d(np.arange(choices), np.floor(x[:, i] * choices))
+        if rng.random() < _UNTRIED_SHARE * len(untried) / choices:
+            return i, (rng.choice(untried) + 0.5) / choices
+    return None

@@ -1,0 +1,190 @@
+"""Turns the outcomes of trials into values that a Gaussian process fits well.
+
+Estimates the value that a pruned trial would have come to, from the complete trials' curves.
+
+A pruned trial has reported at some steps. What it reported there is summed up in two ways: by the
+last report, which suits a learning curve, and by the mean, which suits the scores of separate
+instances in any order. Whichever tells the complete trials' values better from the same steps is
+carried over to the pruned trial, by a line that keeps their mean and their spread.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import compress
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from optuna_swarm.algorithms.base import Array, Curve, Mask, Observation
+from optuna_swarm.algorithms.gp.cost import log_costs
+
+_KNEE = 0.4  # the quantile of the values up to which their scale is about linear
+_CAP = 0.9  # values past this quantile all count as that one
+_WIDEST = 1e6  # times the knee
+
+Output = int | Literal["constraint", "failure", "cost"]
+"""Something that is modelled: an objective, by its place, or another outcome of a trial."""
+
+
+class Column(NamedTuple):
+    """One output of some trials. Lower is better."""
+
+    y: Array
+    """Standardised, with NaN where a trial says nothing about it."""
+    estimated: Mask
+    """Marks the values that stand for what a pruned trial would have come to."""
+    limit: float = 0.0
+    """Of the constraint and of failure: above it, a trial is infeasible or has failed."""
+    scale: float = 1.0
+    """The deviation before it was standardised."""
+
+
+class Warp:
+    """Stretches the differences among good values and squeezes those among bad ones.
+
+    ``y`` holds the standardised logarithms of the values' distances to the best, plus a constant.
+    Values up to ``kept`` stay apart. NaN stays NaN.
+    """
+
+    def __init__(self, values: Array, kept: float = -np.inf) -> None:
+        finite = np.isfinite(values)
+        self._low = values[finite].min() if finite.any() else 0.0
+        gaps = values / 2 - self._low / 2  # halved, so that no difference overflows
+        ordered = np.sort(gaps[finite])
+        positive = ordered[ordered > 0]
+        self._knee = worst = 1.0
+        if len(positive):
+            self._knee = float(positive[int(_KNEE * len(positive))])
+            worst = max(ordered[round(_CAP * (len(ordered) - 1))], self._knee)
+        worst = max(worst, min(kept / 2 - self._low / 2, 2 * float(ordered.max(initial=0.0))))
+        y = np.log1p(np.minimum(gaps, min(worst, _WIDEST * self._knee)) / self._knee)
+        known = y[~np.isnan(y)] if finite.any() else np.zeros(1)
+        self._mean, self._scale = known.mean(), known.std() or 1.0
+        self.y: Array = (y - self._mean) / self._scale
+
+    def values(self, y: Array) -> Array:
+        """Undo the warp."""
+        gaps = self._knee * np.expm1(np.minimum(y * self._scale + self._mean, np.log(_WIDEST)))
+        with np.errstate(over="ignore"):
+            return np.asarray(self._low + 2 * gaps)
+
+
+class Targets:
+    """What each of some trials says about each output. A trial out of range says what it measured.
+
+    The objectives are always there. So are the worst constraint if some trial broke one, failure
+    if some failed, and the logarithm of the cost if it is wanted and known. Failed trials have no
+    value, so that a crash says nothing of how good its neighbours are.
+    """
+
+    def __init__(
+        self,
+        trials: Sequence[Observation],
+        objectives: int = 1,
+        kept: Sequence[float] | Array | None = None,
+        *,
+        with_cost: bool = False,
+        incumbent: Observation | None = None,
+    ) -> None:
+        """For each objective, values up to ``kept`` stay apart, however bad they are.
+
+        A search passes its ``incumbent``, so that no pruned trial counts as better.
+        """
+        self.trials = [seen.at_its_place for seen in trials]
+        self.values = final_values(self.trials, objectives)
+        """A row for each trial, with estimates for pruned ones and NaN for failed ones."""
+        self._pruned = np.array([seen.pruned for seen in self.trials], dtype=bool)
+        if incumbent:
+            self.values[:, 0] = behind_best(self.values[:, 0], self._pruned, incumbent.value)
+        limits = [-np.inf] * objectives if kept is None else kept
+        self.warps = [Warp(*pair) for pair in zip(self.values.T, limits, strict=True)]
+        self.columns: dict[Output, Column] = {
+            i: Column(warp.y, self._pruned) for i, warp in enumerate(self.warps)
+        }
+        if any(0 < seen.violation < np.inf for seen in self.trials):
+            self.columns["constraint"] = _standardised(*_worst_constraint(self.trials))
+        failed = np.array([not seen.informative for seen in self.trials])
+        if failed.any():
+            self.columns["failure"] = _standardised(failed.astype(float), 0.5)
+        if with_cost and np.isfinite(costs := log_costs(self.trials)).any():
+            self.columns["cost"] = _standardised(costs)._replace(estimated=self._pruned)
+
+
+def _standardised(y: Array, limit: float = 0.0) -> Column:
+    mean, scale = np.nanmean(y), np.nanstd(y) or 1.0
+    return Column((y - mean) / scale, np.zeros(len(y), bool), (limit - mean) / scale, float(scale))
+
+
+def _worst_constraint(trials: Sequence[Observation]) -> tuple[Array, float]:
+    """Return each trial's worst constraint, on a scale that they share, and the feasible limit."""
+    is_rated = [bool(seen.usable or seen.constraints) for seen in trials]
+    rated = list(compress(trials, is_rated))
+    names = sorted({name for seen in rated for name in seen.constraints})
+    c = np.array([[seen.constraints.get(name, 0.0) for name in names] for seen in rated])
+    c = np.nan_to_num(c).clip(-1e150, 1e150)
+    sizes = np.sort(np.abs(c), axis=0)
+    middle = (len(c) + (sizes == 0).sum(axis=0) - 1) // 2 + (sizes[0] == 0)
+    typical = sizes[middle.clip(max=len(c) - 1), np.arange(len(names))]  # of those that are not 0
+    worst = np.arcsinh((c / np.maximum(typical, 1e-150)).max(axis=1).clip(-_WIDEST, _WIDEST))
+    # A constraint that is only ever 0 or 1 has its limit halfway.
+    is_flag = not (worst < 0).any() and (worst == 0).any() and worst.any()
+    y = np.full(len(trials), np.nan)
+    y[is_rated] = worst
+    return y, worst[worst > 0].min() / 2 if is_flag else 0.0
+
+
+_REFERENCES = 40  # complete trials; a bound keeps the cost per trial flat
+_HUGE = 1e150  # so that no square overflows
+_RUNNER_UP = 0.15  # the quantile of the values behind the best, up to which estimates are raised
+_TRUST = 1.0  # a slope of 1, as if a report were in the value's units, weighs as so many trials
+
+
+def final_values(trials: Sequence[Observation], objectives: int) -> Array:
+    """Return each trial's values, estimated if it was pruned, and NaN if it has none."""
+    values = np.array([seen.values or [np.nan] * objectives for seen in trials], dtype=float)
+    pruned = {i: c for i, seen in enumerate(trials) if seen.pruned and (c := seen.curve())}
+    if not pruned:
+        return values
+    complete = [(i, c) for i, seen in enumerate(trials) if seen.usable and (c := seen.curve())]
+    references = dict(complete[:: len(complete) // _REFERENCES + 1])
+    steps = np.unique(np.concatenate([curve.steps for curve in pruned.values()]))
+    weights = np.zeros((2, len(pruned), len(steps)))
+    for row, curve in enumerate(pruned.values()):
+        places = steps.searchsorted(curve.steps)
+        weights[0, row, places[-1]], weights[1, row, places] = 1.0, 1 / len(places)
+
+    for i, column in enumerate(values.T):
+        own = (weights * _at(steps, list(pruned.values()), i)).sum(axis=2)
+        if references:
+            theirs = weights @ _at(steps, list(references.values()), i).T
+            estimates = _carry_over(own, theirs, column[list(references)].clip(-_HUGE, _HUGE))
+        else:
+            estimates = own[0]
+        column[list(pruned)] = estimates
+    return values
+
+
+def behind_best(values: Array, pruned: Mask, best: float) -> Array:
+    """Return the values, with no pruned trial's as good as the best complete one's.
+
+    However well it began, the pruner would stop its like again, so no gain is to be had there.
+    """
+    worse = values[values > best]
+    least = np.quantile(worse, _RUNNER_UP, method="lower") if len(worse) else best
+    return np.where(pruned, np.maximum(values, least), values)
+
+
+def _at(steps: Array, curves: Sequence[Curve], objective: int) -> Array:
+    reports = [np.interp(steps, curve.steps, curve.values[:, objective]) for curve in curves]
+    return np.array(reports).clip(-_HUGE, _HUGE)
+
+
+def _carry_over(own: Array, theirs: Array, finals: Array) -> Array:
+    """``own`` is by summary and pruned trial, and ``theirs`` also by complete trial."""
+    centre, spread, n = theirs.mean(axis=2), theirs.std(axis=2), len(finals)
+    ratio = np.divide(finals.std(), spread, out=np.ones_like(spread), where=spread > 0)
+    slope = ratio ** ((n - 1) / (n - 1 + _TRUST)) if finals.std() else np.ones_like(spread)
+    misses = finals - finals.mean() - slope[..., None] * (theirs - centre[..., None])
+    best = np.abs(misses).sum(axis=(1, 2)).argmin()
+    return np.asarray(finals.mean() + slope[best] * (own[best] - centre[best]))

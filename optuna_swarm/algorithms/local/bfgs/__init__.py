@@ -1,1 +1,0 @@
-"""BFGS, for objectives that report a value and perhaps its gradient."""

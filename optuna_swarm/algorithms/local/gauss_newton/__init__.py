@@ -1,1 +1,0 @@
-"""Levenberg-Marquardt, for objectives that report their residuals."""

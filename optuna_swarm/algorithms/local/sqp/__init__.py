@@ -1,1 +1,0 @@
-"""Sequential quadratic programming, for studies with constraints or several objectives."""

@@ -1,0 +1,170 @@
+"""Gives any algorithm categorical and conditional coordinates, and keeps it off barred points."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from optuna_swarm.algorithms.archive import Archive
+from optuna_swarm.algorithms.base import (
+    Algorithm,
+    Array,
+    Context,
+    Cube,
+    Elite,
+    Mask,
+    Observation,
+    Proposal,
+    Status,
+    keep_inside,
+)
+from optuna_swarm.algorithms.feasible import FeasibleRegion
+
+_ELITE = 8
+_ATTEMPTS = 40
+_SCAN = 8  # points of a discrete space, for each visited one, among which a free one is sought
+_CORNER = 1e-10  # nearer than this to a corner, so few floats are left that trials meet by chance
+_MOST_SHAPES = 32  # different sets of active coordinates that are checked for repeats
+
+
+class Mixed:
+    """Wraps an algorithm that treats every coordinate as continuous.
+
+    ``snap`` returns the point at which a trial proposed at its argument would be observed.
+    """
+
+    def __init__(self, inner: Algorithm, cube: Cube, snap: Callable[[Array], Array]) -> None:
+        self._inner = inner
+        self._cube = cube
+        self._snap = snap
+        self._elite = Elite(_ELITE)
+        self._archive = Archive()
+        self._tried = {int(i): np.zeros(cube.choices[i]) for i in np.flatnonzero(cube.choices)}
+        self._shapes: dict[bytes, Observation] = {}  # the best trial of each set of coordinates
+        self._visited: set[int] = set()
+        self._regions: dict[bytes, FeasibleRegion] = {}  # for the last fixed coordinates
+
+    def tell(self, observation: Observation) -> None:
+        self._inner.tell(observation)
+        if observation.status is Status.OUT_OF_RANGE or not observation.active.any():
+            return
+        self._visited.add(_key(observation.x, observation.active))
+        shape = observation.active.tobytes()
+        if shape not in self._shapes or observation.rank < self._shapes[shape].rank:
+            self._shapes[shape] = observation
+            if len(self._shapes) > _MOST_SHAPES:
+                del self._shapes[max(self._shapes, key=lambda key: self._shapes[key].rank)]
+        if observation.note.claim:  # a local search repeats its start's choices
+            return
+        if observation.usable and self._tried:
+            self._elite.add(observation)
+            self._archive.tell(observation)
+        for i, tried in self._tried.items():
+            tried[int(observation.x[i] * len(tried))] += observation.active[i]
+
+    def ask(self, context: Context) -> Proposal:
+        rng, pending = context.rng, context.pending
+        proposal = self._inner.ask(context)
+        shapes = sorted(self._shapes.values(), key=lambda best: best.rank)
+        if proposal.origin is not None:
+            # Only a step to or from a wall can meet that of another trial in flight.
+            at_wall = (np.abs(np.subtract([proposal.x, proposal.origin], 0.5)) == 0.5).any()
+            if self._is_visited(proposal.x, shapes, pending() if at_wall else ()):
+                proposal.x += rng.uniform(0.001, 0.01) * (proposal.origin - proposal.x)
+            proposal.x = self._allowed(proposal.x, context)
+            return proposal
+
+        self._keep_apart(proposal, context)
+        x = proposal.x
+        if not proposal.is_whole:
+            self._choose(x, rng)
+            self._fill_inactive(x, shapes, rng)
+        # Only where a trial can be all discrete can it meet one in flight.
+        is_discrete = any(not (shape.active & self._cube.continuous).any() for shape in shapes)
+        in_flight = [s for s in pending() if s.active.any()] if is_discrete or not shapes else []
+        shapes = shapes or in_flight[:_MOST_SHAPES]
+        proposal.x = self._allowed(x, context)
+        if self._is_visited(proposal.x, shapes, in_flight):
+            others = (self._allowed(other, context) for other in self._alternatives(x, context))
+            free = (other for other in others if not self._is_visited(other, shapes, in_flight))
+            proposal.x = next(free, proposal.x)
+        return proposal
+
+    def _alternatives(self, x: Array, context: Context) -> Iterator[Array]:
+        """Yield points ever further from ``x``, and then those of the discrete space in turn."""
+        rng, cube = context.rng, self._cube
+        for attempt in range(_ATTEMPTS):
+            yield keep_inside(x + 0.01 * 1.15**attempt * rng.standard_normal(len(x)), x, rng)
+        most = _SCAN * (len(self._visited) + len(context.running) + 1)
+        grid = cube.snap(context.held(np.tile(np.linspace(0, 1, 4 * most)[:, None], cube.size)))
+        levels = [
+            x[i : i + 1] if cube.continuous[i] else rng.permutation(np.unique(grid[:, i]))
+            for i in range(cube.size)
+        ]
+        yield from map(np.array, itertools.islice(itertools.product(*levels), most))
+
+    def _allowed(self, x: Array, context: Context) -> Array:
+        """Return ``x`` with the fixed coordinates in place, inside the known constraints."""
+        if self._cube.allows(x := context.held(x)):
+            return x
+        key = b"" if context.fixed is None else context.fixed.tobytes()
+        self._regions = {key: self._regions.get(key) or FeasibleRegion(self._cube, context.fixed)}
+        return self._regions[key].pull_in(x, context.rng)
+
+    def _keep_apart(self, proposal: Proposal, context: Context) -> None:
+        """Vary a move that a trial in flight may share, even one that has no parameters yet."""
+        number, rng, pending = context.number, context.rng, context.pending
+        x, start = proposal.x, proposal.unperturbed_from
+        to_wall = np.minimum(x, 1 - x)[self._cube.continuous]
+        is_cornered = to_wall.size > 0 and to_wall.max() < _CORNER
+        if (start is None and not is_cornered) or all(o.number == number for o in pending()):
+            return
+        if is_cornered:
+            proposal.x = x + rng.uniform(0.001, 0.01, len(x)) * (0.5 - x)
+        elif start is not None:
+            proposal.x = start + rng.uniform(0.5, 1.0) * (x - start)
+
+    def _is_visited(
+        self, x: Array, shapes: Sequence[Observation], in_flight: Sequence[Observation]
+    ) -> bool:
+        x = self._snap(x)
+        keys = {_key(x, shape.active) for shape in shapes}
+        taken = (_key(other.x, other.active) for other in in_flight)
+        return not (self._visited.isdisjoint(keys) and keys.isdisjoint(taken))
+
+    def _choose(self, x: Array, rng: np.random.Generator) -> None:
+        """Take each choice from one of the best trials or, at times, try a neglected one."""
+        good = self._archive.draw(rng, _ELITE) if self._archive.members else self._elite.members
+        for i, tried in self._tried.items():
+            donors = [member for member in good if member.active[i]]
+            floor = 0.2 / math.sqrt(len(self._tried))
+            exploration = max(floor, 1.5 * len(tried) / (1 + tried.sum()))
+            if donors and rng.random() > exploration:
+                x[i] = donors[int(len(donors) * rng.random() ** 2)].x[i]
+            else:
+                x[i] = (np.argmin(tried + 1.5 * rng.random(len(tried))) + 0.5) / len(tried)
+
+    def _fill_inactive(
+        self, x: Array, shapes: Sequence[Observation], rng: np.random.Generator
+    ) -> None:
+        """Sample the coordinates that the best trial lacks around the best trial that has them.
+
+        The inner algorithm follows the best trials, which say nothing about those.
+        """
+        if len(shapes) < 2:
+            return
+        inactive = ~shapes[0].active & self._cube.ordered
+        for donor in shapes[1:]:
+            given = inactive & donor.active
+            if donor.usable and given.any():
+                reach = 10 ** rng.uniform(-1.5, -0.3)
+                near = donor.x[given] + reach * rng.standard_normal(given.sum())
+                x[given] = keep_inside(near, donor.x[given], rng)
+                inactive &= ~given
+
+
+def _key(x: Array, active: Mask) -> int:
+    return hash(np.where(active, x, -1.0).tobytes())

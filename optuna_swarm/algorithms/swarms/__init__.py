@@ -1,1 +1,0 @@
-"""Populations that search the whole cube, and their moves in mixed spaces."""
