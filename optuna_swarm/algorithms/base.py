@@ -35,6 +35,9 @@ class Cube:
     """How many values a point has."""
     known_constraints: Callable[[Array], Array] | None = None
     """Maps a point to values that must be at most 0 in every trial."""
+    ranked: tuple[int, ...] = ()
+    """The categorical coordinates whose choices are numbers, and lie in the order of their size.
+    The numbers may be sizes or mere labels, so a model has to learn whether the order matters."""
 
     @cached_property
     def size(self) -> int:
