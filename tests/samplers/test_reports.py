@@ -5,7 +5,13 @@ import optuna
 import pytest
 from optuna.distributions import FloatDistribution
 
-from optuna_swarm import CLPSOBFGSSampler, report_gradient, report_residuals
+from optuna_swarm import (
+    CLPSOBFGSSampler,
+    report_cost,
+    report_gradient,
+    report_residuals,
+    report_step,
+)
 from optuna_swarm.samplers.history import History
 from tests.samplers.support import open_storage, phases, points, run, suggest
 
@@ -84,6 +90,26 @@ def test_tensors_pass_straight_in():
     assert (seen.value, seen.gradient.tolist()) == (25, [10, 20])
     assert seen.constraint_gradients["c"][1] == 30
     assert (seen.fit().jacobian == 10 * np.eye(3, 2)).all()
+
+
+@pytest.mark.parametrize(
+    "number", [1 + 2j, np.complex64(1), np.array([np.complex128(1 + 2j)], dtype=object)]
+)
+@pytest.mark.parametrize(
+    "report",
+    [
+        lambda trial, z: report_gradient(trial, {"x0": z}),
+        lambda trial, z: report_gradient(trial, np.append(z, 1)),
+        lambda trial, z: report_gradient(trial, {"x0": 1}, value=z),
+        lambda trial, z: report_gradient(trial, {"x0": 1}, constraints=[{"x0": z}]),
+        lambda trial, z: report_cost(trial, z),
+        lambda trial, z: report_step(trial, z, 0),
+    ],
+    ids=["derivative", "gradient", "value", "constraint", "cost", "step"],
+)
+def test_only_residuals_may_be_complex(report, number):
+    with pytest.raises(TypeError, match="real number"):
+        report(optuna.create_study().ask(SPACE), number)
 
 
 def test_each_objective_has_its_own_gradient_and_direction():

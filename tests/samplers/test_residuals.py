@@ -3,6 +3,7 @@
 import json
 import math
 import warnings
+from fractions import Fraction
 
 import numpy as np
 import optuna
@@ -12,6 +13,7 @@ from scipy.optimize import curve_fit
 
 from benchmarks.local import fits
 from optuna_swarm import CLPSOBFGSSampler, local_optima, report_residuals
+from optuna_swarm.report import plot_residuals
 from optuna_swarm.samplers.reports import arrays
 from tests.samplers.support import (
     DECAY,
@@ -205,6 +207,97 @@ def test_bad_deviations_are_refused(sigma):
         report_residuals(optuna.create_study().ask(), [1, 2], sigma=sigma)
 
 
+def stored(residuals, **options):
+    """Return the sum of squares, and the residuals as they are read back."""
+    study = optuna.create_study()
+    trial = study.ask()
+    trial.suggest_float("x", 0, 1)
+    total = report_residuals(trial, residuals, **options)
+    (trial,) = study.trials
+    return total, arrays.read_residuals(trial) if arrays.has_residuals(trial) else None
+
+
+def test_complex_residuals_are_fitted_as_their_stacked_parts():
+    noise = np.random.default_rng(0).normal(0, 0.01, (2, len(TIMES)))
+    data = 2 * np.exp((1.5j - 0.4) * TIMES) + noise[0] + 1j * noise[1]
+
+    def study_of(arrange):
+        def objective(trial):
+            size, turn = trial.suggest_float("size", 0, 5), trial.suggest_float("turn", 1, 2)
+            return report_residuals(trial, arrange(size * np.exp((1j * turn - 0.4) * TIMES) - data))
+
+        return run(CLPSOBFGSSampler(seed=0), objective, 40)
+
+    whole, parts = study_of(lambda z: z), study_of(lambda z: np.r_[z.real, z.imag])
+    assert points(whole) == points(parts)
+    best = local_optima(whole)[0]
+    assert best.params == pytest.approx({"size": 2, "turn": 1.5}, abs=0.02)
+    assert best.standard_errors == local_optima(parts)[0].standard_errors
+    assert 0 < best.standard_errors["turn"] < 0.01
+    assert len(plot_residuals(whole).data[1].y) == 2 * len(TIMES)
+
+
+@pytest.mark.parametrize(
+    ("residuals", "expected"),
+    [
+        (np.complex64([1 + 2j, 3 - 4j]), [1, 3, 2, -4]),
+        ([1 + 2j, 3], [1, 3, 2, 0]),
+        ([Fraction(1), np.complex64(2j)], [1, 0, 0, 2]),
+        (np.array([[1, 2j], [3, 4j]]).T, [1, 3, 0, 0, 0, 0, 2, 4]),
+        (np.array([1, 2], dtype=complex), [1, 2, 0, 0]),
+        (3 + 4j, [3, 4]),
+    ],
+    ids=["complex64", "list", "objects", "matrix", "no imaginary part", "scalar"],
+)
+def test_complex_residuals_come_in_any_form(residuals, expected):
+    total, report = stored(residuals)
+    assert report.values.tolist() == expected
+    assert total == np.square(expected).sum()
+
+
+@pytest.mark.parametrize(("sigma", "divisors"), [([1, 2], [1, 2, 1, 2]), (2 + 4j, [2, 2, 4, 4])])
+@pytest.mark.parametrize(
+    ("jacobian", "column"),
+    [
+        ({"x": [1j, 2]}, [0, 2, 1, 0]),
+        (np.array([[1j], [2]]), [0, 2, 1, 0]),
+        ({"x": 1}, [1, 1, 0, 0]),
+    ],
+)
+def test_the_jacobian_and_sigma_follow_complex_residuals(jacobian, column, sigma, divisors):
+    _, report = stored([1 + 2j, 3 + 4j], jacobian=jacobian, sigma=sigma)
+    assert (report.values * divisors).tolist() == [1, 3, 2, 4]
+    assert (report.columns["x"] * divisors).tolist() == column
+
+
+def test_a_complex_sigma_needs_complex_residuals_and_two_positive_parts():
+    with pytest.raises(TypeError, match="sigma must be"):
+        stored([1, 2], sigma=1 + 1j)
+    with pytest.raises(ValueError, match="in both parts"):
+        stored([1, 2j], sigma=1 + 0j)
+
+
+@pytest.mark.parametrize(
+    "residuals",
+    [
+        [1j, 2, complex(math.nan, 7)],
+        [1j, 2, complex(7, math.nan)],
+        np.ma.array([1j, 2, 7 + 7j], mask=[False, False, True]),
+    ],
+)
+def test_a_missing_complex_measurement_is_left_out_whole(residuals):
+    with pytest.warns(UserWarning, match="left out"):
+        total, report = stored(residuals)
+    assert (total, report.left_out) == (5, [2, 5])
+
+
+@pytest.mark.parametrize("overflow", [complex(0, math.inf), complex(math.inf, math.nan)])
+def test_an_infinite_complex_residual_is_not_taken_for_a_missing_one(overflow):
+    total, report = stored([1j, 2, overflow])
+    assert not math.isfinite(total)
+    assert report is None
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_a_stochastic_simulator_is_calibrated_on_average(seed):
     rng = np.random.default_rng(seed)
@@ -253,7 +346,10 @@ def test_ten_thousand_residuals_fit_in_mysqls_attributes_and_come_back_exactly(t
         ([], None, ValueError, "1 to 100,000 residuals"),
         (np.broadcast_to(0.0, 10**11), None, ValueError, "1 to 100,000 residuals"),
         (["wide"], None, TypeError, "residuals must be"),
-        ([1j], None, TypeError, "residuals must be"),
+        (np.zeros(50_001, complex), None, ValueError, "1 to 100,000 residuals"),
+        ([1j, None], None, TypeError, "residuals must be"),
+        ([1, 2], {"x": [1, 2j]}, TypeError, "real numbers"),
+        ([1, 2], np.array([[1], [2j]]), TypeError, "real numbers"),
         ([1, 2], {"z": [1, 2]}, ValueError, "has not suggested"),
         ([1, 2], {"x": [1, 2, 3]}, ValueError, r"has shape \(3,\)"),
         ([1, 2], np.ones((2, 2)), ValueError, "for each float"),

@@ -8,11 +8,11 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from optuna import Study
 from optuna.distributions import CategoricalDistribution, FloatDistribution
 from optuna.trial import BaseTrial, FrozenTrial, Trial, TrialState
 
-from optuna_swarm.algorithms.base import Array
 from optuna_swarm.samplers import internals
 
 
@@ -46,7 +46,9 @@ class Recipient:
             )
         return cls(found, (study, found))
 
-    def by_name(self, what: str, derivatives: Any, ndim: int) -> Mapping[str, Any]:
+    def by_name(
+        self, what: str, derivatives: Any, ndim: int, *, allow_complex: bool = False
+    ) -> Mapping[str, Any]:
         """Return derivatives by parameter. An array has the floats along its last axis."""
         distributions = internals.distributions_of(self.trial)
         if not isinstance(derivatives, Mapping):
@@ -61,7 +63,7 @@ class Recipient:
                     "keep the order of its parameters."
                 )
             names = [n for n, d in distributions.items() if isinstance(d, FloatDistribution)]
-            array = to_array(what, derivatives, masked=ndim > 1)
+            array = to_array(what, derivatives, masked=ndim > 1, allow_complex=allow_complex)
             if array.ndim != ndim or array.shape[-1] != len(names):
                 raise ValueError(
                     f"{what} has shape {array.shape}, but needs {ndim} axes with one entry along "
@@ -79,24 +81,30 @@ class Recipient:
         return derivatives
 
 
-def to_array(what: str, numbers: Any, *, masked: bool = False) -> Array:
-    """Convert real numbers, also from JAX or torch, on any device and with any history.
+def to_array(
+    what: str, numbers: Any, *, masked: bool = False, allow_complex: bool = False
+) -> NDArray[Any]:
+    """Convert numbers to double precision, also from JAX or torch, on any device.
 
-    If they may be ``masked``, those that are become NaN.
+    With ``masked``, masked entries are accepted and become NaN.
     """
     try:
         array = np.asarray(_plain(numbers))
-        if array.dtype.kind == "c" or (np.ma.is_masked(numbers) and not masked):
+        has_objects = array.dtype == object
+        is_complex = any(map(np.iscomplexobj, array.flat if has_objects else [array]))
+        if (is_complex and not allow_complex) or (np.ma.is_masked(numbers) and not masked):
             raise TypeError
-        return array.astype(float) if array.dtype != object else np.vectorize(float)(array)
+        kind = complex if is_complex else float
+        return np.vectorize(kind)(array) if has_objects else array.astype(kind)
     except (TypeError, ValueError):
-        raise TypeError(
-            f"{what} must be a number or real numbers in an array, got {numbers!r:.200}."
-        ) from None
+        wanted = "a number or numbers" if allow_complex else "a number or real numbers"
+        raise TypeError(f"{what} must be {wanted} in an array, got {numbers!r:.200}.") from None
 
 
 def to_float(what: str, number: Any) -> float:
-    array = to_array(what, number)
+    array = to_array(what, number, allow_complex=True)
+    if np.iscomplexobj(array):
+        raise TypeError(f"{what} must be a real number, got {number!r:.200}.")
     if array.size != 1:
         raise TypeError(f"{what} must be a number, got {array.size} of them.")
     return float(array.item())

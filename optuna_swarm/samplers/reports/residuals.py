@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from optuna import Study
 from optuna.trial import BaseTrial
 
@@ -43,13 +44,16 @@ def report_residuals(
     residuals : array-like
         The model minus the data. Any shape, from NumPy, JAX or torch. One that has been NaN or
         masked in every trial is a missing measurement: it is left out, with one warning. If any
-        other is not finite, nor is the sum, and nothing is stored.
+        other is not finite, nor is the sum, and nothing is stored. An array of a complex type
+        counts as its real parts followed by its imaginary parts, so the sum is that of ``|r|**2``.
     jacobian : mapping of str to array-like, or array, optional
         The residuals' derivatives with respect to each number that ``suggest_float`` returned. A
         column that is left out or not finite comes from a finite difference. An array has the
         residuals' shape and one more axis, for the floats in the order they were suggested.
     sigma : float or array-like, optional
         The measurements' standard deviations, by which residuals and derivatives are divided.
+        For complex residuals, a real deviation applies to both parts; a complex one gives one
+        for each part.
     absolute_sigma : bool
         Whether those are the true deviations, as in ``scipy.optimize.curve_fit``. Otherwise only
         their ratios count, and the standard errors are scaled to the scatter of the residuals.
@@ -72,22 +76,23 @@ def report_residuals(
     """
     recipient = Recipient.find(trial, study)
     _check_size(math.prod(getattr(residuals, "shape", (1,))), 0)  # before converting them
-    values = to_array("residuals", residuals, masked=True)
+    reported = to_array("residuals", residuals, masked=True, allow_complex=True)
+    values = _stack_parts(reported.ravel())
     _check_size(values.size, 0)
     is_absolute = check_flag("absolute_sigma", absolute_sigma)
-    deviations = _flat("sigma", 1.0 if sigma is None else sigma, values)
-    if len(bad := deviations[(deviations <= 0) | (deviations == math.inf)]):
-        raise ValueError(f"sigma must be positive and finite, got {bad[0]}.")
+    deviations = _deviations(1.0 if sigma is None else sigma, reported)
     given: Mapping[str, ArrayLike] = {}
     if jacobian is not None:
-        given = recipient.by_name("The jacobian", jacobian, ndim=max(values.ndim, 1) + 1)
+        ndim = max(reported.ndim, 1) + 1
+        is_complex = np.iscomplexobj(reported)
+        given = recipient.by_name("The jacobian", jacobian, ndim, allow_complex=is_complex)
         _check_size(values.size, len(given))
     with np.errstate(all="ignore"):
-        columns = {
-            name: _flat(f"The jacobian's column for {name!r}", numbers, values) / deviations
-            for name, numbers in given.items()
-        }
-        values = values.ravel() / deviations
+        columns = {}
+        for name, numbers in given.items():
+            column = _one_per_residual(f"The jacobian's column for {name!r}", numbers, reported)
+            columns[name] = _stack_parts(column.astype(reported.dtype)) / deviations
+        values = values / deviations
         kept = ~_missing(recipient, values, is_masked=np.ma.is_masked(residuals))
         total = float(np.square(values[kept]).sum())
     if recipient.stored and math.isfinite(total):
@@ -98,9 +103,31 @@ def report_residuals(
     return total
 
 
-def _flat(what: str, numbers: ArrayLike, residuals: Array) -> Array:
-    """Return one number for each residual."""
-    array = to_array(what, numbers, masked=True)
+def _stack_parts(numbers: NDArray[Any]) -> Array:
+    """Return real numbers as they are, and complex ones as real parts and then imaginary parts."""
+    if not np.iscomplexobj(numbers):
+        return numbers
+    # A missing complex measurement is usually nan + 0j, whose imaginary part is no data either.
+    is_missing = np.isnan(numbers) & ~np.isinf(numbers)
+    return np.where(is_missing, np.nan, [numbers.real, numbers.imag]).ravel()
+
+
+def _deviations(sigma: ArrayLike, residuals: NDArray[Any]) -> Array:
+    """Return the standard deviation of each residual, or of each part of complex residuals."""
+    given = _one_per_residual("sigma", sigma, residuals)
+    deviations = _stack_parts(given)
+    if len(bad := np.flatnonzero((deviations <= 0) | (deviations == math.inf))):
+        parts = " in both parts" if np.iscomplexobj(given) else ""
+        first = given[bad[0] % len(given)]
+        raise ValueError(f"sigma must be positive and finite{parts}, got {first}.")
+    if np.iscomplexobj(residuals) and not np.iscomplexobj(given):
+        return np.tile(deviations, 2)
+    return deviations
+
+
+def _one_per_residual(what: str, numbers: ArrayLike, residuals: NDArray[Any]) -> NDArray[Any]:
+    """Return a flat array as long as the residuals. It may be complex only if they are."""
+    array = to_array(what, numbers, masked=True, allow_complex=np.iscomplexobj(residuals))
     if array.shape not in (residuals.shape, (residuals.size,), ()):
         raise ValueError(
             f"{what} has shape {array.shape}, but the residuals have shape {residuals.shape}."
