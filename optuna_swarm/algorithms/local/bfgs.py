@@ -1,9 +1,10 @@
-"""BFGS as a local method: it gets feasible, descends, and checks where it has ended.
+"""BFGS in a box (Nocedal and Wright, Numerical Optimization, Algorithm 6.1).
 
-The iterations of BFGS in a box (Nocedal and Wright, Numerical Optimization, Algorithm 6.1).
+A search first descends the violation, if its start is infeasible, and then the merit. Where it
+stops, it checks whether a wrong gradient or noise was to blame, and whether the optimum is flat.
 
 x   the free coordinates of the current point, and g the gradient there
-p   the direction, from ``curvature``; its length comes from ``line_search``
+p   the direction, from ``hessian``; its length comes from ``line_search``
 s   the step that was taken, and y the change of g over it
 """
 
@@ -24,12 +25,23 @@ from optuna_swarm.algorithms.local.base import (
     StoppingRule,
     Surroundings,
 )
-from optuna_swarm.algorithms.local.differences import AGREEMENT
-from optuna_swarm.algorithms.local.evaluator import Evaluator
-from optuna_swarm.algorithms.local.hessian import Curvature, Hessian, definite
+from optuna_swarm.algorithms.local.differences import NOISE_ERROR
+from optuna_swarm.algorithms.local.evaluator import Evaluator, blocked_by_wall
+from optuna_swarm.algorithms.local.hessian import Hessian, HessianLearner, definite
 from optuna_swarm.algorithms.local.line_search import LocalObjective, search_line
-from optuna_swarm.algorithms.local.rounds import Rounds, Station, is_worthwhile
+from optuna_swarm.algorithms.local.rounds import Iterate, Rounds, is_worthwhile
 from optuna_swarm.algorithms.notes import StopReason
+
+# This allows for the watchdog's steps, and then for steps a hundred times shorter.
+_MOST_FAILED_ROUNDS = 7
+# Under noise, a line search that fails after a step this short marks an optimum.
+_SHORT_NOISY_STEP = 3e-3
+# An error counts as noise from this many times float64's rounding. A long sum errs by less.
+_LEAST_NOISE_RATIO = 1e3
+# Four trials measure noise only roughly, so an estimate is revised only if off by this factor.
+_NOISE_REVISION_RATIO = 10
+# Noise above this share of the values' scale is left to the surrogate models.
+_MOST_NOISE_SHARE = 1e-4
 
 
 @dataclass(frozen=True)
@@ -58,12 +70,13 @@ class BFGS:
             outcome = yield from state.run(spread)
             if state.here.violation > 0:
                 return Result(outcome, state.here)
-            state.objective, spread = (objective := LocalObjective(evaluator)), None
+            state.objective = objective = LocalObjective(evaluator)
+            spread = None
         elif surroundings.curvature is not None:
             state.estimate = definite(surroundings.curvature[np.ix_(free, free)])
         outcome = yield from state.run(spread)
         if outcome in (StopReason.CONVERGED, StopReason.STALLED) and (
-            yield from objective.is_misled(state.here, self.tolerance)
+            yield from objective.has_wrong_gradient(state.here, self.tolerance)
         ):
             objective.differences.trusted = False
             outcome = yield from state.run(spread)
@@ -74,7 +87,7 @@ class BFGS:
         return Result(outcome, state.here)
 
     def _is_flat(self, state: BFGSState, peers: list[Observation], margin: float) -> Steps[bool]:
-        """Where a known optimum is as good, step toward it and see if a descent comes back."""
+        """Tell whether a valley leads toward an equally good optimum, by a step and a descent."""
         if not peers:
             return False
         objective, end, free = state.objective, state.here, state.objective.free
@@ -82,25 +95,18 @@ class BFGS:
         distance = math.hypot(*offset)
         if distance <= JOINED:
             return True
-        seen = yield from objective.evaluator.step(end, end.x[free] + offset * JOINED / distance)
-        if seen is None or seen.violation > 0:
+        trial = yield from objective.evaluator.step(end, end.x[free] + offset * JOINED / distance)
+        if trial is None or trial.violation > 0:
             return False
         rule = StoppingRule(self.tolerance, [end], _merit, 0.2 * JOINED)
-        back = BFGSState(objective, rule, seen, self.initial_step, state.width)
-        if seen.merit > end.merit + margin and (yield from back.run(None)) is StopReason.KNOWN:
+        back = BFGSState(objective, rule, trial, self.initial_step, state.width)
+        if trial.merit > end.merit + margin and (yield from back.run(None)) is StopReason.KNOWN:
             return False
         return back.here.merit <= end.merit + margin
 
 
-def _merit(seen: Observation) -> float:
-    return seen.merit
-
-
-_MOST_FAILURES = 7  # rounds in a row: a detour, and then steps a hundred times shorter
-_BLURRED = 3e-3  # with noise, steps that fail this near to the last one mark an optimum
-_INEXACT = 1e3  # times float64's rounding; a long sum errs by less
-_MISJUDGED = 10  # four trials measure noise only roughly
-_LOUDEST = 1e-4  # of the values' scale; louder noise is left to the models
+def _merit(trial: Observation) -> float:
+    return trial.merit
 
 
 @dataclass
@@ -118,13 +124,13 @@ class BFGSState:
     radius: float = 1.0
     """Caps the first step of a line search."""
     gain: float = 0.0
-    """Of the last iteration."""
-    promise: float = math.inf
+    """The gain of the last iteration."""
+    expected_gain: float = math.inf
     """The gain that the last step was expected to make."""
     moved: float = math.inf
     """The length of the last step that was taken in rounds."""
     is_settled: bool = False
-    """Whether it stopped because it expected no gain, and not because a step failed."""
+    """Whether the descent stopped because it expected no gain, and not because a step failed."""
     is_rough: bool = False
     """Whether the noise has been found too loud for differences."""
 
@@ -138,23 +144,25 @@ class BFGSState:
         is_estimated = self.estimate is not None
         outcome = yield from self._descend(test.probe, scale)
         is_stuck = outcome in (StopReason.CONVERGED, StopReason.STALLED) and not self.is_settled
-        if is_estimated and is_stuck and self.promise > self._dwindled(first):
+        if is_estimated and is_stuck and self.expected_gain > self._vanishing_gain(first):
             outcome = yield from self._descend_again(outcome, scale)
         while self._suspects_noise(outcome, first) and (yield from self._measure_noise(scale)):
             outcome = yield from self._descend_again(outcome, scale)
         return StopReason.ROUGH if self.is_rough else outcome
 
     def _descend_again(self, outcome: StopReason, scale: float) -> Steps[StopReason]:
-        self.gain, self.radius = 0.0, max(self.radius, 0.1)
-        before, again = self.here, (yield from self._descend(None, scale))
-        has_moved = np.abs(self.here.x - before.x).max() > _BLURRED
+        self.gain = 0.0
+        self.radius = max(self.radius, 0.1)
+        before = self.here
+        again = yield from self._descend(None, scale)
+        has_moved = np.abs(self.here.x - before.x).max() > _SHORT_NOISY_STEP
         return again if again is not StopReason.STALLED or has_moved else outcome
 
     def _test_smoothness(self, spread: float | None, scale: float) -> Steps[noise.SmoothnessTest]:
         objective, here = self.objective, self.here
         if spread is None and not objective.noise and noise.resolution(here.merit):
             spread = scale
-        if spread is None or objective.restoring or not objective.price(here):
+        if spread is None or objective.restoring or not objective.probe_count(here):
             return noise.SmoothnessTest(True)
         test = yield from noise.test_smoothness(objective.evaluator, here, spread, None)
         if test.grid:
@@ -166,38 +174,41 @@ class BFGSState:
         hessian = None if self.estimate is None else Hessian(self.estimate)
         g = yield from objective.gradient(here, hessian, self.gain)
         if g is not None and probe:
-            floor = 100 * objective.rounding(here)
-            is_doubtful = objective.differences.discrepancy(here, g[None], probe, floor) > AGREEMENT
-            if is_doubtful and (yield from self._measure_noise(scale)):
+            floor = 100 * objective.error(here)
+            discrepancy = objective.differences.discrepancy(here, g[None], probe, floor)
+            if discrepancy > NOISE_ERROR and (yield from self._measure_noise(scale)):
                 g = yield from objective.gradient(here, None, self.gain)
         if g is None:
             return StopReason.STALLED
-        if self.is_rough or (not g.any() and objective.price(here) == len(g)):
+        if self.is_rough or (not g.any() and objective.probe_count(here) == len(g)):
             return StopReason.ROUGH
         scales = np.ones(len(g))
         if self.estimate is None:
             scales = yield from objective.relative_curvatures(here, g)
-        self.is_settled, self.promise, self.moved = False, math.inf, math.inf
+        self.is_settled = False
+        self.expected_gain = self.moved = math.inf
         if g.any() and is_worthwhile(objective, here, self.width):
-            return (yield from self._iterate_wide(g, scales))
+            return (yield from self._iterate_in_rounds(g, scales))
         return (yield from self._iterate(g, scales))
 
-    def _iterate_wide(self, g: Array, scales: Array) -> Steps[StopReason]:
-        """Go by rounds. Where they stop gaining, line searches find out why."""
-        start, value, rule = Station(self.here, g), self.objective.value, self.rule
+    def _iterate_in_rounds(self, g: Array, scales: Array) -> Steps[StopReason]:
+        """Iterate in parallel rounds. Once they stop gaining, go on with line searches."""
+        value, rule = self.objective.value, self.rule
         shape, length = np.diag(scales), self.initial_step
-        if self.estimate is not None:  # its own step, unless that is absurd
+        if self.estimate is not None:  # take the estimate's Newton step, within limits
             shape = self.estimate
             length = min(max(math.hypot(*np.linalg.solve(shape, g)), 1e-3 * length), 1.0)
-        rounds = Rounds(self.objective, start, shape, length, self.width)
-        rule.slow_steps, self.estimate = 0, None
-        while rounds.failures < _MOST_FAILURES and not rule.has_slowed:
-            self.promise = expected = rounds.expected_gain()
+        rounds = Rounds(self.objective, Iterate(self.here, g), shape, length, self.width)
+        rule.slow_steps = 0
+        self.estimate = None
+        while rounds.failures < _MOST_FAILED_ROUNDS and not rule.has_slowed:
+            self.expected_gain = expected = rounds.expected_gain()
             if expected <= 0 or max(expected, self.gain * 0.01) <= self.negligible():
                 self.is_settled = True
                 return StopReason.CONVERGED
-            before, is_evaluated = self.here, (yield from rounds.take(self.gain))
-            self.here = rounds.best.seen
+            before = self.here
+            is_evaluated = yield from rounds.take(self.gain)
+            self.here = rounds.best.trial
             if not is_evaluated:
                 break
             if self.here is not before:
@@ -209,62 +220,68 @@ class BFGSState:
         return (yield from self._iterate(rounds.best.g, scales))
 
     def _suspects_noise(self, outcome: StopReason, first: float) -> bool:
-        """With exact values, the gains dwindle to nothing before a descent stops."""
+        """Tell whether the descent stopped abruptly. With exact values, its gains fade first."""
         objective, here = self.objective, self.here
         if outcome in (StopReason.KNOWN, StopReason.ROUGH) or objective.restoring:
             return False
-        if here is objective.differences.measured or not objective.price(here):
+        if here is objective.differences.measured or not objective.probe_count(here):
             return False
         if self.is_settled:
-            return objective.noise is not None and self.negligible() == objective.rounding(here)
-        last = min(self.gain or math.inf, self.promise)
-        return objective.noise is not None or last > self._dwindled(first)
+            return objective.noise is not None and self.negligible() == objective.error(here)
+        last = min(self.gain or math.inf, self.expected_gain)
+        return objective.noise is not None or last > self._vanishing_gain(first)
 
-    def _dwindled(self, first: float) -> float:
-        """Return a gain that is as good as none, after a descent from the value ``first``."""
+    def _vanishing_gain(self, first: float) -> float:
+        """Return the largest gain that counts as none, after a descent from ``first``."""
         return max(100 * self.negligible(), 1e-14 * (first - self.objective.value(self.here)))
 
     def _measure_noise(self, scale: float) -> Steps[bool]:
         """Tell whether the noise is so unlike what was assumed that the probes must change."""
         objective, here, assumed = self.objective, self.here, self.objective.noise
         found = yield from objective.differences.measure(here)
-        self.is_rough = found is not None and found[0] > _LOUDEST * scale
+        self.is_rough = found is not None and found[0] > _MOST_NOISE_SHARE * scale
         if found is None or self.is_rough:
             return False
         deviation = max(float(found[0]), noise.resolution(here.merit) * (assumed is not None))
-        ratio = deviation / max(objective.rounding(here), 1e-300)
-        if 1 / _MISJUDGED < ratio < _MISJUDGED if assumed else ratio < _INEXACT:
+        ratio = deviation / max(objective.error(here), 1e-300)
+        is_as_assumed = 1 / _NOISE_REVISION_RATIO < ratio < _NOISE_REVISION_RATIO
+        if is_as_assumed if assumed else ratio < _LEAST_NOISE_RATIO:
             return False
         objective.noise = noise.Noise(deviation, abs(here.merit), scale)
         return True
 
     def _iterate(self, g: Array, scales: Array) -> Steps[StopReason]:
-        objective, rule, learned, moved = self.objective, self.rule, None, self.moved
+        """Iterate by line searches. ``scales`` are the relative curvatures along the axes."""
+        objective, rule, moved = self.objective, self.rule, self.moved
+        learner = None
         rule.slow_steps = 0
-        while (slope := _unblocked(x := self.here.x[objective.free], g)).any():
-            if learned is None:
+        x = self.here.x[objective.free]
+        while (slope := np.where(blocked_by_wall(x, g), 0.0, g)).any():
+            if learner is None:
                 guess = math.hypot(*slope / scales) / min(self.initial_step, 10 * moved)
-                is_dear = objective.price(self.here) > 0
+                expensive = objective.probe_count(self.here) > 0
                 estimate, self.estimate = self.estimate, None
                 prior = (np.diag(scales), guess) if estimate is None else (estimate, None)
-                learned = Curvature(*prior, is_dear=is_dear, renews=self.renews)
-            hessian, fresh = learned.hessian, learned.is_fresh
+                learner = HessianLearner(*prior, expensive=expensive, renews=self.renews)
+            hessian, fresh = learner.hessian, learner.is_fresh
             before, negligible = self.here, self.negligible()
             p = hessian.step_within(objective.evaluator.region(before.x), g, exact=self.renews)
-            self.promise = self.promise if fresh else -float(g @ p)
-            if not fresh and max(self.promise, self.gain * 0.01) <= negligible:
+            self.expected_gain = self.expected_gain if fresh else -float(g @ p)
+            if not fresh and max(self.expected_gain, self.gain * 0.01) <= negligible:
                 self.is_settled = True
                 break
 
             self.here, blocked = yield from search_line(objective, before, p, g, self.radius)
             if self.here is before:
                 if (fresh and estimate is None) or blocked or moved < 1e-8:
-                    near = moved < (_BLURRED if objective.noise else 1e-4) or -(g @ p) <= negligible
+                    short = _SHORT_NOISY_STEP if objective.noise else 1e-4
+                    near = moved < short or -(g @ p) <= negligible
                     return StopReason.CONVERGED if near and not blocked else StopReason.STALLED
-                learned = None
+                learner = None
                 continue
             s = self.here.x[objective.free] - x
-            moved, self.gain = np.abs(s).max(), objective.value(before) - objective.value(self.here)
+            moved = np.abs(s).max()
+            self.gain = objective.value(before) - objective.value(self.here)
             self.radius = min(max(3 * moved, min(0.5 * self.radius, 0.15)), 0.5)
             rule.count(is_slow=self.gain <= negligible or moved < 1e-9)
             if objective.restoring and self.here.violation == 0:
@@ -274,28 +291,23 @@ class BFGSState:
             if rule.has_slowed:
                 return StopReason.STALLED if blocked else StopReason.CONVERGED
 
-            is_unscaled = fresh and estimate is not None  # and so unfit to correct long probes
-            following = yield from objective.gradient(
-                self.here, hessian, self.gain * (not is_unscaled)
-            )
+            # An estimate that has not been scaled yet cannot correct long probes for curvature.
+            gain = 0.0 if fresh and estimate is not None else self.gain
+            following = yield from objective.gradient(self.here, hessian, gain)
             if following is None:
                 return StopReason.STALLED
-            learned.update(s, following - g)
-            g = following
+            learner.update(s, following - g)
+            x, g = self.here.x[objective.free], following
         else:
-            self.promise = 0.0 if g.any() else math.inf  # at the walls, or no probe changed a value
+            # Either the walls block every coordinate, or no probe changed the value.
+            self.expected_gain = 0.0 if g.any() else math.inf
         return StopReason.CONVERGED
 
     def negligible(self) -> float:
         objective, here = self.objective, self.here
-        # A loose tolerance may stop beside a saddle, so it is kept for where iterations are dear.
-        runner_up = RUNNER_UP if objective.price(here) else RUNNER_UP**2
-        blur = max(objective.rounding(here) if objective.noise else 0.0, 1e-30)
-        return self.rule.negligible(
-            objective.value(here), blur, runner_up * (not objective.restoring)
-        )
-
-
-def _unblocked(x: Array, g: Array) -> Array:
-    """Return the gradient without the coordinates in which a wall stops the descent."""
-    return np.where(((x <= 0) & (g > 0)) | ((x >= 1) & (g < 0)), 0.0, g)
+        # A loose tolerance may stop beside a saddle, so it is only for expensive gradients.
+        runner_up = RUNNER_UP if objective.probe_count(here) else RUNNER_UP**2
+        if objective.restoring:
+            runner_up = 0.0
+        error = max(objective.error(here) if objective.noise else 0.0, 1e-30)
+        return self.rule.negligible(objective.value(here), error, runner_up)

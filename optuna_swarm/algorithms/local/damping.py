@@ -13,19 +13,22 @@ import numpy as np
 from scipy.optimize import lsq_linear
 
 from optuna_swarm.algorithms.base import Array
-from optuna_swarm.algorithms.local.evaluator import Region
+from optuna_swarm.algorithms.local.evaluator import Region, blocked_by_wall
 
-POOR, GOOD = 0.25, 0.65
-"""Of its predicted gain, the shares by which a step shrinks and widens the radius."""
+POOR_RATIO, GOOD_RATIO = 0.25, 0.65
+"""The radius shrinks or grows if a step's actual gain over its predicted gain is beyond these."""
 
-_WEAKEST = 1e-9  # a direction whose singular value is below this share of the largest is rounding
-_TOWARD_WALL = 0.7  # a step's share of the way; on a wall, a rate or an amplitude often vanishes
-_AT_WALL = 0.01  # from here a step may go all the way
+# A singular value below this share of the largest is rounding error.
+_LEAST_SINGULAR_SHARE = 1e-9
+# On a wall, a rate or an amplitude often vanishes, and takes other parameters' slopes with it. So a
+# step goes only a share of the way to a wall, unless it starts near one.
+_SHARE_TOWARD_WALL, _NEAR_WALL = 0.7, 0.01
 
 
 class LinearModel:
     def __init__(self, jacobian: Array, region: Region) -> None:
-        self.jacobian, self._region, self._x = jacobian, region, region.x
+        self.jacobian = jacobian
+        self._region, self._x = region, region.x
         norms = np.linalg.norm(jacobian, axis=0)
         # Halfway, in the logarithm, between Levenberg's scaling and Marquardt's.
         self._scale = np.sqrt((norms / max(norms.max(), 1e-300)).clip(1e-6))
@@ -41,16 +44,16 @@ class LinearModel:
         """Return the best step of about the given length or less, and its damping."""
         x, projected = self._x, self._q.T @ r
         g = self._r.T @ projected
-        inner = ~(((x <= 0) & (g > 0)) | ((x >= 1) & (g < 0)))
+        inner = ~blocked_by_wall(x, g)
         if not (g[inner].any() and np.isfinite(g).all()):
             return np.zeros_like(x), 0.0
         u, s, _ = np.linalg.svd(self._r[:, inner], full_matrices=False)
         size, s = s[0], s / s[0]
-        b, damping = s * (u.T @ projected) / size, _WEAKEST**2
+        b = s * (u.T @ projected) / size
+        damping = _LEAST_SINGULAR_SHARE**2
         while (length := math.hypot(*(p := b / (s * s + damping)))) > 1.05 * radius:
-            damping += (length / radius - 1) / (
-                (p / length) ** 2 / (s * s + damping)
-            ).sum()  # (5.4)
+            slope = ((p / length) ** 2 / (s * s + damping)).sum()
+            damping += (length / radius - 1) / slope  # (5.4)
         while self.length(p := self.damped(r, damping * size**2)) > 1.3 * radius:
             damping = max(4 * damping, 0.01 * s[-1] ** 2)  # a wall has turned the step
         return p, damping * size**2
@@ -63,16 +66,17 @@ class LinearModel:
             return np.zeros_like(x)
         p = np.linalg.lstsq(a, b, rcond=None)[0] / scale
         if np.abs(x + p - 0.5).max() > 0.5:
-            reach = scale * np.where(np.minimum(x, 1 - x) < _AT_WALL, 1.0, _TOWARD_WALL)
-            size, bounds = math.hypot(*b), (-x * reach, (1 - x) * reach)
+            reach = scale * np.where(np.minimum(x, 1 - x) < _NEAR_WALL, 1.0, _SHARE_TOWARD_WALL)
+            bounds = -x * reach, (1 - x) * reach
+            size = math.hypot(*b)
             p = lsq_linear(a / size, b / size, bounds, method="bvls", tol=1e-14).x / scale
         if self._region.allows(x + p):
             return np.asarray(p)
         return self._region.minimum(-(b @ a) * scale, np.linalg.qr(a, mode="r") * scale, p) - x
 
-    def updated(self, s: Array, surprise: Array) -> Array:
-        """Return Broyden's J, given by how much the residuals after the step ``s`` missed."""
+    def updated(self, s: Array, miss: Array) -> Array:
+        """Return Broyden's update of J, given the model's error ``miss`` after the step ``s``."""
         weighted = s * self._scale**2
         if not weighted @ s > 0:
             return self.jacobian
-        return np.asarray(self.jacobian + np.outer(surprise, weighted / (weighted @ s)))
+        return np.asarray(self.jacobian + np.outer(miss, weighted / (weighted @ s)))

@@ -1,12 +1,12 @@
-"""Asks for a search's trials: none that breaks a known constraint, and again for one that crashed.
+"""Where a local search may go, and how it asks for its trials.
 
-A trial may fail because of where it is, or at random. Another trial right beside it tells which.
-
-Where a search may go: the box, and the known constraints, which cost no trial to evaluate.
+``Region`` is the box together with the known constraints, which cost no trial to evaluate.
+``Evaluator`` asks only for points in the region, and retries beside a trial that failed. The retry
+shows whether trials fail because of where they are, or at random.
 
 x   the free coordinates of a point that is allowed, and p a step from it
 c   the known constraints
-R   a triangular root of a model's Hessian. In u = R p the model is round, as SLSQP first assumes.
+R   a triangular root of a model's Hessian. In u = R p it is the identity, which suits SLSQP.
 """
 
 from __future__ import annotations
@@ -22,15 +22,24 @@ from scipy.optimize import minimize
 from optuna_swarm.algorithms.base import Array, Mask, Observation
 from optuna_swarm.algorithms.local.base import ROUNDING, Answers, Batch, Steps, oblique
 
-_MOST_RETRIES = 5  # if 40% of trials crash, one point in 250 is given up
-_RETREAT = {"probe": 0.05, "line": 1e-3}  # of its offset, so that a retry is a new point
+# Even if 40% of trials crash, only one point in 250 is given up.
+_MOST_RETRIES = 5
+# A retry moves back toward the current point by this share of its offset, so that it is new.
+_RETRY_SHIFT = {"probe": 0.05, "line": 1e-3}
+# The known constraints are differenced over the square root of float64's precision.
+_DIFFERENCE_STEP = 1.5e-8
+# SLSQP may end just outside a constraint, so these shares of its step are tried in turn.
+_BACKTRACK_SHARES = np.r_[1, 1 - np.geomspace(1e-9, 0.1, 9), 0.5 ** np.arange(1, 30)]
+# A probe that the constraints cut to less than this share of its length is dropped.
+_LEAST_PROBE_SHARE = 1e-3
 
 
 class Evaluator:
     """Points are given by their coordinates ``free``. The others are those of ``here``."""
 
     def __init__(self, free: Mask, known: Callable[[Array], Array] | None) -> None:
-        self.free, self._known = free, known
+        self.free = free
+        self._known = known
         self._failures = 0
         self._has_recovered = False  # a retry has succeeded, so trials crash at random
 
@@ -40,8 +49,8 @@ class Evaluator:
     def step(self, here: Observation, point: Array) -> Steps[Observation | None]:
         """Evaluate the allowed point that is nearest to ``point``."""
         region = self.region(here.x)
-        (seen,) = yield from self.evaluate("line", here, [region.whole(region.nearest(point))])
-        return seen
+        (trial,) = yield from self.evaluate("line", here, [region.whole(region.nearest(point))])
+        return trial
 
     def probe(self, here: Observation, points: Sequence[Array]) -> Steps[Answers]:
         return self.evaluate("probe", here, list(map(self.region(here.x).whole, points)))
@@ -67,15 +76,15 @@ class Evaluator:
         points += [region.whole(x) for group in groups for x in group]
         answers = yield from self._ask(Batch("line", points, here, bases))
         around = {
-            seen: [answers[place] for place, base in bases.items() if base == i]
-            for i, seen in enumerate(answers[: len(groups)])
-            if seen and np.abs(seen.x - points[i])[self.free].max() <= ROUNDING  # not moved aside
+            trial: [answers[place] for place, base in bases.items() if base == i]
+            for i, trial in enumerate(answers[: len(groups)])
+            if trial and np.abs(trial.x - points[i])[self.free].max() <= ROUNDING  # not moved aside
         }
         answers[:1] = yield from self._retry(Batch("line", points[:1], here), answers[:1])
         return answers[: len(steps)], around
 
     def evaluate(self, role: str, here: Observation, points: list[Array]) -> Steps[Answers]:
-        """Evaluate points that are given whole."""
+        """Evaluate points that are given with all their coordinates, not only the free ones."""
         batch = Batch(role, points, here)
         return (yield from self._retry(batch, (yield from self._ask(batch))))
 
@@ -94,13 +103,13 @@ class Evaluator:
         return is_new and self.region(point).allows(point[self.free])
 
     def _retry(self, batch: Batch, answers: Answers) -> Steps[Answers]:
-        """Until a retry has succeeded, a step gets one only at its 1st, 2nd, 4th... failure."""
+        """Until a retry has succeeded, only the 1st, 2nd, 4th... failure retries a step."""
         role, points, here = batch.role, list(batch.points), batch.here
         for attempt in range(_MOST_RETRIES):
             failed = [
                 i
-                for i, seen in enumerate(answers)
-                if not seen and self._is_wanted(here, points[i])
+                for i, trial in enumerate(answers)
+                if not trial and self._is_wanted(here, points[i])
                 if (points[i] != here.x)[self.free].any()
             ]
             if not failed:
@@ -110,17 +119,12 @@ class Evaluator:
             if not (is_due or self._has_recovered):
                 break
             for i in failed:
-                points[i] = points[i] + _RETREAT[role] * self.free * (here.x - points[i])
+                points[i] = points[i] + _RETRY_SHIFT[role] * self.free * (here.x - points[i])
             again = yield from self._ask(Batch(role, [points[i] for i in failed], here))
             self._has_recovered |= any(again)
-            for i, seen in zip(failed, again, strict=True):
-                answers[i] = seen
+            for i, trial in zip(failed, again, strict=True):
+                answers[i] = trial
         return answers
-
-
-_DIFFERENCE = 1.5e-8  # the root of float64's precision
-_RETREATS = np.r_[1, 1 - np.geomspace(1e-9, 0.1, 9), 0.5 ** np.arange(1, 30)]  # shares of a step
-_CRAMPED = 1e-3  # a probe that has room for only this share of its length shows nothing
 
 
 @dataclass(frozen=True)
@@ -141,7 +145,7 @@ class Region:
         return point
 
     def constraints(self, x: Array) -> Array:
-        """Return c. One that is not finite shows no slope, so only its sign is kept."""
+        """Return c. A value that is not finite has no slope, so only its sign is kept."""
         if self.known is None:
             return np.empty(0)
         values = self.known(self.whole(x.clip(0, 1)))
@@ -149,7 +153,7 @@ class Region:
 
     def slopes(self, x: Array) -> Array:
         x, values = x.clip(0, 1), self.constraints(x)
-        points = inward(x, _DIFFERENCE * np.eye(len(x)))
+        points = inward(x, _DIFFERENCE_STEP * np.eye(len(x)))
         rises = np.array([self.constraints(point) - values for point in points])
         return np.asarray(rises.T / (points - x).diagonal())
 
@@ -157,29 +161,31 @@ class Region:
         return self.known is None or bool((self.constraints(x) <= 0).all())
 
     def nearest(self, point: Array) -> Array:
-        """Return the allowed point that is nearest to one of the box."""
+        """Return the allowed point that is nearest to a point of the box."""
         if self.allows(point):
             return point
         return self.minimum(self.x - point, np.eye(len(point)), point - self.x)
 
     def minimum(self, g: Array, root: Array, p: Array) -> Array:
-        """Return the allowed point at which g p + |R p|² / 2 is least. In the box, ``p`` is."""
-        x, size = self.x, math.hypot(*root @ p)
+        """Return the allowed point that minimises g p + |R p|² / 2. ``p`` does so in the box."""
+        x = self.x
+        size = math.hypot(*root @ p)
         if not (0 < size < math.inf and root.diagonal().all()):
             return x
         basis = size * solve_triangular(root, np.eye(len(x)))
-        linear, slopes = g @ basis / size / size, self.slopes(x + p)
+        linear = g @ basis / size / size
+        slopes = self.slopes(x + p)
         margins = ROUNDING * np.linalg.norm(slopes, axis=1)
         norms = np.linalg.norm(np.vstack([slopes @ basis, basis, basis]), axis=1)
         norms[norms == 0] = 1.0
         tolerance = max(1e-13, 1e-15 / np.abs(p).max())
 
-        def room(u: Array) -> Array:
+        def slacks(u: Array) -> Array:
             z = x + basis @ u
             inside = -(self.constraints(z) + margins) / norms[: len(margins)] - 2 * tolerance
             return np.append(inside, np.r_[z, 1 - z] / norms[len(margins) :])
 
-        def room_slopes(u: Array) -> Array:
+        def slack_slopes(u: Array) -> Array:
             rows = np.vstack([-self.slopes(x + basis @ u) @ basis, basis, -basis])
             return np.asarray(rows / norms[:, None])
 
@@ -188,12 +194,12 @@ class Region:
             root @ p / size,
             jac=True,
             method="SLSQP",
-            constraints={"type": "ineq", "fun": room, "jac": room_slopes},
+            constraints={"type": "ineq", "fun": slacks, "jac": slack_slopes},
             options={"ftol": tolerance, "maxiter": 40},
         )
         p = basis @ found.x if np.isfinite(found.x).all() else p
-        retreats = ((x + share * p).clip(0, 1) for share in _RETREATS)
-        return next(filter(self.allows, retreats), x)
+        shortened = ((x + share * p).clip(0, 1) for share in _BACKTRACK_SHARES)
+        return next(filter(self.allows, shortened), x)
 
     def probes(self, offsets: Array, shrink: float = 1.0) -> list[Array]:
         """Return allowed points that span what the offsets span, as far as there is room."""
@@ -204,11 +210,18 @@ class Region:
         for offset in offsets:
             sides = [inward(x, sign * offset, shrink) for sign in (1, -1)]
             points += list(filter(self.allows, sides))[:1] or map(self.nearest, sides)
+        # A pivoted QR factorisation picks the points whose directions are independent.
         shares = np.linalg.pinv(offsets.T) @ (np.array(points) - x).T
         triangle, order = qr(shares, mode="r", pivoting=True)
-        return [points[i] for i in sorted(order[: (abs(triangle.diagonal()) > _CRAMPED).sum()])]
+        rank = (abs(triangle.diagonal()) > _LEAST_PROBE_SHARE).sum()
+        return [points[i] for i in sorted(order[:rank])]
 
 
 def inward(x: Array, offset: Array, shrink: float = 1.0) -> Array:
     """Return ``x + offset``, going the other way in coordinates that would leave the box."""
     return x + np.where(np.abs(x + offset - 0.5) > 0.5, -shrink * offset, offset)
+
+
+def blocked_by_wall(x: Array, g: Array) -> Mask:
+    """Return the coordinates that lie on a wall of the box, with the descent pointing out of it."""
+    return ((x <= 0) & (g > 0)) | ((x >= 1) & (g < 0))

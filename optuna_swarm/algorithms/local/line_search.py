@@ -1,11 +1,10 @@
-"""The function that BFGS descends, and the probes that suit its curvature.
+"""The function that BFGS descends, with its gradient, and the line search along a direction.
 
 x   the point, and g the gradient there
 s   the offsets of the probes from x, one to a row
+t   the length of a step along p, which leads to x + t p, clipped to the box
 
-Chooses step lengths along a direction, by interpolation, one evaluation at a time.
-
-A step t along p leads from x to x + t p, clipped to the box. A sample's slope is the derivative
+Step lengths are chosen by interpolation, one trial at a time. A sample's slope is the derivative
 with respect to t. The conditions are those of Nocedal and Wright, Numerical Optimization, (3.7).
 """
 
@@ -18,59 +17,72 @@ import numpy as np
 
 from optuna_swarm.algorithms.base import Array, Observation, positions
 from optuna_swarm.algorithms.local.base import Answers, Steps
-from optuna_swarm.algorithms.local.differences import CHECK, MISLED, Differences
+from optuna_swarm.algorithms.local.differences import CHECK_LENGTH, WRONG_REPORT_ERROR, Differences
 from optuna_swarm.algorithms.local.evaluator import Evaluator
 from optuna_swarm.algorithms.local.hessian import Hessian
-from optuna_swarm.algorithms.local.noise import LONGEST_PROBE, Noise, resolution
+from optuna_swarm.algorithms.local.noise import LONGEST_NOISY_PROBE, Noise, resolution
 
 _EPSILON = float(np.finfo(float).eps)
 _SHORTEST_PROBE, _FIRST_PROBE, _LONGEST_PROBE = 1e-11, 1e-6, 1e-4
-_SHORTEST_INEXACT = 5e-6  # some hundred times the spacing of float32 inputs
-_UNEVEN = 20  # the ratio of the slopes' quartiles; it is about 4 if no parameter is special
+# This is some hundred times the spacing of float32 inputs.
+_SHORTEST_NOISY_PROBE = 5e-6
+# The upper quartile of the slopes is about 4 times the lower one if no parameter is special.
+_UNEVEN_SLOPE_RATIO = 20
+
+_ARMIJO_CONSTANT = 1e-4
+_WOLFE_CONSTANT = 0.7
+# A rise of this many times the gain so far says nothing about where the minimum is.
+_CLIFF_RATIO = 5.0
+_SHORTEST_STEP = 1e-11
+_MOST_TRIALS = 8
+# Another trial must promise this share of the gain so far, divided by the trials of an iteration.
+_LEAST_EXTRA_GAIN = 0.1
 
 
 class LocalObjective:
     """The merit or, while ``restoring``, the violation, which is descended until it is 0."""
 
     def __init__(self, evaluator: Evaluator, *, restoring: bool = False) -> None:
-        self.evaluator, self.free, self.restoring = evaluator, evaluator.free, restoring
+        self.evaluator = evaluator
+        self.free = evaluator.free
+        self.restoring = restoring
         self.differences = Differences(self, evaluator)
         self.noise: Noise | None = None
         """None while the values seem exact."""
 
-    def value(self, seen: Observation) -> float:
-        return seen.violation if self.restoring else seen.merit
+    def value(self, trial: Observation) -> float:
+        return trial.violation if self.restoring else trial.merit
 
-    def read(self, seen: Observation) -> Array | None:
-        return np.array([value]) if math.isfinite(value := self.value(seen)) else None
+    def read(self, trial: Observation) -> Array | None:
+        return np.array([value]) if math.isfinite(value := self.value(trial)) else None
 
-    def reported(self, seen: Observation) -> Array | None:
-        return None if seen.gradient is None or self.restoring else seen.gradient[None]
+    def reported(self, trial: Observation) -> Array | None:
+        return None if trial.gradient is None or self.restoring else trial.gradient[None]
 
     def sizes(self, rows: Array) -> Array:
         return np.array([math.hypot(*rows[0])])
 
-    def rounding(self, seen: Observation) -> float:
+    def error(self, trial: Observation) -> float:
         """Return the error of the value."""
-        value = self.value(seen)
+        value = self.value(trial)
         return max(4 * _EPSILON * abs(value), self.noise.at(value) if self.noise else 0.0)
 
-    def slopes(self, seen: Observation) -> Array:
+    def slopes(self, trial: Observation) -> Array:
         """Return the reported gradient, with NaN where it is not known."""
-        reported = self.differences.reported(seen)
+        reported = self.differences.reported(trial)
         return np.full(self.free.sum(), np.nan) if reported is None else reported[0]
 
-    def price(self, seen: Observation) -> int:
+    def probe_count(self, trial: Observation) -> int:
         """Return how many probes a gradient costs."""
-        return int(self.differences.missing(seen).sum())
+        return int(self.differences.missing(trial).sum())
 
     def gradient(
-        self, here: Observation, hessian: Hessian | None, gain: float, got: Answers | None = None
+        self, here: Observation, hessian: Hessian | None, gain: float, probed: Answers | None = None
     ) -> Steps[Array | None]:
-        """``gain`` is that of the last iteration: while it is large, probes may be longer."""
+        """Return g. While the last iteration's ``gain`` is large, probes may be longer."""
         offsets = self.stencil(here, here.x[self.free], hessian, gain)
         matrix = hessian.matrix if hessian else None
-        jacobian = yield from self.differences.jacobian(here, offsets, matrix, got)
+        jacobian = yield from self.differences.jacobian(here, offsets, matrix, probed)
         return None if jacobian is None else jacobian[0]
 
     def stencil(self, here: Observation, x: Array, hessian: Hessian | None, gain: float) -> Array:
@@ -79,9 +91,12 @@ class LocalObjective:
         They lie along conjugate directions and are scaled by the curvature. Differences along the
         axes lose most of their digits on an ill-conditioned objective; these do not.
         """
-        missing, error, noise = self.differences.missing(here), self.rounding(here), self.noise
+        missing = self.differences.missing(here)
+        error, noise = self.error(here), self.noise
         shortest, longest = (
-            (_SHORTEST_INEXACT, LONGEST_PROBE) if noise else (_SHORTEST_PROBE, _LONGEST_PROBE)
+            (_SHORTEST_NOISY_PROBE, LONGEST_NOISY_PROBE)
+            if noise
+            else (_SHORTEST_PROBE, _LONGEST_PROBE)
         )
         if hessian is None or not missing.any():
             length = math.sqrt(error / noise.scale) if noise else _FIRST_PROBE
@@ -93,46 +108,36 @@ class LocalObjective:
         return np.asarray(directions / reach * (size * reach).clip(shortest, longest))
 
     def relative_curvatures(self, here: Observation, g: Array) -> Steps[Array]:
-        """Return the relative curvatures along the axes, if the slopes differ enough to ask.
+        """Return the relative curvatures along the axes, or ones if the slopes are even.
 
         It costs one trial per parameter, where BFGS would spend many iterations on each.
         """
         equal = np.ones(len(g))
         low, high = np.quantile(np.abs(g), [0.25, 0.75])
-        if len(g) < 4 or high <= _UNEVEN * low or self.price(here) < len(g):
+        if len(g) < 4 or high <= _UNEVEN_SLOPE_RATIO * low or self.probe_count(here) < len(g):
             return equal
         points = self.evaluator.region(here.x).probes(-0.01 * np.diag(equal))
         found = list(filter(None, (yield from self.evaluator.probe(here, points))))
         if len(found) < len(g):
             return equal
         s = (positions(found) - here.x)[:, self.free]
-        rise = np.array([self.value(seen) for seen in found]) - self.value(here)
+        rise = np.array([self.value(trial) for trial in found]) - self.value(here)
         curvatures = np.maximum(np.abs(2 * (rise - s @ g) / (s * s).sum(axis=1)), np.abs(g))
         scales = np.maximum(curvatures / curvatures.max(), 1e-8)
         return scales if np.isfinite(scales).all() else equal
 
-    def is_misled(self, here: Observation, tolerance: float) -> Steps[bool]:
+    def has_wrong_gradient(self, here: Observation, tolerance: float) -> Steps[bool]:
         """Test, with one trial, whether the reported gradient contradicts the values."""
         reported = ~self.differences.missing(here)
-        seen = (
-            (yield from self.evaluator.probe_once(here, np.where(reported, CHECK, 0.0)))
-            if reported.any()
-            else None
-        )
-        if seen is None or (seen.x != here.x)[self.free][~reported].any():
+        if not reported.any():
             return False
-        grid = min(resolution(here.merit), resolution(seen.merit))
+        trial = yield from self.evaluator.probe_once(here, np.where(reported, CHECK_LENGTH, 0.0))
+        if trial is None or (trial.x != here.x)[self.free][~reported].any():
+            return False
+        grid = min(resolution(here.merit), resolution(trial.merit))
         floor = max(tolerance, 1e-10) * abs(here.merit) + 4 * grid
         g = np.nan_to_num(self.slopes(here))
-        return self.differences.discrepancy(here, g[None], seen, floor) > MISLED
-
-
-_SUFFICIENT_DECREASE = 1e-4  # Armijo's constant
-_CURVATURE = 0.7  # Wolfe's constant
-_CLIFF = 5.0  # a rise of this many times the gain so far says nothing about the minimum
-_SHORTEST_STEP = 1e-11
-_MOST_TRIALS = 8
-_PATIENCE = 0.1  # shared out over the trials that the next gradient will cost
+        return self.differences.discrepancy(here, g[None], trial, floor) > WRONG_REPORT_ERROR
 
 
 class LinePoint(NamedTuple):
@@ -149,10 +154,11 @@ def search_line(
 
     ``radius`` caps the first step in every coordinate.
     """
-    best, blocked, x = origin, False, origin.x[objective.free]
     reach = float(np.abs(p).max())
     if not reach > 0:
-        return best, blocked
+        return origin, False
+    best, blocked = origin, False
+    x = origin.x[objective.free]
     room = np.where(p > 0, 1 - x, x)[p != 0] / np.abs(p[p != 0])
     region = objective.evaluator.region(origin.x)
     longest = max(float(np.minimum(room, 1e12).max()), 1.0) if region.allows(x + 1.1 * p) else 1.0
@@ -160,22 +166,22 @@ def search_line(
     step: float | None = min(1.0, radius / reach)
     while step is not None and step * reach > _SHORTEST_STEP and len(samples) <= _MOST_TRIALS:
         point = (x + step * p).clip(0.0, 1.0)
-        seen = yield from objective.evaluator.step(best, point)
-        if seen is None and (region.nearest(point) == best.x[objective.free]).all():
-            break  # it leads nowhere new
-        if seen is None or (seen.violation > 0 and not objective.restoring):
+        trial = yield from objective.evaluator.step(best, point)
+        if trial is None and (region.nearest(point) == best.x[objective.free]).all():
+            break  # the constraints lead the step back to the best trial
+        if trial is None or (trial.violation > 0 and not objective.restoring):
             blocked = True
             samples.append(LinePoint(step, math.inf))
         else:
             moving = np.where(np.abs(x + step * p - 0.5) > 0.5, 0, p)
-            slope = float(objective.slopes(seen) @ moving) if region.allows(point) else math.nan
-            samples.append(LinePoint(step, objective.value(seen), slope))
-            if objective.value(seen) < objective.value(best):
-                best = seen
-            if objective.restoring and seen.violation == 0:
+            slope = float(objective.slopes(trial) @ moving) if region.allows(point) else math.nan
+            samples.append(LinePoint(step, objective.value(trial), slope))
+            if objective.value(trial) < objective.value(best):
+                best = trial
+            if objective.restoring and trial.violation == 0:
                 break
-        step = next_step(samples, longest, _PATIENCE / (1 + objective.price(origin)))
-        if best is origin and step and -step * samples[0].slope < objective.rounding(best):
+        step = next_step(samples, longest, _LEAST_EXTRA_GAIN / (1 + objective.probe_count(origin)))
+        if best is origin and step and -step * samples[0].slope < objective.error(best):
             break
     return best, blocked
 
@@ -197,10 +203,10 @@ def next_step(samples: list[LinePoint], longest: float, patience: float) -> floa
     before = samples[index - 1]
     after = samples[index + 1] if index + 1 < len(samples) else None
     # A value far above the others would bend any parabola through it away from the minimum.
-    is_cliff = after is not None and not after.value - best.value < _CLIFF * gain
+    is_cliff = after is not None and not after.value - best.value < _CLIFF_RATIO * gain
     if not math.isnan(best.slope):
-        enough = gain >= -_SUFFICIENT_DECREASE * best.step * origin.slope
-        if enough and abs(best.slope) <= -_CURVATURE * origin.slope:
+        enough = gain >= -_ARMIJO_CONSTANT * best.step * origin.slope
+        if enough and abs(best.slope) <= -_WOLFE_CONSTANT * origin.slope:
             return None
         other = after if after and best.slope < 0 else before
         step, expected = _cubic_minimum(best, other), math.inf
@@ -219,9 +225,8 @@ def next_step(samples: list[LinePoint], longest: float, patience: float) -> floa
     if step < best.step:
         return _within(step, before.step, best.step)
     if after:
-        return _within(
-            step if step < after.step else (best.step + after.step) / 2, best.step, after.step
-        )
+        step = step if step < after.step else (best.step + after.step) / 2
+        return _within(step, best.step, after.step)
     if best.step >= longest:
         return None
     return min(max(step, 1.1 * best.step), (4 if step == math.inf else 10) * best.step, longest)

@@ -8,21 +8,21 @@ from collections.abc import Sequence
 from optuna_swarm.algorithms.base import Cube, Observation, rank_of
 from optuna_swarm.algorithms.notes import StopReason
 
-_SAME_PLACE = 0.01  # on the unit cube
+_SAME_OPTIMUM_DISTANCE = 0.01
 
 
 def distinct_optima(
     observations: Sequence[Observation], cube: Cube
 ) -> list[tuple[Observation, bool]]:
     """Return the optima, best first, each with whether a local search converged there."""
-    usable = {seen.number: seen for seen in observations if seen.usable}
+    usable = {trial.number: trial for trial in observations if trial.usable}
     if not usable:
         return []
-    endings = [e for seen in observations if (e := seen.note.ended) and e.end in usable]
+    endings = [e for trial in observations if (e := trial.note.ended) and e.end in usable]
     ends = {usable[ending.end] for ending in endings if ending.outcome is StopReason.CONVERGED}
     flat = {usable[ending.end] for ending in endings if ending.outcome is StopReason.FLAT}
 
-    # The best trial always counts. In a valley that is listed already, it speaks for the valley.
+    # The best trial always counts. On a flat valley, it replaces the best converged end.
     best = min(usable.values(), key=rank_of)
     if best.merit != best.value:  # descents aim at another quantity: only their ends are optima
         best = min(ends, key=rank_of, default=best)
@@ -41,7 +41,7 @@ def _searched_together(a: Observation, b: Observation) -> bool:
 
 
 def _same(a: Observation, b: Observation, cube: Cube) -> bool:
-    """Integers are left out: a descent holds them, so it shows nothing about their neighbours."""
+    """Compare floats and categoricals. A descent holds integers, so they are left out."""
     if (a.active != b.active).any() or (a.x != b.x)[a.active & ~cube.ordered].any():
         return False
-    return math.hypot(*(a.x - b.x)[a.active & cube.continuous]) < _SAME_PLACE
+    return math.hypot(*(a.x - b.x)[a.active & cube.continuous]) < _SAME_OPTIMUM_DISTANCE

@@ -1,13 +1,12 @@
-"""The iterations of a descent that has several workers: one round of trials each.
+"""BFGS for several workers, in which each iteration is one round of parallel trials.
 
 z   the lead: the end of the quasi-Newton step p. It is probed before it is known to be good.
 s   the step to z, and y the change of the gradient g over it
 
-Without a gradient, the probes around z give that. With one, they give the curvature at z, up to
-the whole Hessian (Byrd, Schnabel and Shultz, Math. Programming 42, 1988), and the remaining
-workers try other lengths of p. With the whole Hessian, a lead that is no better may still be
-stepped from, as the next step often returns to a curved valley further down (the watchdog of
-Nocedal and Wright, Section 15.6).
+The probes around z give the gradient or, if that is reported, the curvature at z, up to the whole
+Hessian (Byrd, Schnabel and Shultz, Math. Programming 42, 1988). The remaining workers try other
+lengths of p. With the whole Hessian, a lead that is no better may still be stepped from, as the
+next step often returns to a curved valley (the watchdog of Nocedal and Wright, Section 15.6).
 """
 
 from __future__ import annotations
@@ -24,21 +23,27 @@ from optuna_swarm.algorithms.local.base import ROUNDING, Steps
 from optuna_swarm.algorithms.local.hessian import Hessian
 from optuna_swarm.algorithms.local.line_search import LocalObjective
 
-_LONGEST_ROUND = 3  # trials to a worker; beyond it, probing a bad lead wastes more than it saves
+# In longer rounds, probing around a bad lead wastes more than it saves.
+_MOST_TRIALS_PER_WORKER = 3
+# Spare workers try these multiples of p.
 _SPARE_LENGTHS = (0.4, 2.0)
-_CURVATURE_PROBE = 1e-4  # long enough for a gradient in float32
-_DETOUR = 3  # rounds that may step from leads that are no better
-_ENOUGH = 0.5  # of a spare step's gain, with which the lead is preferred for its probes
-_MEMORY = 6  # steps for each parameter
+# This is long enough for a gradient in float32.
+_CURVATURE_PROBE = 1e-4
+_MOST_WATCHDOG_STEPS = 3
+# The lead has been probed already, so it wins with only this share of a spare step's gain.
+_LEAST_LEAD_SHARE = 0.5
+_REMEMBERED_STEPS_PER_PARAMETER = 6
 
 
-class Station(NamedTuple):
-    seen: Observation
+class Iterate(NamedTuple):
+    trial: Observation
     g: Array
 
 
 def is_worthwhile(objective: LocalObjective, here: Observation, width: int) -> bool:
-    return width > 1 and objective.price(here) < _LONGEST_ROUND * width and not objective.restoring
+    """Tell whether rounds of ``width`` workers are faster than line searches."""
+    fits_in_round = objective.probe_count(here) < _MOST_TRIALS_PER_WORKER * width
+    return width > 1 and fits_in_round and not objective.restoring
 
 
 class Rounds:
@@ -48,17 +53,19 @@ class Rounds:
     """
 
     def __init__(
-        self, objective: LocalObjective, start: Station, shape: Array, length: float, width: int
+        self, objective: LocalObjective, start: Iterate, shape: Array, length: float, width: int
     ) -> None:
         self.best = self._base = start
         self.failures = 0
         """Rounds in a row without a gain."""
-        self._objective, self._shape, self._radius = objective, shape, length
+        self._objective = objective
+        self._shape = shape
+        self._radius = length
         self._hessian = Hessian(shape * math.hypot(*np.linalg.solve(shape, start.g)) / length)
-        self._updates = self._detour = 0
+        self._updates = self._watchdog_steps = 0
         n, spare = len(shape), width - 1
-        self._pairs: deque[tuple[Array, Array]] = deque(maxlen=_MEMORY * n)
-        self._missing = objective.price(start.seen)
+        self._pairs: deque[tuple[Array, Array]] = deque(maxlen=_REMEMBERED_STEPS_PER_PARAMETER * n)
+        self._missing = objective.probe_count(start.trial)
         self._curvatures = 0 if self._missing else n if n <= spare else max(spare - 1, 1)
         self._lengths = () if self._missing else _SPARE_LENGTHS[: spare - self._curvatures]
 
@@ -70,7 +77,8 @@ class Rounds:
 
     def take(self, gain: float) -> Steps[bool]:
         """Spend one round. Tell whether the probes could be evaluated."""
-        objective, x = self._objective, self._x(self._base.seen)
+        objective = self._objective
+        x = self._x(self._base.trial)
         p = self._step(self._base)
         if not (reach := float(np.abs(p).max())) > 0:
             return False
@@ -79,39 +87,38 @@ class Rounds:
         others = ((x + length * p).clip(0, 1) for length in self._lengths)
         steps = [z, *(other for other in others if (other != z).any())]
         answers, around = yield from objective.evaluator.step_and_probe(
-            self.best.seen, steps, [self._offsets(z, gain)]
+            self.best.trial, steps, [self._offsets(z, gain)]
         )
-        first, *rest = (seen if seen and not seen.violation else None for seen in answers)
+        first, *rest = (trial if trial and not trial.violation else None for trial in answers)
         lead = None
         if first:
-            got = around.get(first, [])
-            slopes, curvatures = (got, []) if self._missing else (None, got)
+            probed = around.get(first, [])
+            slopes, curvatures = (probed, []) if self._missing else (None, probed)
             g = yield from objective.gradient(first, self._learnt(), gain, slopes)
             if g is None:
                 return False
-            self._learn(lead := Station(first, g), list(filter(None, curvatures)))
-        spares = (Station(seen, objective.slopes(seen)) for seen in rest if seen)
-        usable = (station for station in spares if np.isfinite(station.g).all())
+            self._learn(lead := Iterate(first, g), list(filter(None, curvatures)))
+        spares = (Iterate(trial, objective.slopes(trial)) for trial in rest if trial)
+        usable = (iterate for iterate in spares if np.isfinite(iterate.g).all())
         self._choose(lead, min(usable, key=self._value, default=None), min(reach, self._radius))
         return True
 
-    def _step(self, station: Station) -> Array:
-        return self._hessian.step_within(
-            self._objective.evaluator.region(station.seen.x), station.g
-        )
+    def _step(self, iterate: Iterate) -> Array:
+        region = self._objective.evaluator.region(iterate.trial.x)
+        return self._hessian.step_within(region, iterate.g)
 
     def _offsets(self, z: Array, gain: float) -> Array:
         if self._missing:
-            return self._objective.stencil(self._base.seen, z, self._learnt(), gain)
+            return self._objective.stencil(self._base.trial, z, self._learnt(), gain)
         rows = self._hessian.directions(np.abs(z - 0.5) < 0.5 - _CURVATURE_PROBE)
         rows = rows[(self._updates * self._curvatures + np.arange(self._curvatures)) % len(z)]
         return np.asarray(_CURVATURE_PROBE * rows / np.abs(rows).max(axis=1, keepdims=True))
 
-    def _learn(self, lead: Station, probes: Sequence[Observation]) -> None:
-        base = self._base
-        s, y = self._x(lead.seen) - self._x(base.seen), lead.g - base.g
-        shape, fall = self._shape, self._value(base) - self._value(lead)
-        if s @ y > 0 and fall > 1e4 * self._objective.rounding(lead.seen):
+    def _learn(self, lead: Iterate, probes: Sequence[Observation]) -> None:
+        base, shape = self._base, self._shape
+        s, y = self._x(lead.trial) - self._x(base.trial), lead.g - base.g
+        fall = self._value(base) - self._value(lead)
+        if s @ y > 0 and fall > 1e4 * self._objective.error(lead.trial):
             # The cubic through both values and slopes has this curvature at z, not halfway there.
             y = y * (1 + np.clip(3 * (2 * fall + (lead.g + base.g) @ s) / (s @ y), -0.7, 2.0))
         if s @ y > 0 and (self._missing or not self._updates):
@@ -121,37 +128,41 @@ class Rounds:
             guess = math.sqrt(abs(y @ np.linalg.solve(shape, y) / (s @ shape @ s)))
             self._hessian = Hessian(shape * guess, self._pairs)
         else:
-            self._hessian.update(s, y, gives_way=self._updates < len(s))
+            self._hessian.update(s, y, self_scaling=self._updates < len(s))
         self._updates += 1
         if probes:
-            changes = np.array([self._objective.slopes(seen) for seen in probes]) - lead.g
-            self._hessian.adopt((positions(probes) - lead.seen.x)[:, self._objective.free], changes)
+            changes = np.array([self._objective.slopes(trial) for trial in probes]) - lead.g
+            offsets = (positions(probes) - lead.trial.x)[:, self._objective.free]
+            self._hessian.adopt(offsets, changes)
 
-    def _choose(self, lead: Station | None, spare: Station | None, length: float) -> None:
+    def _choose(self, lead: Iterate | None, spare: Iterate | None, length: float) -> None:
         """Move ``best`` and ``base``, and adapt the radius."""
         before = self.best
-        gain, rival = (self._value(before) - self._value(station) for station in (lead, spare))
-        if lead and gain > max(0.0, _ENOUGH * rival):
+        gain, spare_gain = (self._value(before) - self._value(iterate) for iterate in (lead, spare))
+        if lead and gain > max(0.0, _LEAST_LEAD_SHARE * spare_gain):
             self.best = lead
-        elif spare and rival > 0:
+        elif spare and spare_gain > 0:
             self.best = spare
         is_better = self.best is not before
         self.failures = 0 if is_better else self.failures + 1
-        may_stray = self._curvatures == len(self._shape) and self._detour < _DETOUR
-        if lead and gain <= 0 and may_stray:
-            self._base, self._detour = lead, self._detour + 1
+        has_whole_hessian = self._curvatures == len(self._shape)
+        if lead and gain <= 0 and has_whole_hessian and self._watchdog_steps < _MOST_WATCHDOG_STEPS:
+            self._base = lead
+            self._watchdog_steps += 1
             return
         if gain > 0:
             self._radius = min(max(self._radius, 3 * length), 0.5)
         else:
             self._radius = length if is_better else 0.3 * length
-        self._base, self._detour = self.best, 0 if is_better else self._detour
+        self._base = self.best
+        if is_better:
+            self._watchdog_steps = 0
 
     def _learnt(self) -> Hessian | None:
         return self._hessian if self._updates else None
 
-    def _value(self, station: Station | None) -> float:
-        return self._objective.value(station.seen) if station else math.inf
+    def _value(self, iterate: Iterate | None) -> float:
+        return self._objective.value(iterate.trial) if iterate else math.inf
 
-    def _x(self, seen: Observation) -> Array:
-        return seen.x[self._objective.free]
+    def _x(self, trial: Observation) -> Array:
+        return trial.x[self._objective.free]

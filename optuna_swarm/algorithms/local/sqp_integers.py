@@ -18,21 +18,26 @@ from optuna_swarm.algorithms.local.base import Lattice, Steps
 from optuna_swarm.algorithms.local.evaluator import Evaluator
 from optuna_swarm.algorithms.local.sqp_step import QPModel, solve_subproblem
 
-_REACHES = np.geomspace(1e-7, 1, 60)  # the first that changes an integer leads to its neighbour
-_RADII = (0.5, 0.15, 0.04)  # of the integers' ranges; after these, single steps are tried
-_FLAT = 1e-3  # of the slope: a curvature that only makes the linear programme's solution unique
+# An integer's neighbour is found at the shortest of these distances that changes the integer.
+_NEIGHBOUR_DISTANCES = np.geomspace(1e-7, 1, 60)
+# Dives are tried within these shares of the integers' ranges, and then single steps.
+_DIVE_RADII = (0.5, 0.15, 0.04)
+# A curvature of this share of the slope makes the linear programme's solution unique.
+_REGULARISATION = 1e-3
 
 Score = tuple[float, float]
 """The violation and the value."""
 
 
 class Neighbourhood:
-    """A linear model of all that can move, around the end of a descent."""
+    """A linear model in the floats and the integers, around the end of a descent."""
 
     def __init__(
         self, model: QPModel, here: Observation, evaluator: Evaluator, lattice: Lattice
     ) -> None:
-        self._program, self._here, self._snap = model.program, here, lattice.snap
+        self._program = model.program
+        self._here = here
+        self._snap = lattice.snap
         self._integers: list[int] = np.flatnonzero(lattice.coordinates).tolist()
         self._evaluator, self._free = evaluator, evaluator.free
         self._values = self._program.at(here)
@@ -41,35 +46,32 @@ class Neighbourhood:
 
     def probe(self) -> Steps[None]:
         """Difference the integers. One whose neighbour gives no values is held."""
-        here, points = self._here, []
+        here = self._here
+        points = []
         for i in self._integers:
             first = 1 if here.x[i] < 0.5 else -1
             sides = [_with(here.x, i, self._beside(here.x, i, side)) for side in (first, -first)]
             allowed = (z for z in sides if self._evaluator.region(z).allows(z[self._free]))
             points.append(next(allowed, here.x))
         answers = yield from self._evaluator.evaluate("line", here, points)
-        for i, seen in zip(self._integers, answers, strict=True):
-            values = self._program.read(seen) if seen else None
-            if (
-                seen
-                and values is not None
-                and (seen.active == here.active).all()
-                and seen.x[i] != here.x[i]
-            ):
-                self._jacobian[:, i] = (values - self._values) / (seen.x[i] - here.x[i])
+        for i, trial in zip(self._integers, answers, strict=True):
+            if trial is None or (trial.active != here.active).any() or trial.x[i] == here.x[i]:
+                continue
+            if (values := self._program.read(trial)) is not None:
+                self._jacobian[:, i] = (values - self._values) / (trial.x[i] - here.x[i])
         self._integers = [i for i in self._integers if self._jacobian[:, i].any()]
 
     def visit(self, point: Array) -> Steps[Observation | None]:
         """Evaluate a candidate, with its floats moved inside the known constraints."""
         region = self._evaluator.region(np.where(self._free, self._here.x, point))
         allowed = region.whole(region.nearest(point[self._free]))
-        (seen,) = yield from self._evaluator.evaluate("line", self._here, [allowed])
-        return seen
+        (trial,) = yield from self._evaluator.evaluate("line", self._here, [allowed])
+        return trial
 
     def candidates(self) -> Iterator[Array]:
-        """Yield points with other integers that the model expects to be better, boldest first."""
+        """Yield points with other integers that the model expects to be better, farthest first."""
         x, present = self._here.x, self._score(self._here.x)
-        for radius in _RADII:
+        for radius in _DIVE_RADII:
             point = self._dive(radius)
             if (point != x)[self._integers].any() and self._score(point) < present:
                 yield point
@@ -80,6 +82,7 @@ class Neighbourhood:
         yield from (p for p in sorted(singles, key=self._score) if self._score(p) < present)
 
     def _dive(self, radius: float) -> Array:
+        """Solve the relaxation, then round each integer in turn to the better of two values."""
         loose = list(self._integers)
         point = self._solve(self._here.x, loose, radius)
         while loose:
@@ -99,7 +102,7 @@ class Neighbourhood:
         first, last = self._snap(np.array([np.zeros_like(x), np.ones_like(x)]))
         low, high = np.maximum(first - x, -reach)[columns], np.minimum(last - x, reach)[columns]
         jacobian = self._jacobian[:, columns]
-        hessian = np.eye(columns.sum()) * _FLAT * (np.abs(self._jacobian[0]).max() or 1.0)
+        hessian = np.eye(columns.sum()) * _REGULARISATION * (np.abs(self._jacobian[0]).max() or 1.0)
         objectives = self._program.objectives
         if step := solve_subproblem(self._predict(point), jacobian, objectives, hessian, low, high):
             point[columns] += step.p
@@ -116,8 +119,8 @@ class Neighbourhood:
 
     def _beside(self, x: Array, i: int, direction: int) -> float:
         """Return the next value of an integer, or its present one at the end of its range."""
-        points = np.tile(x, (len(_REACHES), 1))
-        points[:, i] = (x[i] + direction * _REACHES).clip(0, 1)
+        points = np.tile(x, (len(_NEIGHBOUR_DISTANCES), 1))
+        points[:, i] = (x[i] + direction * _NEIGHBOUR_DISTANCES).clip(0, 1)
         others = [u for u in self._snap(points)[:, i] if abs(u - x[i]) > 1e-12]
         return float(others[0] if others else x[i])
 

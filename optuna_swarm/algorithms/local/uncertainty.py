@@ -17,11 +17,15 @@ import numpy as np
 from optuna_swarm.algorithms.base import Array, Cube, Mask, Observation
 from optuna_swarm.algorithms.local.noisy_fit import Neighbours, Regression, is_alike
 
-_SINGULAR = 1e-6  # of the largest singular value: what differences cannot tell from 0
-_INVOLVED = 1e-3  # a parameter's part in a singular direction, above the differences' errors
-_SETTLED = 0.1  # of the variance: what a fit may have left to gain, if no search converged
-_SETTLED_IN_NOISE = 9  # the same under noise, where the way that is left is added to the errors
-_ONE_RUN = 4  # data that miss the mean by this root of one trial's noise may be such a trial
+# Differences cannot tell a singular value below this share of the largest from 0.
+_LEAST_SINGULAR_SHARE = 1e-6
+# A parameter with a larger component in the null space of J is undetermined.
+_MOST_NULL_COMPONENT = 1e-3
+# If no search converged, a point is a fit only if at most so many variances are left to gain.
+# Under noise the limit is wide, because the remaining step is added to the errors.
+_MOST_GAIN_LEFT, _MOST_NOISY_GAIN_LEFT = 0.1, 9
+# The data may be as noisy as a trial if |r|² is within this factor of one trial's squared noise.
+_DATA_NOISE_FACTOR = 4
 
 
 class Uncertainty(NamedTuple):
@@ -54,7 +58,8 @@ def uncertainty(
     floats = optimum.active & cube.continuous
     if optimum.fit is None or not floats.any():
         return None
-    around, fit = Neighbours(optimum, trials, floats), None
+    around = Neighbours(optimum, trials, floats)
+    fit = None
     r, jacobian = optimum.fit().residuals, around.exact_jacobian()
     if noisy := around.least_on_average():
         optimum, fit = noisy
@@ -65,24 +70,25 @@ def uncertainty(
 
     norms = np.maximum(np.linalg.norm(jacobian[:, known], axis=0), 1e-300)
     u, s, vt = np.linalg.svd(jacobian[:, known] / norms, full_matrices=False)
-    rank = int((s > _SINGULAR * s[0]).sum())
+    rank = int((s > _LEAST_SINGULAR_SHARE * s[0]).sum())
     u, root = u[:, :rank], vt[:rank].T / s[:rank]
     variance = float(r @ r) / (len(r) - rank) if len(r) > rank else math.inf
-    left, allowed = np.square(r @ u).sum(), _SETTLED * min(variance, float(r @ r))
+    allowed = _MOST_GAIN_LEFT * min(variance, float(r @ r))
     spread = math.sqrt(1.0 if absolute else min(variance, 1e300)) * root
     if fit:
         # The data may be as noisy as a trial, and in the same way: uneven, and correlated.
         along = fit.scatter @ u
-        share = min(_ONE_RUN * float(r @ r) / max(fit.noise**2 - np.square(along).sum(), 1e-300), 1)
+        across = max(fit.noise**2 - np.square(along).sum(), 1e-300)
+        share = min(_DATA_NOISE_FACTOR * float(r @ r) / across, 1)
         simulated = math.sqrt(share) * root @ along.T
         widest = np.linalg.norm(simulated, axis=1) / np.linalg.norm(spread, axis=1)
         spread = np.c_[np.fmax(widest, 1)[:, None] * spread, root @ (r @ u)]
-        allowed = _SETTLED_IN_NOISE * max(variance, np.square(along).sum())
-    if not converged and left > allowed:
+        allowed = _MOST_NOISY_GAIN_LEFT * max(variance, np.square(along).sum())
+    if not converged and np.square(r @ u).sum() > allowed:
         return None
 
     lengths = np.linalg.norm(spread, axis=1)
-    is_lost = 1 - np.square(vt[:rank]).sum(axis=0) > _INVOLVED**2
+    is_lost = 1 - np.square(vt[:rank]).sum(axis=0) > _MOST_NULL_COMPONENT**2
     errors = np.where(is_lost | (variance == math.inf and not absolute), np.inf, lengths / norms)
     shape = spread if fit else root
     unit = np.where(is_lost[:, None], np.nan, shape / np.linalg.norm(shape, axis=1, keepdims=True))
