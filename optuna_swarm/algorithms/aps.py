@@ -2,7 +2,7 @@
 
 The pheromone density is ``rho`` times the previous one, plus one Gaussian per ant of the last
 cycle, with covariance ``beta**2`` times that of the cycle's ants and weight ``rank**alpha``. It
-starts uniform, with the mass of one cycle.
+starts uniform, with the mass of one cycle. A cycle has ``m`` ants.
 """
 
 from __future__ import annotations
@@ -26,9 +26,10 @@ from optuna_swarm.algorithms.base import (
 )
 from optuna_swarm.algorithms.notes import Note
 
-_GIVEN = -1  # the cycle of the trials that no ant made
-_COLLAPSED = 1e-9
-_SCOUTS = 0.3  # the share of ants that run ahead
+# Trials that no ant made, such as enqueued ones, form a cycle before the first.
+_EXTERNAL_CYCLE = -1
+_COLLAPSED_DEVIATION = 1e-9
+_SCOUT_SHARE = 0.3
 
 
 @dataclass(frozen=True)
@@ -49,10 +50,10 @@ class APS:
         self._elite = Elite(self._m if settings.elitist else 0)
         self._archive = Archive()
         self._ants = 0
-        self._newest = _GIVEN
+        self._newest = _EXTERNAL_CYCLE
 
     def tell(self, observation: Observation) -> None:
-        cycle = _GIVEN
+        cycle = _EXTERNAL_CYCLE
         if observation.note.ant is not None:
             cycle = observation.note.ant // self._m
             self._ants = max(self._ants, observation.note.ant + 1)
@@ -81,15 +82,15 @@ class APS:
         deviations = (deviations - deviations.mean(axis=0)) / math.sqrt(len(ants) - 1)
         ordered = deviations[:, self._cube.ordered]
         variance = (ordered**2).sum() / max(ordered.shape[1], 1)
-        if variance < _COLLAPSED**2:
+        if variance < _COLLAPSED_DEVIATION**2:
             return Proposal(rng.random(size), note)
         shrinkage = size / (size + len(ants)) if settings.elitist or len(ants) <= size else 1e-3
         step = math.sqrt(1 - shrinkage) * rng.standard_normal(len(ants)) @ deviations
         step += math.sqrt(shrinkage * variance) * rng.standard_normal(size)
         step *= settings.beta
         earlier = self._cycles.get(min(cycle - 1, self._newest) - 2)
-        if settings.elitist and earlier and rng.random() < _SCOUTS:
-            # Selection alone shrinks the colony to a halt on a slope, so some ants run ahead.
+        if settings.elitist and earlier and rng.random() < _SCOUT_SHARE:
+            # Selection alone shrinks the colony to a halt on a slope, so scouts extrapolate.
             step += 2 * rng.random() * (centre - positions(earlier.members).mean(axis=0))
         return Proposal(keep_inside(centre + step, centre, rng), note)
 
@@ -98,13 +99,13 @@ class APS:
 
         The oldest term is the uniform density, which has no ants.
         """
-        oldest = _GIVEN if _GIVEN in self._cycles else 0
+        oldest = _EXTERNAL_CYCLE if _EXTERNAL_CYCLE in self._cycles else 0
         terms = newest - oldest + 2
         age = int(rng.geometric(1 - self._settings.rho) - 1) % terms
         if age == terms - 1:
             return []
         ants = self._cycles[newest - age].members if newest - age in self._cycles else []
-        if self._archive.members:  # each ant is drawn to a part of the front of its own
+        if self._archive.members:  # each ant aims at its own part of the front
             members = self._archive.draw(rng, self._m // 2)
             return sorted({*ants, *members}, key=self._archive.order_toward(members[0]))[: self._m]
         if self._settings.elitist:

@@ -1,4 +1,4 @@
-"""The trials of a study of several objectives that no other beats in all of them.
+"""The Pareto front of a study of several objectives: the trials that no other dominates.
 
 f   the objectives of the members, one member to a row, each minimised
 u   the same, scaled so that the front runs from 0 to 1 in each objective
@@ -16,26 +16,27 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from optuna_swarm.algorithms.base import Array, Observation
+from optuna_swarm.algorithms.base import Array, Observation, number_of
 
-_POOL = 200  # members among which sparseness is judged; a bound keeps the cost per trial flat
-_TIE_BREAK = 0.01  # of the sum of the objectives, added to their maximum
+# Sparseness is judged among about so many members, which bounds the cost of a trial.
+_POOL_SIZE = 200
+# The augmented Chebyshev function adds this share of the objectives' sum to their maximum.
+_AUGMENTATION = 0.01
 
 
 class Archive:
-    """While no trial is feasible, it holds the least infeasible ones."""
+    """The front. While no trial is feasible, it is that of the least infeasible trials."""
 
     def __init__(self) -> None:
         self.members: list[Observation] = []
-        """By number. Of equal trials, only the first. Empty if there is one objective."""
+        """Sorted by number, with only the first of equal trials. Empty for one objective."""
         self._f = np.empty((0, 0))  # transposed, which makes comparisons fast
         self._pool: tuple[list[Observation], Array] | None = None
 
     def tell(self, observation: Observation) -> None:
         members = self.members
-        if len(observation.values) < 2 or (
-            members and observation.violation > members[0].violation
-        ):
+        is_less_feasible = members and observation.violation > members[0].violation
+        if len(observation.values) < 2 or is_less_feasible:
             return
         new = np.array(observation.values)[:, None] / 2  # halved, so that no difference overflows
         if not members or observation.violation < members[0].violation:
@@ -46,10 +47,11 @@ class Archive:
                 return
         for beaten in np.flatnonzero(no_better)[::-1]:
             del members[beaten]
-        at = bisect.bisect(members, observation.number, key=lambda seen: seen.number)
+        at = bisect.bisect(members, observation.number, key=number_of)
         members.insert(at, observation)
         kept = self._f[:, ~no_better] if no_better.any() else self._f
-        self.members, self._f = members, np.concatenate([kept[:, :at], new, kept[:, at:]], axis=1)
+        self.members = members
+        self._f = np.concatenate([kept[:, :at], new, kept[:, at:]], axis=1)
         self._pool = None
 
     @property
@@ -64,7 +66,7 @@ class Archive:
 
     def scaled(self, trials: Sequence[Observation]) -> Array:
         """Return u for trials that have values."""
-        return self.scale(np.array([seen.values for seen in trials]))
+        return self.scale(np.array([trial.values for trial in trials]))
 
     def scale(self, f: Array) -> Array:
         """Return u for objectives along the last axis."""
@@ -82,26 +84,26 @@ class Archive:
     def pool(self) -> tuple[list[Observation], Array]:
         """Return the ends and a spread of the others, and how far each is from its neighbours."""
         if self._pool is None:
-            step = -(-len(self.members) // _POOL)
+            step = -(-len(self.members) // _POOL_SIZE)
             pool = list(dict.fromkeys([*self.ends(), *self.members[::-step]]))
             u = self.scaled(pool)
             near = min(u.shape[1], len(pool) - 1)
-            room = np.partition(cdist(u, u), near, axis=1)[:, : near + 1].sum(axis=1) + 1e-12
-            room[: len(set(self.ends()))] = room.max()
-            self._pool = pool, room
+            sparseness = np.partition(cdist(u, u), near, axis=1)[:, : near + 1].sum(axis=1) + 1e-12
+            sparseness[: len(set(self.ends()))] = sparseness.max()
+            self._pool = pool, sparseness
         return self._pool
 
     def draw(self, rng: np.random.Generator, size: int) -> list[Observation]:
-        """Return up to ``size`` different members, the ends and the lonely ones more likely."""
-        pool, room = self.pool()
-        return [pool[i] for i in np.argsort(rng.exponential(size=len(pool)) / room)[:size]]
+        """Return up to ``size`` different members, favouring the ends and the sparse parts."""
+        pool, sparseness = self.pool()
+        return [pool[i] for i in np.argsort(rng.exponential(size=len(pool)) / sparseness)[:size]]
 
     def lags(self, trials: Sequence[Observation]) -> Array:
         """Return how much each trial would have to gain in all objectives to reach the front."""
         lags = np.full(len(trials), np.inf)
-        if rated := [seen for seen in trials if seen.usable]:
+        if rated := [trial for trial in trials if trial.usable]:
             behind = self.scaled(rated).T[:, :, None] - self.scaled(self.pool()[0]).T[:, None]
-            lags[[seen.usable for seen in trials]] = behind.min(axis=0).max(axis=1)
+            lags[[trial.usable for trial in trials]] = behind.min(axis=0).max(axis=1)
         return lags
 
     def ahead_of(self, trial: Observation) -> Observation:
@@ -116,11 +118,11 @@ class Archive:
         """Return a key that sorts trials by how far they are behind one part of the front."""
         origin, extent = np.array(leader.values) / 2, self.extent
 
-        def key(seen: Observation) -> tuple[float, ...]:
-            if not seen.usable:
-                return seen.violation, seen.value, seen.number
+        def key(trial: Observation) -> tuple[float, ...]:
+            if not trial.usable:
+                return trial.violation, trial.value, trial.number
             with np.errstate(over="ignore"):
-                lag = ((np.array(seen.values) / 2 - origin) / extent).clip(-1e100, 1e100)
-            return seen.violation, lag.max() + _TIE_BREAK * lag.sum(), seen.number
+                lag = ((np.array(trial.values) / 2 - origin) / extent).clip(-1e100, 1e100)
+            return trial.violation, lag.max() + _AUGMENTATION * lag.sum(), trial.number
 
         return key

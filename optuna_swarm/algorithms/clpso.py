@@ -27,8 +27,9 @@ from optuna_swarm.algorithms.base import (
 from optuna_swarm.algorithms.notes import Flight, Note
 from optuna_swarm.algorithms.particles import Particle, Swarm, capped
 
-_LONGEST_FLIGHT = 50  # moves outside the box; in many dimensions a particle may never be back
-_SLOWEST = 1e-9  # the resolution of a stored velocity
+# In many dimensions, a particle that has left the box may never come back by itself.
+_MOST_MOVES_OUTSIDE = 50
+_STORED_VELOCITY_RESOLUTION = 1e-9
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class CLPSO:
         settings, size, rng = self._settings, self._size, context.rng
         own, archive = self.swarm.best_of(particle), self.swarm.archive
         bests = [other.best or own for other in self.swarm.particles]
-        if archive.members:  # the others' places are taken by trials from all over the front
+        if archive.members:  # members of the front stand in for the other particles' bests
             bests = [*islice(cycle(archive.draw(rng, len(bests))), len(bests))]
             bests[note.particle or 0] = own
         if own is None or not any(best and best.informative for best in bests):
@@ -75,7 +76,7 @@ class CLPSO:
 
         w = self._inertia(context.since(0))
         x, v = last.x, particle.velocity(settings.max_velocity, rng, size)
-        for _ in range(_LONGEST_FLIGHT if settings.fly_outside else 1):
+        for _ in range(_MOST_MOVES_OUTSIDE if settings.fly_outside else 1):
             v = w * v + settings.acceleration * rng.random(size) * (p - x)
             v = capped(v, settings.max_velocity, rng)
             x = x + v
@@ -84,7 +85,7 @@ class CLPSO:
         else:
             x = keep_inside(x, last.x, rng)
             v = x - last.x
-        if np.abs(v).max(initial=0.0) < _SLOWEST:
+        if np.abs(v).max(initial=0.0) < _STORED_VELOCITY_RESOLUTION:
             return Proposal(rng.random(size), note)
         if np.array_equal(p, last.x):  # nothing random went in, so a sibling would coincide
             x = last.x + rng.uniform(0.5, 1.0) * (x - last.x)

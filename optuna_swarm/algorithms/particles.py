@@ -17,7 +17,7 @@ class Particle:
     """Its latest finished move."""
     moves: int = 0
     born: int = 0
-    """The trial at which it was last thrown to a new place, forgetting all earlier ones."""
+    """The number of the trial at which it was last restarted. It forgets all earlier trials."""
     found: Observation | None = None
     """The best of its moves since then."""
     given: Observation | None = None
@@ -41,7 +41,7 @@ class Particle:
 
 
 def capped(velocity: Array, limit: float, rng: np.random.Generator) -> Array:
-    """Cap a velocity. The cap wavers a little, so that two capped siblings do not coincide."""
+    """Cap a velocity. The cap is slightly random, so that two capped siblings do not coincide."""
     limit *= rng.uniform(0.999, 1.0)
     return velocity.clip(-limit, limit)
 
@@ -73,20 +73,18 @@ class Swarm:
         particle.moves = max(particle.moves, note.iteration + 1)
         if particle.last is None or observation.number > particle.last.number:
             particle.last = observation
-        born = note.born
-        if born > particle.born:
-            particle.born, particle.found = born, None
-        if born == particle.born and (
-            particle.found is None or observation.rank < particle.found.rank
-        ):
+        if note.born > particle.born:
+            particle.born, particle.found = note.born, None
+        is_better = particle.found is None or observation.rank < particle.found.rank
+        if note.born == particle.born and is_better:
             particle.found = observation
 
     def best_of(self, particle: Particle) -> Observation | None:
-        """Return a personal best. With several objectives it is the front ahead of the particle."""
+        """Return a personal best or, with several objectives, a member of the front ahead."""
         best = particle.best
-        return (
-            self.archive.ahead_of(particle.last or best) if best and self.archive.members else best
-        )
+        if best and self.archive.members:
+            return self.archive.ahead_of(particle.last or best)
+        return best
 
     def next_move(self, running: Running) -> tuple[Particle, Note]:
         """Return the particle that has moved least, and the start of its move's note."""

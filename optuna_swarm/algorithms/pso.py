@@ -26,8 +26,10 @@ from optuna_swarm.algorithms.base import (
 from optuna_swarm.algorithms.notes import Flight
 from optuna_swarm.algorithms.particles import Swarm, capped
 
-_COLLAPSED = 1e-8  # a particle this slow and this near to the global best finds nothing new
-_DRAWN = 2  # of a front; the nearer one leads, as a pull across the whole front leads nowhere
+# A particle this slow and this near to the global best finds nothing new, so it is restarted.
+_COLLAPSED_DISTANCE = 1e-8
+# The nearest of so many members of a front leads, since a pull across the front finds little.
+_LEADER_CANDIDATES = 2
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,7 @@ class PSO:
         if own is None:
             return Proposal(rng.random(size), note)
         if archive.members:
-            drawn = archive.draw(rng, _DRAWN)
+            drawn = archive.draw(rng, _LEADER_CANDIDATES)
             leader = min(drawn, key=archive.order_toward(own))
             bests = [other.last or leader for other in self._swarm.particles]
         else:
@@ -76,14 +78,12 @@ class PSO:
         if settings.turbulence:
             # Keeps a small swarm from freezing, coordinate by coordinate, short of the optimum.
             gap = (bests[rng.integers(len(bests))].x - leader.x)[self._cube.ordered]
-            v += (
-                settings.turbulence
-                * np.sqrt(gap @ gap / (len(gap) + 1))
-                * rng.standard_normal(size)
-            )
+            deviation = settings.turbulence * np.sqrt(gap @ gap / (len(gap) + 1))
+            v += deviation * rng.standard_normal(size)
         is_inertial = (v == kept)[self._cube.ordered].all()  # nothing pulls the leader itself
         v = capped(v, settings.max_velocity, rng)
-        if (np.abs(v) + np.abs(leader.x - x))[self._cube.ordered].max(initial=0.0) < _COLLAPSED:
+        reach = (np.abs(v) + np.abs(leader.x - x))[self._cube.ordered]
+        if reach.max(initial=0.0) < _COLLAPSED_DISTANCE:
             return Proposal(rng.random(size), note)
         moved = keep_inside(x + v, x, rng)
         note.flight = Flight(rounded(moved - x))

@@ -10,7 +10,7 @@ from optuna_swarm.algorithms.base import Array, Cube, Mask
 
 
 class _Rule(NamedTuple):
-    """``children`` are active where ``parent`` is, and lies in one of the intervals."""
+    """``children`` are active where ``parent`` is active and lies in one of the intervals."""
 
     children: Mask
     parent: int
@@ -53,6 +53,7 @@ def _find_rule(cube: Cube, x: Array, children: Mask, is_on: Mask) -> _Rule | Non
     """Return the simplest parent whose value tells the trials ``is_on`` from the others."""
     on, off = x[is_on], x[~is_on]
     evidence = (~np.isnan(off)).sum(axis=0) * ~np.isnan(on).any(axis=0)
+    # Categoricals are tried first, then integers, then floats.
     kind = np.where(cube.choices, 0, 1 + cube.continuous)
     for parent in sorted(np.flatnonzero(evidence).tolist(), key=lambda i: (kind[i], -evidence[i])):
         yes, no = set(on[:, parent].tolist()), off[~np.isnan(off[:, parent]), parent]
