@@ -20,7 +20,8 @@ from optuna_swarm.samplers import records
 CONSTRAINT_GRADIENTS_KEY = "optuna_swarm:constraint_gradients"
 RESIDUALS_KEY = "optuna_swarm:residuals"
 
-_CHARACTERS_PER_PART = 64_000  # keeps a part under MySQL's 65,535 bytes
+# MySQL stores at most 65,535 bytes in an attribute.
+_CHARACTERS_PER_PART = 64_000
 
 Slopes = dict[str, float]
 
@@ -32,7 +33,7 @@ class Residuals(NamedTuple):
     left_out: Sequence[int] = ()
     """The places of the missing measurements among those that were reported."""
     is_absolute: bool = False
-    """Whether each has been divided by its measurement's true deviation."""
+    """Whether each residual has been divided by its measurement's true deviation."""
 
 
 def write_constraint_gradients(
@@ -77,7 +78,8 @@ def _write_table(
     blob = json.dumps(labels).encode() + b"\n" + rows.astype("<f8").tobytes()
     text = base64.b64encode(blob).decode()
     starts = range(0, len(text), _CHARACTERS_PER_PART)
-    for part, start in reversed(list(enumerate(starts))):  # the first part announces the others
+    # Part 0 is written last, so that a reader who finds it finds the others too.
+    for part, start in reversed(list(enumerate(starts))):
         record = {"parts": len(starts), "data": text[start : start + _CHARACTERS_PER_PART]}
         records.write(study, trial, f"{key}:{part}", record)
 

@@ -12,7 +12,8 @@ from optuna_swarm.samplers import internals, records
 from optuna_swarm.samplers.reports.arguments import Recipient, to_float
 
 COST_KEY = "optuna_swarm:cost"
-_STEADY = [1.0, 1.0]
+# A surge is a rise of the cost divided by the mean rise. The last two are stored.
+_NO_SURGES = [1.0, 1.0]
 
 
 def report_cost(trial: BaseTrial | int, cost: SupportsFloat, *, study: Study | None = None) -> None:
@@ -54,7 +55,7 @@ def report_cost(trial: BaseTrial | int, cost: SupportsFloat, *, study: Study | N
                 f"The cost of trial {running.number} fell from {earlier} to {total}. Report the "
                 "trial's total so far, not the cost of one step."
             )
-        rises, surges = record.get("rises", 0), record.get("surges", _STEADY)
+        rises, surges = record.get("rises", 0), record.get("surges", _NO_SURGES)
         if total > earlier:
             rises += 1
             surges = [surges[-1], rises * (1 - earlier / total)]
@@ -67,9 +68,9 @@ def read_cost(trial: FrozenTrial) -> float | None:
 
 
 def read_surge(trial: FrozenTrial) -> float:
-    """Return how many times its mean rise the last rise of a trial's cost was.
+    """Return the last surge of a trial's cost.
 
-    It counts only as far as the rise before foretold it, so that one slow step does not.
+    It is capped at the square of the surge before, so that a single slow step does not count.
     """
-    before, last = records.read(trial, COST_KEY).get("surges", _STEADY)
+    before, last = records.read(trial, COST_KEY).get("surges", _NO_SURGES)
     return float(min(last, before**2))

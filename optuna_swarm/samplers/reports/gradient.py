@@ -66,24 +66,24 @@ def report_gradient(
     ...     return (x - 1) ** 2
     """
     recipient = Recipient.find(trial, study)
-    place = _place(recipient, objective, has_value=value is not None)
+    index = _objective_index(recipient, objective, has_value=value is not None)
     slopes = _slopes(recipient, "The gradient", gradient)
     merit = None if value is None else to_float("The gradient's value", value)
     if merit is not None and not math.isfinite(merit):
         raise ValueError(f"The gradient's value must be finite, got {merit}.")
     given: Any = {} if constraints is None else constraints
-    normals = {
-        str(key): _slopes(recipient, f"The gradient of constraint {key!r}", normal)
-        for key, normal in (given.items() if isinstance(given, Mapping) else enumerate(given))
+    constraint_slopes = {
+        str(key): _slopes(recipient, f"The gradient of constraint {key!r}", derivatives)
+        for key, derivatives in (given.items() if isinstance(given, Mapping) else enumerate(given))
     }
     if recipient.stored:
         owner, stored = recipient.stored
-        records.write_gradient(stored, slopes, merit, owner, place)
-        if normals:
-            arrays.write_constraint_gradients(owner, stored, normals)
+        records.write_gradient(stored, slopes, merit, owner, index)
+        if constraint_slopes:
+            arrays.write_constraint_gradients(owner, stored, constraint_slopes)
 
 
-def _place(recipient: Recipient, objective: int | None, *, has_value: bool) -> int:
+def _objective_index(recipient: Recipient, objective: int | None, *, has_value: bool) -> int:
     count = len(recipient.stored[0].directions) if recipient.stored else None
     if count and count > 1:
         if objective is None:

@@ -19,8 +19,9 @@ from optuna_swarm.samplers.reports.arguments import Recipient, to_array
 
 MAX_RESIDUALS = 100_000
 MAX_NUMBERS = 1_000_000
-"""Of a trial, with its Jacobian. That is 11 MB, which Optuna keeps in every worker's memory."""
-_PATIENCE = 5  # trials that are mostly NaN, after which the data are suspected and not the model
+"""A trial's residuals and Jacobian then take 11 MB, which Optuna keeps in every worker."""
+# After so many trials that are mostly NaN, the data are suspected rather than the model.
+_FAILURES_BEFORE_HINT = 5
 
 
 def report_residuals(
@@ -138,23 +139,25 @@ def _one_per_residual(what: str, numbers: ArrayLike, residuals: NDArray[Any]) ->
 def _missing(recipient: Recipient, values: Array, *, is_masked: bool) -> Mask:
     """Return the residuals to leave out: the NaNs, if no trial has had a number for any of them.
 
-    A model that fails must not gain by it, so a first trial needs half of its numbers, or a mask.
+    A model must not gain by failing, so in a first trial at most half may be NaN, unless masked.
     """
-    missing, none = np.isnan(values), np.zeros(len(values), dtype=bool)
+    missing = np.isnan(values)
+    none = np.zeros_like(missing)
     if not missing.any() or np.isinf(values).any() or missing.all():
         return none
     trials = recipient.stored[0].get_trials(deepcopy=False) if recipient.stored else []
     if last := next(filter(arrays.has_residuals, reversed(trials)), None):
         earlier = arrays.read_residuals(last).left_out
         return missing if np.isin(np.flatnonzero(missing), earlier).all() else none
-    count, is_credible = f"{missing.sum()} of {len(values)}", is_masked or missing.mean() <= 0.5
+    count = f"{missing.sum()} of {len(values)}"
+    is_credible = is_masked or missing.mean() <= 0.5
     if trials and is_credible:
         warnings.warn(
             f"{count} residuals are NaN or masked. They are left out as missing measurements, for "
             "as long as no trial has a number for them.",
             stacklevel=3,
         )
-    elif trials and recipient.trial.number == _PATIENCE:
+    elif trials and recipient.trial.number == _FAILURES_BEFORE_HINT:
         warnings.warn(
             f"{count} residuals are NaN, so this trial fails, as all before it have. If those "
             "measurements are missing, mask them with numpy.ma.masked_invalid(data).",

@@ -20,7 +20,8 @@ from optuna_swarm.samplers.reports.arguments import to_array
 
 CURVE_KEY = "optuna_swarm:curve"
 
-_NUMBERS_PER_PART = 300  # each report rewrites a part, so it stays far under MySQL's 65,535 bytes
+# Each report rewrites the last part, so parts are kept far below MySQL's 65,535 bytes.
+_NUMBERS_PER_PART = 300
 
 Curve = dict[int, tuple[float, ...]]
 
