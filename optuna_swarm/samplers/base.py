@@ -42,12 +42,6 @@ from optuna_swarm.samplers.space import Axis
 class SwarmSampler(BaseSampler, abc.ABC):
     """Runs an algorithm of the unit cube on a study, which holds all of its state."""
 
-    # What a sampler that an earlier release pickled lacks.
-    _constraints_func: ConstraintsFunc | None = None
-    _known: KnownConstraints | None = None
-    _priors = Priors()
-    _cost_aware = False
-
     def __init__(
         self,
         seed: int | None,
@@ -68,6 +62,8 @@ class SwarmSampler(BaseSampler, abc.ABC):
             raise ValueError(
                 f"The guess names {unknown}, but search_space has only {sorted(self._declared)}."
             )
+        self._cost_aware = False
+        self._known: KnownConstraints | None = None
         if known_constraints is not None:
             self._known = KnownConstraints(known_constraints, self._declared)
         self._clear_cache()

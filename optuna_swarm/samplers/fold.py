@@ -18,7 +18,6 @@ from optuna_swarm.algorithms.notes import Note
 from optuna_swarm.samplers import internals
 from optuna_swarm.samplers.history import History
 from optuna_swarm.samplers.known import KnownConstraints
-from optuna_swarm.samplers.positional import adapted
 from optuna_swarm.samplers.priors import Params, Priors
 
 
@@ -44,7 +43,7 @@ class Fold:
         cube = replace(self._space.cube, objectives=len(self.history.signs))
         if self._known:
             cube = replace(cube, known_constraints=self._known.on_cube(self._space))
-        self._algorithm = Mixed(adapted(self._start(cube)), cube, self._space.snap)
+        self._algorithm = Mixed(self._start(cube), cube, self._space.snap)
         self._untried = self.priors.suggestions()
         self._wasted: list[int] = []
         self._told = 0

@@ -7,6 +7,7 @@ import pytest
 
 from optuna_swarm.algorithms.base import Context, Elite, Proposal, keep_inside
 from optuna_swarm.algorithms.mixed import Mixed
+from optuna_swarm.algorithms.notes import Note
 from optuna_swarm.samplers.base import SwarmSampler
 from optuna_swarm.samplers.history import History
 from tests.samplers.support import (
@@ -45,30 +46,28 @@ def proposals_after_shuffles(study):
     return proposals
 
 
-class PositionalClimber:
-    """Has the first release's interface, and keeps its step length in its notes."""
-
+class HillClimber:
     def __init__(self, cube):
         self._size, self._elite = cube.size, Elite(1)
 
     def tell(self, observation):
         self._elite.add(observation)
 
-    def ask(self, number, rng, running, movable):
+    def ask(self, context):
+        rng = context.rng
         if not self._elite.members:
-            return Proposal(rng.random(self._size), {"role": "climber", "step": 0.2})
-        best = self._elite.members[0]
-        step = best.note["step"] * rng.uniform(0.5, 1.1)
-        x = keep_inside(best.x + step * rng.standard_normal(self._size), best.x, rng)
-        return Proposal(x, {"role": "climber", "step": step})
+            return Proposal(rng.random(self._size), Note("climber"))
+        best = self._elite.members[0].x
+        x = keep_inside(best + 0.05 * rng.standard_normal(self._size), best, rng)
+        return Proposal(x, Note("climber"))
 
 
-class PositionalSampler(SwarmSampler):
+class HillClimbingSampler(SwarmSampler):
     def _start(self, cube):
-        return PositionalClimber(cube)
+        return HillClimber(cube)
 
 
-def test_an_algorithm_may_take_positional_arguments_and_dictionaries():
-    study = run(PositionalSampler(seed=0, search_space=None), lambda t: sphere(t, 2), 100)
+def test_an_algorithm_needs_only_ask_and_tell():
+    study = run(HillClimbingSampler(seed=0, search_space=None), lambda t: sphere(t, 2), 100)
     assert set(phases(study)) == {"climber"}
     assert study.best_value < 0.05
