@@ -1,4 +1,4 @@
-"""Gives any algorithm categorical and conditional coordinates, and keeps it off barred points."""
+"""Gives any algorithm categorical and conditional coordinates, and avoids repeats and limits."""
 
 from __future__ import annotations
 
@@ -23,11 +23,15 @@ from optuna_swarm.algorithms.base import (
 )
 from optuna_swarm.algorithms.feasible import FeasibleRegion
 
-_ELITE = 8
-_ATTEMPTS = 40
-_SCAN = 8  # points of a discrete space, for each visited one, among which a free one is sought
-_CORNER = 1e-10  # nearer than this to a corner, so few floats are left that trials meet by chance
-_MOST_SHAPES = 32  # different sets of active coordinates that are checked for repeats
+# Choices are copied from this many of the best trials.
+_DONORS = 8
+# In place of a repeat, this many random points nearby are tried. Then a discrete space is scanned.
+_NEARBY_ATTEMPTS = 40
+_SCANNED_PER_VISITED = 8
+# Nearer than this to a corner, so few floats are left that trials meet by chance.
+_CORNER_DISTANCE = 1e-10
+# A shape is a set of active coordinates. Repeats are looked for in this many of the best shapes.
+_MAX_SHAPES = 32
 
 
 class Mixed:
@@ -40,10 +44,10 @@ class Mixed:
         self._inner = inner
         self._cube = cube
         self._snap = snap
-        self._elite = Elite(_ELITE)
+        self._elite = Elite(_DONORS)
         self._archive = Archive()
         self._tried = {int(i): np.zeros(cube.choices[i]) for i in np.flatnonzero(cube.choices)}
-        self._shapes: dict[bytes, Observation] = {}  # the best trial of each set of coordinates
+        self._shapes: dict[bytes, Observation] = {}  # the best trial of each shape
         self._visited: set[int] = set()
         self._regions: dict[bytes, FeasibleRegion] = {}  # for the last fixed coordinates
 
@@ -55,7 +59,7 @@ class Mixed:
         shape = observation.active.tobytes()
         if shape not in self._shapes or observation.rank < self._shapes[shape].rank:
             self._shapes[shape] = observation
-            if len(self._shapes) > _MOST_SHAPES:
+            if len(self._shapes) > _MAX_SHAPES:
                 del self._shapes[max(self._shapes, key=lambda key: self._shapes[key].rank)]
         if observation.note.claim:  # a local search repeats its start's choices
             return
@@ -66,13 +70,13 @@ class Mixed:
             tried[int(observation.x[i] * len(tried))] += observation.active[i]
 
     def ask(self, context: Context) -> Proposal:
-        rng, pending = context.rng, context.pending
+        rng = context.rng
         proposal = self._inner.ask(context)
         shapes = sorted(self._shapes.values(), key=lambda best: best.rank)
         if proposal.origin is not None:
             # Only a step to or from a wall can meet that of another trial in flight.
             at_wall = (np.abs(np.subtract([proposal.x, proposal.origin], 0.5)) == 0.5).any()
-            if self._is_visited(proposal.x, shapes, pending() if at_wall else ()):
+            if self._is_visited(proposal.x, shapes, context.pending() if at_wall else ()):
                 proposal.x += rng.uniform(0.001, 0.01) * (proposal.origin - proposal.x)
             proposal.x = self._allowed(proposal.x, context)
             return proposal
@@ -84,8 +88,9 @@ class Mixed:
             self._fill_inactive(x, shapes, rng)
         # Only where a trial can be all discrete can it meet one in flight.
         is_discrete = any(not (shape.active & self._cube.continuous).any() for shape in shapes)
-        in_flight = [s for s in pending() if s.active.any()] if is_discrete or not shapes else []
-        shapes = shapes or in_flight[:_MOST_SHAPES]
+        pending = context.pending() if is_discrete or not shapes else ()
+        in_flight = [other for other in pending if other.active.any()]
+        shapes = shapes or in_flight[:_MAX_SHAPES]
         proposal.x = self._allowed(x, context)
         if self._is_visited(proposal.x, shapes, in_flight):
             others = (self._allowed(other, context) for other in self._alternatives(x, context))
@@ -96,9 +101,9 @@ class Mixed:
     def _alternatives(self, x: Array, context: Context) -> Iterator[Array]:
         """Yield points ever further from ``x``, and then those of the discrete space in turn."""
         rng, cube = context.rng, self._cube
-        for attempt in range(_ATTEMPTS):
+        for attempt in range(_NEARBY_ATTEMPTS):
             yield keep_inside(x + 0.01 * 1.15**attempt * rng.standard_normal(len(x)), x, rng)
-        most = _SCAN * (len(self._visited) + len(context.running) + 1)
+        most = _SCANNED_PER_VISITED * (len(self._visited) + len(context.running) + 1)
         grid = cube.snap(context.held(np.tile(np.linspace(0, 1, 4 * most)[:, None], cube.size)))
         levels = [
             x[i : i + 1] if cube.continuous[i] else rng.permutation(np.unique(grid[:, i]))
@@ -116,11 +121,14 @@ class Mixed:
 
     def _keep_apart(self, proposal: Proposal, context: Context) -> None:
         """Vary a move that a trial in flight may share, even one that has no parameters yet."""
-        number, rng, pending = context.number, context.rng, context.pending
-        x, start = proposal.x, proposal.unperturbed_from
+        rng = context.rng
+        x = proposal.x
+        start = proposal.unperturbed_from
         to_wall = np.minimum(x, 1 - x)[self._cube.continuous]
-        is_cornered = to_wall.size > 0 and to_wall.max() < _CORNER
-        if (start is None and not is_cornered) or all(o.number == number for o in pending()):
+        is_cornered = to_wall.size > 0 and to_wall.max() < _CORNER_DISTANCE
+        if start is None and not is_cornered:
+            return
+        if all(other.number == context.number for other in context.pending()):
             return
         if is_cornered:
             proposal.x = x + rng.uniform(0.001, 0.01, len(x)) * (0.5 - x)
@@ -137,7 +145,7 @@ class Mixed:
 
     def _choose(self, x: Array, rng: np.random.Generator) -> None:
         """Take each choice from one of the best trials or, at times, try a neglected one."""
-        good = self._archive.draw(rng, _ELITE) if self._archive.members else self._elite.members
+        good = self._archive.draw(rng, _DONORS) if self._archive.members else self._elite.members
         for i, tried in self._tried.items():
             donors = [member for member in good if member.active[i]]
             floor = 0.2 / math.sqrt(len(self._tried))

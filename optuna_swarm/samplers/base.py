@@ -31,12 +31,12 @@ from optuna_swarm.samplers.checks import (
     check_integer,
     check_search_space,
 )
-from optuna_swarm.samplers.fold import Fold
 from optuna_swarm.samplers.history import History
 from optuna_swarm.samplers.known import KnownConstraints, KnownConstraintsFunc
 from optuna_swarm.samplers.priors import Priors, check_names, check_ranges
 from optuna_swarm.samplers.reports.arguments import to_array
 from optuna_swarm.samplers.space import Axis
+from optuna_swarm.samplers.state import SamplerState
 
 
 class SwarmSampler(BaseSampler, abc.ABC):
@@ -73,16 +73,16 @@ class SwarmSampler(BaseSampler, abc.ABC):
         """Return the algorithm, before it has seen any trial."""
 
     def _models_values(self) -> bool:
-        """Tell whether the algorithm needs diverged trials set apart. Ranks alone do not."""
+        """Tell whether the algorithm models values, and so needs diverged trials set apart."""
         return False
 
     def _clear_cache(self) -> None:
-        self._lock = threading.RLock()  # an interrupt cannot shut its own thread out
-        self._folds: weakref.WeakKeyDictionary[BaseStorage, dict[int, Fold]]
-        self._folds = weakref.WeakKeyDictionary()
+        self._lock = threading.RLock()  # reentrant, in case an interrupt leaves it held
+        self._states: weakref.WeakKeyDictionary[BaseStorage, dict[int, SamplerState]]
+        self._states = weakref.WeakKeyDictionary()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key not in ("_lock", "_folds")}
+        return {key: value for key, value in vars(self).items() if key not in ("_lock", "_states")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -100,20 +100,21 @@ class SwarmSampler(BaseSampler, abc.ABC):
     def infer_relative_search_space(
         self, study: Study, trial: FrozenTrial
     ) -> dict[str, BaseDistribution]:
-        with self._fold(study, trial, refresh=True) as fold:
-            return {name: axis.distribution for name, axis in fold.history.space.axes.items()}
+        with self._borrow_state(study, trial, refresh=True) as state:
+            return {name: axis.distribution for name, axis in state.history.space.axes.items()}
 
     def sample_relative(
         self, study: Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
     ) -> dict[str, Any]:
         rng = np.random.default_rng([self._seed, trial.number])
-        with self._fold(study, trial) as fold:
-            for movable in (search_space, search_space, None):  # the last claims nothing
-                note = fold.propose(trial, rng, movable)
+        with self._borrow_state(study, trial) as state:
+            # After two contested claims on a local search's step, make another kind of move.
+            for movable in (search_space, search_space, None):
+                note = state.propose(trial, rng, movable)
                 records.write_note(study, trial, note)
-                if not (note.claim and _is_contested(study, trial, note.claim, fold.history)):
+                if not (note.claim and _is_contested(study, trial, note.claim, state.history)):
                     break
-            params = fold.proposed[trial.number]
+            params = state.proposed[trial.number]
         records.write_label(study, trial, note)
         return {name: value for name, value in params.items() if name in search_space}
 
@@ -137,15 +138,16 @@ class SwarmSampler(BaseSampler, abc.ABC):
         if self._cost_aware and trial.number == 0 and not axis.choices:
             x = float(near_middle(np.array(x)))
         with self._lock:
-            fold = self._cached(study)
-            proposed = fold.proposed.get(trial.number, {}) if fold else {}
-        if fold and not fold.is_guess_checked:
+            state = self._cached_state(study)
+            proposed = state.proposed.get(trial.number, {}) if state else {}
+        if state and not state.is_guess_checked:
             check_ranges(self._priors.guess, {param_name: param_distribution})
         if param_name in proposed and not param_distribution.single():
             if axis.holds(value := proposed[param_name]):
                 return value
             if not math.isnan(wall := axis.locate(value)):
-                x = wall - x * min(max(axis.encode(value) - wall, -1.0), 1.0)  # it bounces back
+                # A value beyond the range bounces back, by up to the distance that it overshot.
+                x = wall - x * min(max(axis.encode(value) - wall, -1.0), 1.0)
         return axis.decode(x)
 
     def after_trial(
@@ -164,23 +166,25 @@ class SwarmSampler(BaseSampler, abc.ABC):
     def _check_guess(self, study: Study, trial: FrozenTrial) -> None:
         """Store the guess once trials have shown that it fits the objective."""
         with self._lock:
-            if (fold := self._cached(study)) is None or fold.is_guess_checked:
+            if (state := self._cached_state(study)) is None or state.is_guess_checked:
                 return
-            guess, trials = self._priors.guess, [*fold.history.finished, trial]
+            guess = self._priors.guess
+            trials = [*state.history.finished, trial]
             known = {name: d for each in trials for name, d in each.distributions.items()}
             check_ranges(guess, known)
             ran = [each for each in trials if each.state != TrialState.FAIL]
-            fold.is_guess_checked = check_names(guess, known, ran)
-            if fold.is_guess_checked:
-                fold.priors.store(study)
+            state.is_guess_checked = check_names(guess, known, ran)
+            if state.is_guess_checked:
+                state.priors.store(study)
 
     def _warn_of_lost_constraints(self, study: Study, trial: FrozenTrial) -> None:
         with self._lock:
-            fold = self._cached(study)
-            is_constrained = fold is not None and fold.history.is_constrained
-            if not (fold and is_constrained) or fold.has_warned or records.read_constraints(trial):
+            state = self._cached_state(study)
+            if state is None or state.has_warned or not state.history.is_constrained:
                 return
-            fold.has_warned = True
+            if records.read_constraints(trial):
+                return
+            state.has_warned = True
         warnings.warn(
             f"Trial {trial.number} has no constraints, but earlier trials of this study have. It "
             "counts as feasible, so the best trial may break them. Give the sampler the same "
@@ -188,43 +192,52 @@ class SwarmSampler(BaseSampler, abc.ABC):
             stacklevel=2,
         )
 
-    def _cached(self, study: Study) -> Fold | None:
+    def _cached_state(self, study: Study) -> SamplerState | None:
         storage, study_id = internals.identity(study)
-        return self._folds.get(storage, {}).get(study_id)
+        return self._states.get(storage, {}).get(study_id)
 
     @contextmanager
-    def _fold(self, study: Study, trial: FrozenTrial, *, refresh: bool = False) -> Iterator[Fold]:
-        """Lend the study's fold. It is out of the cache meanwhile, so any error throws it away."""
+    def _borrow_state(
+        self, study: Study, trial: FrozenTrial, *, refresh: bool = False
+    ) -> Iterator[SamplerState]:
+        """Take the study's state out of the cache while it is used, so an error discards it."""
         with self._lock:
             storage, study_id = internals.identity(study)
-            folds = self._folds.setdefault(storage, {})
-            fold = folds.pop(study_id, None)
-            if fold is None or refresh or trial.number not in fold.history.unfinished:
-                if fold is None or not fold.history.describes(study):
-                    fold = self._new_fold(study, trial)
+            states = self._states.setdefault(storage, {})
+            state = states.pop(study_id, None)
+            if state is None or refresh or trial.number not in state.history.unfinished:
+                if state is None or not state.history.describes(study):
+                    state = self._new_state(study, trial)
                 else:
-                    fold.history.refresh(study, trial.number)
-            yield fold
-            folds[study_id] = fold
+                    state.history.refresh(study, trial.number)
+            yield state
+            states[study_id] = state
 
-    def _new_fold(self, study: Study, trial: FrozenTrial) -> Fold:
+    def _new_state(self, study: Study, trial: FrozenTrial) -> SamplerState:
         history = History(study, self._declared, finds_diverged=self._models_values())
         history.refresh(study, trial.number)
         stored = Priors.stored(study)
-        fold = Fold(history, self._start, self._priors.over(stored, study), self._known)
-        fold.is_guess_checked = bool(self._declared) or fold.priors.guess == stored.guess
-        if not fold.is_guess_checked:
+        state = SamplerState(
+            history, self._start, self._priors.merged_with(stored, study), self._known
+        )
+        state.is_guess_checked = bool(self._declared) or state.priors.guess == stored.guess
+        if not state.is_guess_checked:
             check_ranges(
-                fold.priors.guess, {n: a.distribution for n, a in history.space.axes.items()}
+                state.priors.guess, {n: a.distribution for n, a in history.space.axes.items()}
             )
-        checked = fold.priors if fold.is_guess_checked else replace(fold.priors, guess=stored.guess)
+        checked = (
+            state.priors if state.is_guess_checked else replace(state.priors, guess=stored.guess)
+        )
         if checked != stored:
             checked.store(study)
-        return fold
+        return state
 
 
 def _is_contested(study: Study, trial: FrozenTrial, claim: Claim, history: History) -> bool:
-    """Look for a rival after writing a claim. Both may yield; both never go ahead."""
+    """Tell whether another trial has a conflicting claim.
+
+    Each trial writes its claim before it looks, so two rivals can never both go ahead.
+    """
     known = len(history.finished)
     history.refresh(study, trial.number)
     notes = history.running() | {t.number: records.read_note(t) for t in history.finished[known:]}

@@ -1,7 +1,4 @@
-"""Turns a study's trials into observations, reading each finished trial once.
-
-Tells values that stand for a crash, or that have blown up, from those that are only bad.
-"""
+"""Turns a study's trials into observations, reading each finished trial once."""
 
 from __future__ import annotations
 
@@ -29,13 +26,20 @@ from optuna_swarm.samplers.reports.cost import read_cost
 from optuna_swarm.samplers.reports.steps import read_curve
 from optuna_swarm.samplers.space import Space, SpaceLearner
 
-_ROUNDING = 1e-12
+# A point that is this little outside the cube still counts as inside.
+_ROUNDING_ERROR = 1e-12
+# A value has diverged if it is this many times as far from the best as a typical value is.
+_DIVERGED_RATIO = 32
+# Early trials show what is typical, since later ones crowd round the best.
+_EARLY_TRIALS = 12
+# A worst value that stands apart and occurs this often is taken to stand for a crash.
+_SENTINEL_REPEATS = 3
 
 
 class History:
     """A study as the algorithms see it: on the unit cube, minimising. It is only a cache.
 
-    Unless it ``finds_diverged`` trials, it takes every finite value as it is.
+    With ``finds_diverged``, values that have blown up or stand for a crash count as diverged.
     """
 
     def __init__(
@@ -54,7 +58,8 @@ class History:
         self.is_constrained = False
         """Whether any finished trial has constraints."""
         self._next = 0
-        self._newest = self._last_change = -1  # of the finished trials, and of those with news
+        self._newest = -1  # the highest number of a finished trial
+        self._last_change = -1  # the highest number of a trial that changed the space
 
     def describes(self, study: Study) -> bool:
         """Tell whether ``study`` is still the one that was read: SQLite reuses a deleted id."""
@@ -72,15 +77,17 @@ class History:
         end = max([self._next, *(t.number + 1 for t in trials[-1:]), 0 if own is None else own + 1])
         self.unfinished |= dict.fromkeys(range(self._next, end))
         self._next = end
-        changed, is_disordered = not self.finished, False
+        changed = not self.finished
+        is_disordered = False
         for trial in trials:
             if not trial.state.is_finished():
                 self.unfinished[trial.number] = trial
                 continue
             del self.unfinished[trial.number]
-            self._take(trial)
+            self._add_finished(trial)
             if self._learner.learn(trial.distributions):
-                changed, self._last_change = True, max(self._last_change, trial.number)
+                changed = True
+                self._last_change = max(self._last_change, trial.number)
                 is_disordered |= trial.number < self._newest
             is_disordered |= trial.number < self._last_change
             self._newest = max(self._newest, trial.number)
@@ -91,7 +98,8 @@ class History:
             # Until a trial has finished, the running ones tell the space.
             running = None if self.finished else filter(None, self.unfinished.values())
             learner = self._learnt_from(running) if running else self._learner
-            self.space, self._fixed = learner.space(fixed), fixed
+            self.space = learner.space(fixed)
+            self._fixed = fixed
             self.revision += 1
 
     def _learnt_from(self, trials: Iterable[FrozenTrial]) -> SpaceLearner:
@@ -100,7 +108,7 @@ class History:
             learner.learn(trial.distributions)
         return learner
 
-    def _take(self, trial: FrozenTrial) -> None:
+    def _add_finished(self, trial: FrozenTrial) -> None:
         self.finished.append(trial)
         self.is_constrained = self.is_constrained or bool(records.read_constraints(trial))
         is_typical = records.read(trial, records.RECORD_KEY).keys().isdisjoint(("slot", "radius"))
@@ -117,23 +125,22 @@ class History:
         return [self.observe(trial) for trial in self.unfinished.values() if trial]
 
     def observe(self, trial: FrozenTrial) -> Observation:
-        """Say what a trial means for a search. Nothing else looks at its state or its ranges."""
+        """Return a trial as the algorithms see it, judged by its state and today's ranges."""
         x = self.space.encode(trial.params)
         active = ~np.isnan(x)
         if not active.all():
             x[~active] = np.random.default_rng(trial.number).random(len(x))[~active]
-        is_inside = np.abs(x - 0.5).max(initial=0.0) <= 0.5 + _ROUNDING
+        is_inside = np.abs(x - 0.5).max(initial=0.0) <= 0.5 + _ROUNDING_ERROR
         is_inside &= all(trial.params.get(n, v) == v for n, v in self.space.fixed.items())
-        seen = self._as_measured(trial, x.clip(0.0, 1.0) if is_inside else x, active)
-        pairs = zip(seen.values, self._ceilings, strict=False)
-        if seen.usable and self._ceilings and all(value > top.value for value, top in pairs):
-            seen = replace(
-                self._valueless(trial, seen.x, active), status=Status.DIVERGED, measured=seen
-            )
+        observation = self._as_measured(trial, x.clip(0.0, 1.0) if is_inside else x, active)
+        pairs = zip(observation.values, self._ceilings, strict=False)
+        if observation.usable and self._ceilings and all(value > top.value for value, top in pairs):
+            valueless = self._valueless(trial, observation.x, active)
+            observation = replace(valueless, status=Status.DIVERGED, measured=observation)
         if is_inside:
-            return seen
-        x, status = x.clip(0.0, 1.0), Status.OUT_OF_RANGE
-        return Observation(trial.number, x, active, note=seen.note, status=status, measured=seen)
+            return observation
+        outside = Observation(trial.number, x.clip(0.0, 1.0), active, note=observation.note)
+        return replace(outside, status=Status.OUT_OF_RANGE, measured=observation)
 
     def _values(self, trial: FrozenTrial) -> tuple[float, ...]:
         values = trial.values if trial.state == TrialState.COMPLETE else ()
@@ -155,11 +162,11 @@ class History:
     def _as_measured(self, trial: FrozenTrial, x: Array, active: Mask) -> Observation:
         read = cache(partial(_read_curve, trial, self.signs))
         if not (values := self._values(trial)):
-            seen = self._valueless(trial, x, active)
+            observation = self._valueless(trial, x, active)
             if trial.state != TrialState.PRUNED or not (curve := read()):
-                return seen
+                return observation
             progress = -len(curve.steps), float(curve.values[-1, 0])
-            return replace(seen, status=Status.PRUNED, progress=progress, curve=read)
+            return replace(observation, status=Status.PRUNED, progress=progress, curve=read)
 
         reports = [records.read_gradient(trial, i) for i in range(len(self.signs))]
         gradients = {
@@ -195,7 +202,7 @@ def _cost(trial: FrozenTrial) -> float:
 
 
 def _read_curve(trial: FrozenTrial, signs: Sequence[float]) -> Curve | None:
-    """A curve that ends without a finite value has diverged, and says no more than a crash."""
+    """Return the learning curve, or None if it does not end with a finite value."""
     reports = read_curve(trial)
     steps, values = np.array([*reports], dtype=float), np.array([*reports.values()])
     if values.shape[1:] != (len(signs),) or not (finite := np.isfinite(values).all(axis=1))[-1]:
@@ -220,11 +227,6 @@ def _read_fit(space: Space, trial: FrozenTrial) -> Fit:
     return Fit(residuals, _on_cube(space, trial, columns) if columns else None)
 
 
-_FAR = 32  # times the distance from the best value to a typical one
-_FIRST = 12  # trials, which are spread over the space while later ones crowd round the best
-_REPEATS = 3  # of the worst value, if it stands apart, after which it is taken for a sentinel
-
-
 class Ceiling:
     """Finds the value of one minimised objective above which a trial counts as diverged."""
 
@@ -233,10 +235,10 @@ class Ceiling:
         self._all: list[float] = []
         self._counts: Counter[float] = Counter()
         self._distinct: list[float] = []
-        self._first: dict[float, int] = {}  # the first trial with each of the first values
+        self._early: dict[float, int] = {}  # the earliest values, and their trials' numbers
 
     def learn(self, number: int, value: float, *, is_typical: bool) -> bool:
-        """Take in a value. Tell whether an earlier one has changed sides.
+        """Take in a value. Tell whether the ceiling has moved past an earlier value.
 
         The steps of a local search are not typical: they say nothing of how values are spread.
         """
@@ -245,22 +247,26 @@ class Ceiling:
             if value not in self._counts:
                 bisect.insort(self._distinct, value)
             self._counts[value] += 1
-            self._first[value] = min(self._first.get(value, number), number)
-            if len(self._first) > _FIRST:
-                del self._first[max(self._first, key=self._first.__getitem__)]
+            self._early[value] = min(self._early.get(value, number), number)
+            if len(self._early) > _EARLY_TRIALS:
+                del self._early[max(self._early, key=self._early.__getitem__)]
             self.value = self._find()
         has_changed = bisect.bisect(self._all, self.value) != below
         bisect.insort(self._all, value)
         return has_changed
 
     def _find(self) -> float:
-        values, first = self._distinct, sorted(self._first)
+        values = self._distinct
         if len(values) < 3:
             return math.inf
-        best, typical = values[0], max(first[len(first) // 2], values[len(values) // 2])
+        best = values[0]
+        typical = max(sorted(self._early)[len(self._early) // 2], values[len(values) // 2])
         # A power of two moves seldom, and each move past a value makes a sampler read all again.
-        reach = _FAR * (typical - best)
+        reach = _DIVERGED_RATIO * (typical - best)
         ceiling = best + 2.0 ** math.ceil(math.log2(reach)) if reach < 1e307 else math.inf
-        if self._counts[values[-1]] >= _REPEATS and values[-1] - values[-2] > values[-2] - best:
+        if (
+            self._counts[values[-1]] >= _SENTINEL_REPEATS
+            and values[-1] - values[-2] > values[-2] - best
+        ):
             return min(ceiling, values[-1] / 2 + values[-2] / 2)
         return ceiling

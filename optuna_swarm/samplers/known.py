@@ -17,7 +17,7 @@ KnownConstraintsFunc = Callable[[dict[str, Any]], Sequence[float]]
 
 
 class KnownConstraints:
-    """Refuses at once a function that allows nothing in the declared space."""
+    """Wraps the user's function. The constructor refuses one that allows no declared setting."""
 
     def __init__(self, function: KnownConstraintsFunc, declared: Mapping[str, BaseDistribution]):
         if not callable(function):
@@ -43,7 +43,7 @@ class KnownConstraints:
         return bool((self._values(params) <= 0).all())
 
     def _values(self, params: Mapping[str, Any]) -> Array:
-        """A parameter that has only one value is no coordinate, and so it is added here."""
+        """Call the function. Single-valued parameters are no coordinates, and are added here."""
         declared = {name: params.get(name, only) for name, only in self._lowest.items()}
         try:
             values = self._function(declared)

@@ -29,9 +29,12 @@ Params = dict[str, Any]
 FORMAT = 1
 KEY = "optuna_swarm:priors"
 
-_PART = 30_000  # characters of JSON, which stay under MySQL's 65,535 bytes when quoted again
-_MOST_RELATED = 8  # settings; each costs a trial, which is lost if the studies mislead
-_MOST_CHOICES = 20  # that trials must have had the chance to open, before a name is unknown
+# This many characters of JSON stay under MySQL's 65,535 bytes when they are quoted again.
+_PART_LENGTH = 30_000
+# Each related setting costs a trial, which is lost if the studies mislead.
+_MAX_RELATED_SETTINGS = 8
+# A guessed name may belong to an untried choice, so trials get time to try up to this many.
+_MAX_AWAITED_CHOICES = 20
 
 
 @dataclass(frozen=True)
@@ -40,9 +43,9 @@ class Priors:
     studies: list[str] = field(default_factory=list)
     """The names of the related studies."""
     settings: list[Params] = field(default_factory=list)
-    """Their best ones."""
+    """The best settings of the related studies."""
     directions: list[str] = field(default_factory=list)
-    """Theirs."""
+    """The directions of the related studies."""
 
     @classmethod
     def given(cls, guess: Mapping[str, Any] | None, related: Iterable[Study]) -> Priors:
@@ -56,11 +59,9 @@ class Priors:
         for best in itertools.chain(*itertools.zip_longest(*map(_best_settings, studies))):
             if best and best not in settings:
                 settings.append(best)
-        names, directions = (
-            [s.study_name for s in studies],
-            _directions(studies[0]) if studies else [],
-        )
-        return cls(_checked_guess(guess), names, settings[:_MOST_RELATED], directions)
+        names = [study.study_name for study in studies]
+        directions = _directions(studies[0]) if studies else []
+        return cls(_checked_guess(guess), names, settings[:_MAX_RELATED_SETTINGS], directions)
 
     @classmethod
     def stored(cls, study: Study) -> Priors:
@@ -77,19 +78,20 @@ class Priors:
 
     def store(self, study: Study) -> None:
         """Write the parts and then their index, so that no worker reads half of them."""
-        text, checksum = json.dumps(vars(self)), checksum_of(vars(self))
-        starts = range(0, len(text), _PART)
+        text = json.dumps(vars(self))
+        checksum = checksum_of(vars(self))
+        starts = range(0, len(text), _PART_LENGTH)
         for part, start in enumerate(starts):
             internals.set_study_system_attr(
-                study, f"{KEY}:{checksum}:{part}", text[start : start + _PART]
+                study, f"{KEY}:{checksum}:{part}", text[start : start + _PART_LENGTH]
             )
         head = {"format": FORMAT, "checksum": checksum, "parts": len(starts)}
         internals.set_study_system_attr(study, KEY, head)
 
-    def over(self, stored: Priors, study: Study) -> Priors:
-        """Return these, with what they leave open from ``stored``.
+    def merged_with(self, stored: Priors, study: Study) -> Priors:
+        """Return these priors, with ``stored`` for whatever the sampler was not given.
 
-        The same related studies keep the settings that were stored, though they may have gone on.
+        Related studies of the same names keep their stored settings, even if they have new trials.
         """
         if self.studies:
             _check_directions(self.studies[0], self.directions, _directions(study))
@@ -119,15 +121,16 @@ def check_ranges(guess: Params, distributions: Mapping[str, BaseDistribution]) -
 def check_names(
     guess: Params, known: Mapping[str, BaseDistribution], trials: Sequence[FrozenTrial]
 ) -> bool:
-    """Refuse a name that the objective does not have. Tell whether all have been settled.
+    """Refuse a name that the objective does not have. Return False if it is too early to tell.
 
-    No space is declared, so a name may belong to a branch that no trial has taken yet.
+    A name may belong to a branch that no trial has taken yet.
     """
-    unknown, others = sorted(guess.keys() - known.keys()), sorted(known.keys() - guess.keys())
-    if not unknown:
+    if not (unknown := sorted(guess.keys() - known.keys())):
         return True
+    others = known.keys() - guess.keys()
     switches = [Axis(known[n]) for n in others if not isinstance(known[n], FloatDistribution)]
-    patience = 3 + 2 * min(sum(axis.choices for axis in switches), _MOST_CHOICES) if switches else 1
+    choices = min(sum(axis.choices for axis in switches), _MAX_AWAITED_CHOICES)
+    patience = 3 + 2 * choices if switches else 1
     is_branched = any(trial.params.keys() != trials[0].params.keys() for trial in trials)
     if len(trials) < patience:
         return False

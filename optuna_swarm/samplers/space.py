@@ -21,8 +21,10 @@ from optuna_swarm.algorithms.base import Array, Cube
 MAX_PARAMETERS = 2000
 """Keeps a trial's record under MySQL's 65,535 bytes, and a dense Hessian affordable."""
 
-_NARROW = 1 + 1e-6  # within this ratio a logarithm is as good as linear, and only loses digits
-_SETTLED = 4  # a range that lasts fewer trials than this depends on other parameters
+# Between ends that are closer than this ratio, a logarithm is nearly linear and only loses digits.
+_LEAST_LOG_RATIO = 1 + 1e-6
+# A range that changes again within this many trials is taken to depend on other parameters.
+_SETTLED_TRIALS = 4
 
 
 class Axis:
@@ -34,14 +36,17 @@ class Axis:
         self.step: float | None
         if isinstance(distribution, CategoricalDistribution):
             self.choices = len(distribution.choices)
-            self.low, self.high, self.step, self.log = 0.0, self.choices - 1.0, 1, False
+            self.low, self.high = 0.0, self.choices - 1.0
+            self.step = 1
+            self.log = False
         elif isinstance(distribution, FloatDistribution | IntDistribution):
             self.low, self.high = hull or (distribution.low, distribution.high)
-            self.step, self.log = distribution.step, distribution.log
+            self.step = distribution.step
+            self.log = distribution.log
         else:
             raise TypeError(f"{type(distribution).__name__} is not a supported distribution.")
         margin = (self.step or 0) / 2
-        self.log = self.log and self.high + margin > (self.low - margin) * _NARROW
+        self.log = self.log and self.high + margin > (self.low - margin) * _LEAST_LOG_RATIO
         self.start = self._warp(self.low - margin)
         self.width = self._warp(self.high + margin) - self.start
         if self.width == math.inf:
@@ -52,18 +57,14 @@ class Axis:
     def encode(self, param: Any) -> float:
         """Return the coordinate of a value. It is outside [0, 1] if the value is out of range."""
         value = self.distribution.to_internal_repr(param) if self.choices else param
-        if (
-            self.step
-            and not self.choices
-            and math.isfinite(steps := (value - self.low) / self.step)
-        ):
+        if self.step and math.isfinite(steps := (value - self.low) / self.step):
             value = self.low + round(steps) * self.step  # 0.3 and 0.1 + 0.2 are one point
         if self.log and value <= 0:
             return -math.inf
         return (self._warp(value) - self.start) / self.width
 
     def locate(self, value: Any) -> float:
-        """Return the coordinate nearest to a value from elsewhere; NaN for another kind."""
+        """Return the coordinate nearest to any value, or NaN if the axis has no such kind."""
         return min(max(self.encode(value), 0.0), 1.0) if self._is_its_kind(value) else math.nan
 
     def covers(self, value: Any) -> bool:
@@ -141,13 +142,10 @@ class Space:
         return np.array([axis.encode(params[n]) if n in params else np.nan for n, axis in axes])
 
     def locate(self, params: Mapping[str, Any]) -> Array | None:
-        """Return the point nearest to parameters from elsewhere, with NaN for the others."""
-        axes = self.axes.items()
-        x = (
-            [axis.locate(params[n]) if n in params else np.nan for n, axis in axes]
-            if params
-            else []
-        )
+        """Return the point nearest to any parameters, with NaN for those not given."""
+        if not params:
+            return None
+        x = [axis.locate(params[n]) if n in params else np.nan for n, axis in self.axes.items()]
         return None if np.isnan(x).all() else np.array(x)
 
     def decode(self, x: Array) -> dict[str, Any]:
@@ -161,18 +159,20 @@ class Space:
 
 @dataclass
 class _Range:
+    """The ranges that one parameter has had, and for how many ``trials`` the latest has held."""
+
     latest: BaseDistribution
     hull: tuple[float, float] | None
     trials: int = 0
-    restless: bool = False
+    is_dependent: bool = False
 
     @property
     def is_held(self) -> bool:
         """Whether the range has been cut to a single value. Earlier trials keep their axis."""
-        return self.latest.single() and not self.restless
+        return self.latest.single() and not self.is_dependent
 
     def axis(self) -> Axis:
-        return Axis(self.latest, self.hull if self.restless or self.is_held else None)
+        return Axis(self.latest, self.hull if self.is_dependent or self.is_held else None)
 
 
 class SpaceLearner:
@@ -199,10 +199,11 @@ class SpaceLearner:
             elif vars(distribution) != vars(known.latest) and known.hull:
                 low, high = _bounds(distribution) or known.hull
                 hull = min(low, known.hull[0]), max(high, known.hull[1])
-                changed |= not known.restless or hull != known.hull
-                if not known.restless:  # a restless axis keeps its step, so as to stay the same
-                    known.restless = known.trials < _SETTLED
-                    known.latest, known.trials = distribution, 0
+                changed |= not known.is_dependent or hull != known.hull
+                if not known.is_dependent:  # a dependent range keeps its axis
+                    known.is_dependent = known.trials < _SETTLED_TRIALS
+                    known.latest = distribution
+                    known.trials = 0
                 known.hull = hull
             known.trials += 1
         return changed

@@ -1,4 +1,4 @@
-"""An algorithm that has been told a study's finished trials. It is a cache, and no more."""
+"""What a sampler keeps in memory for one study."""
 
 from __future__ import annotations
 
@@ -21,7 +21,9 @@ from optuna_swarm.samplers.known import KnownConstraints
 from optuna_swarm.samplers.priors import Params, Priors
 
 
-class Fold:
+class SamplerState:
+    """An algorithm that has been told the finished trials. It can be rebuilt from the study."""
+
     def __init__(
         self,
         history: History,
@@ -33,13 +35,15 @@ class Fold:
         self.priors = priors
         self.proposed: dict[int, Params] = {}
         """The parameters that were proposed for each unfinished trial."""
-        self.has_warned = self.is_guess_checked = False
+        self.has_warned = False
+        self.is_guess_checked = False
         self._start = start
         self._known = known
         self._restart()
 
     def _restart(self) -> None:
-        self._space, self._revision = self.history.space, self.history.revision
+        self._space = self.history.space
+        self._revision = self.history.revision
         cube = replace(self._space.cube, objectives=len(self.history.signs))
         if self._known:
             cube = replace(cube, known_constraints=self._known.on_cube(self._space))
@@ -52,14 +56,14 @@ class Fold:
         if self.history.revision != self._revision:
             self._restart()
         for trial in self.history.finished[self._told :]:
-            seen = self.history.observe(trial)
-            self._algorithm.tell(seen)
-            if not seen.informative:
+            observation = self.history.observe(trial)
+            self._algorithm.tell(observation)
+            if not observation.informative:
                 bisect.insort(self._wasted, trial.number)
             self._untried = {
                 key: params
                 for key, params in self._untried.items()
-                if not (seen.note.suggestion == key and trial.params)
+                if not (observation.note.suggestion == key and trial.params)
                 and not params.items() <= trial.params.items()
             }
             self.proposed.pop(trial.number, None)
@@ -68,7 +72,7 @@ class Fold:
     def propose(
         self, trial: FrozenTrial, rng: np.random.Generator, movable: Collection[str] | None
     ) -> Note:
-        """Place a trial. A local step may move the parameters ``movable``; None bars one."""
+        """Place a trial. A local search may move ``movable``, or take no step if that is None."""
         self._catch_up()
         given = internals.given_params(trial)
         for key, suggestion in () if given else self._suggestions(trial.number):
@@ -81,12 +85,15 @@ class Fold:
         return self._keep(trial.number, proposal, {})
 
     def _suggestions(self, number: int) -> list[tuple[int, Params]]:
-        """Workers that ask at the same moment take them in the order of their trials' numbers."""
+        """Return the guess and related settings that are left for trial ``number``.
+
+        Workers that ask at the same moment take them in the order of their trials' numbers.
+        """
         if not self._untried:
             return []
-        running, unfinished = self.history.running(), self.history.unfinished
+        running = self.history.running()
         newest = max((trial.number for trial in self.history.finished), default=-1)
-        undecided = sum(newest < n < number and n not in running for n in unfinished)
+        undecided = sum(newest < n < number and n not in running for n in self.history.unfinished)
         taken = {note.suggestion for note in running.values()}
         return [item for item in self._untried.items() if item[0] not in taken][undecided:]
 
@@ -97,14 +104,14 @@ class Fold:
         held: Mapping[str, Any],
         movable: Collection[str] | None,
     ) -> Proposal:
-        space, history = self._space, self.history
+        space = self._space
         free = [name in (movable or ()) and name not in space.fixed for name in space.axes]
         context = Context(
             number,
             rng,
-            history.running(),
+            self.history.running(),
             None if movable is None else np.array(free, dtype=bool),
-            history.pending,
+            self.history.pending,
             fixed=space.locate({**held, **space.fixed}),
             guess=space.locate(self.priors.guess),
             wasted=self._wasted,
@@ -112,8 +119,9 @@ class Fold:
         return self._algorithm.ask(context)
 
     def _keep(self, number: int, proposal: Proposal, suggestion: Params) -> Note:
-        """A suggestion is tried to the digit, even in parameters that no trial has had yet."""
-        axes, params = self._space.axes, self._space.decode(proposal.x)
+        """Remember a proposal, with a suggestion's exact floats and its new parameters."""
+        axes = self._space.axes
+        params = self._space.decode(proposal.x)
         exact = {n: v for n, v in suggestion.items() if n not in axes or axes[n].holds(v)}
         is_allowed = not (exact and self._known) or self._known.allows(params | exact)
         self.proposed[number] = params | exact if is_allowed else params
