@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import cached_property
 
 import numpy as np
 from scipy.optimize import minimize
@@ -24,14 +25,17 @@ class EmptyRegionError(ValueError):
 
 
 class FeasibleRegion:
-    """The points of a cube that are allowed, with the coordinates ``fixed`` (NaN if free) held."""
+    """The points of a cube that are allowed, with the coordinates ``fixed`` (NaN if free) held.
+
+    The constructor raises ``EmptyRegionError`` if it finds none.
+    """
 
     def __init__(self, cube: Cube, fixed: Array | None = None) -> None:
         self._cube = cube
         self._fixed = np.full(cube.size, np.nan) if fixed is None else fixed
         self._free = np.flatnonzero(np.isnan(self._fixed))
-        rng = np.random.default_rng(0)  # so that every worker finds the same centre
-        self._centre = self._centred(self._first_point(rng), rng)
+        self._rng = np.random.default_rng(0)  # so that every worker finds the same centre
+        self._first = self._first_point(self._rng)
 
     def pull_in(self, x: Array, rng: np.random.Generator) -> Array:
         """Return an allowed point near the border, on the line from the centre to ``x``."""
@@ -79,15 +83,17 @@ class FeasibleRegion:
             "equality, compute one parameter from the others instead."
         )
 
-    def _centred(self, x: Array, rng: np.random.Generator) -> Array:
+    @cached_property
+    def _centre(self) -> Array:
         """Walk along one coordinate at a time, shrinking the stretch on each miss (Neal, 2003)."""
+        x = self._first
         walk = []
         for _ in range(math.ceil(_WALK_SWEEPS / max(len(self._free) / 50, 1))):
-            for i in rng.permutation(self._free):
+            for i in self._rng.permutation(self._free):
                 low, high = 0.0, 1.0
                 moved = x.copy()
                 for _ in range(_HALVINGS):
-                    moved[i] = rng.uniform(low, high)
+                    moved[i] = self._rng.uniform(low, high)
                     if self._cube.allows(moved):
                         x = moved
                         break

@@ -32,7 +32,7 @@ from optuna_swarm.samplers.checks import (
     check_search_space,
 )
 from optuna_swarm.samplers.history import History
-from optuna_swarm.samplers.known import KnownConstraints, KnownConstraintsFunc
+from optuna_swarm.samplers.known import KnownConstraints, KnownConstraintsFunc, check_mark
 from optuna_swarm.samplers.priors import Priors, check_names, check_ranges
 from optuna_swarm.samplers.reports.arguments import to_array
 from optuna_swarm.samplers.space import Axis
@@ -56,12 +56,6 @@ class SwarmSampler(BaseSampler, abc.ABC):
         self._constraints_func = check_constraints_func(constraints_func)
         self._priors = Priors.given(guess, related)
         check_ranges(self._priors.guess, self._declared)
-        if self._declared and (
-            unknown := sorted(self._priors.guess.keys() - self._declared.keys())
-        ):
-            raise ValueError(
-                f"The guess names {unknown}, but search_space has only {sorted(self._declared)}."
-            )
         self._cost_aware = False
         self._known: KnownConstraints | None = None
         if known_constraints is not None:
@@ -89,13 +83,29 @@ class SwarmSampler(BaseSampler, abc.ABC):
         self._clear_cache()
 
     def before_trial(self, study: Study, trial: FrozenTrial) -> None:
-        if not self._known:
-            return
-        given = internals.fixed_params(study) | internals.given_params(trial)
-        is_whole = all(name in given or d.single() for name, d in self._declared.items())
-        if is_whole and not self._known.allows(given):
-            study.tell(trial.number, state=TrialState.FAIL)
-            raise ValueError(f"Trial {trial.number} was not run: {given} breaks known_constraints.")
+        """Refuse a trial that could break the study's known constraints, and leave it not running.
+
+        An enqueued trial that only this sampler cannot run goes back to the queue.
+        """
+        given = internals.given_params(trial)
+        if_refused = TrialState.WAITING if given else TrialState.FAIL
+        try:
+            self._check_mark(study, trial)
+            if_refused = TrialState.FAIL
+            if self._known:
+                self._known.check(trial.number, internals.fixed_params(study) | given)
+        except Exception:
+            internals.set_state(study, trial, if_refused)
+            raise
+
+    def _check_mark(self, study: Study, trial: FrozenTrial) -> None:
+        """Read the mark again only after another sampler's trial, which may have set it."""
+        with self._lock:
+            state = self._cached_state(study)
+            if state is None or trial.number != state.last_begun + 1:
+                check_mark(study, self._known)
+            if state:
+                state.last_begun = trial.number
 
     def infer_relative_search_space(
         self, study: Study, trial: FrozenTrial
@@ -171,6 +181,7 @@ class SwarmSampler(BaseSampler, abc.ABC):
             guess = self._priors.guess
             trials = [*state.history.finished, trial]
             known = {name: d for each in trials for name, d in each.distributions.items()}
+            known |= self._declared
             check_ranges(guess, known)
             ran = [each for each in trials if each.state != TrialState.FAIL]
             state.is_guess_checked = check_names(guess, known, ran)
@@ -217,17 +228,14 @@ class SwarmSampler(BaseSampler, abc.ABC):
         history = History(study, self._declared, finds_diverged=self._models_values())
         history.refresh(study, trial.number)
         stored = Priors.stored(study)
-        state = SamplerState(
-            history, self._start, self._priors.merged_with(stored, study), self._known
+        priors = self._priors.merged_with(stored, study)
+        state = SamplerState(history, self._start, priors, self._known)
+        state.is_guess_checked = (
+            priors.guess == stored.guess or priors.guess.keys() <= self._declared.keys()
         )
-        state.is_guess_checked = bool(self._declared) or state.priors.guess == stored.guess
         if not state.is_guess_checked:
-            check_ranges(
-                state.priors.guess, {n: a.distribution for n, a in history.space.axes.items()}
-            )
-        checked = (
-            state.priors if state.is_guess_checked else replace(state.priors, guess=stored.guess)
-        )
+            check_ranges(priors.guess, {n: a.distribution for n, a in history.space.axes.items()})
+        checked = priors if state.is_guess_checked else replace(priors, guess=stored.guess)
         if checked != stored:
             checked.store(study)
         return state

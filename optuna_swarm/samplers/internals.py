@@ -10,7 +10,7 @@ from optuna import Study, Trial
 from optuna.distributions import BaseDistribution
 from optuna.samplers import PartialFixedSampler
 from optuna.storages import BaseStorage, GrpcStorageProxy, _CachedStorage
-from optuna.trial import BaseTrial, FrozenTrial
+from optuna.trial import BaseTrial, FrozenTrial, TrialState
 
 
 def set_system_attr(study: Study, trial: Trial | FrozenTrial, key: str, value: Any) -> None:
@@ -19,6 +19,11 @@ def set_system_attr(study: Study, trial: Trial | FrozenTrial, key: str, value: A
 
 def set_user_attr(study: Study, trial: FrozenTrial, key: str, value: Any) -> None:
     study._storage.set_trial_user_attr(trial._trial_id, key, value)
+
+
+def set_state(study: Study, trial: FrozenTrial, state: TrialState) -> None:
+    """Unlike ``study.tell``, this works on the bracket that ``HyperbandPruner`` shows."""
+    study._storage.set_trial_state_values(trial._trial_id, state)
 
 
 def distributions_of(trial: BaseTrial) -> Mapping[str, BaseDistribution]:
@@ -47,6 +52,17 @@ def fixed_params(study: Study) -> dict[str, Any]:
 
 def study_system_attrs(study: Study) -> dict[str, Any]:
     return study._storage.get_study_system_attrs(study._study_id)
+
+
+def read_study_record(study: Study, key: str, version: int) -> dict[str, Any] | None:
+    """Return a study's system attribute, if it has it. Refuse a format after ``version``."""
+    record: dict[str, Any] | None = study_system_attrs(study).get(key)
+    if record and record["format"] > version:
+        raise ValueError(
+            f"The study's attribute {key} was stored in format {record['format']}, but this "
+            f"release of optuna-swarm reads formats up to {version}. Upgrade optuna-swarm."
+        )
+    return record
 
 
 def set_study_system_attr(study: Study, key: str, value: Any) -> None:

@@ -65,14 +65,9 @@ class Priors:
 
     @classmethod
     def stored(cls, study: Study) -> Priors:
-        attrs = internals.study_system_attrs(study)
-        if (head := attrs.get(KEY)) is None:
+        if (head := internals.read_study_record(study, KEY, FORMAT)) is None:
             return cls()
-        if head["format"] != FORMAT:
-            raise ValueError(
-                f"The study's guess and related settings were stored in format {head['format']}, "
-                f"but this release of optuna-swarm reads format {FORMAT}. Upgrade optuna-swarm."
-            )
+        attrs = internals.study_system_attrs(study)
         parts = (attrs[f"{KEY}:{head['checksum']}:{part}"] for part in range(head["parts"]))
         return cls(**json.loads("".join(parts)))
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import bisect
-import contextlib
+import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import Any
@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from optuna.trial import FrozenTrial
 
-from optuna_swarm.algorithms.base import Algorithm, Context, Cube, Proposal
-from optuna_swarm.algorithms.feasible import EmptyRegionError
+from optuna_swarm.algorithms.base import Algorithm, Array, Context, Cube, Proposal
+from optuna_swarm.algorithms.feasible import EmptyRegionError, FeasibleRegion
 from optuna_swarm.algorithms.mixed import Mixed
 from optuna_swarm.algorithms.notes import Note
 from optuna_swarm.samplers import internals
@@ -35,6 +35,8 @@ class SamplerState:
         self.priors = priors
         self.proposed: dict[int, Params] = {}
         """The parameters that were proposed for each unfinished trial."""
+        self.last_begun = -math.inf
+        """The number of the latest trial that this sampler has begun."""
         self.has_warned = False
         self.is_guess_checked = False
         self._start = start
@@ -47,6 +49,7 @@ class SamplerState:
         cube = replace(self._space.cube, objectives=len(self.history.signs))
         if self._known:
             cube = replace(cube, known_constraints=self._known.on_cube(self._space))
+        self._cube = cube
         self._algorithm = Mixed(self._start(cube), cube, self._space.snap)
         self._untried = self.priors.suggestions()
         self._wasted: list[int] = []
@@ -75,20 +78,20 @@ class SamplerState:
         """Place a trial. A local search may move ``movable``, or take no step if that is None."""
         self._catch_up()
         given = internals.given_params(trial)
-        for key, suggestion in () if given else self._suggestions(trial.number):
-            with contextlib.suppress(EmptyRegionError):
-                proposal = self._ask(trial.number, rng, suggestion, None)
-                proposal.note.suggestion = key
-                return self._keep(trial.number, proposal, suggestion)
-            del self._untried[key]
-        proposal = self._ask(trial.number, rng, given, None if given else movable)
-        return self._keep(trial.number, proposal, {})
+        untried = [] if given else self._suggestions(trial.number)
+        key, suggestion = untried[0] if untried else (None, {})
+        held = suggestion | self._space.fixed | given
+        proposal = self._ask(trial.number, rng, held, None if given or suggestion else movable)
+        proposal.note.suggestion = key
+        self.proposed[trial.number] = self._decode(proposal.x, suggestion, given)
+        return proposal.note
 
     def _suggestions(self, number: int) -> list[tuple[int, Params]]:
         """Return the guess and related settings that are left for trial ``number``.
 
         Workers that ask at the same moment take them in the order of their trials' numbers.
         """
+        self._untried = {k: params for k, params in self._untried.items() if self._can_try(params)}
         if not self._untried:
             return []
         running = self.history.running()
@@ -96,6 +99,14 @@ class SamplerState:
         undecided = sum(newest < n < number and n not in running for n in self.history.unfinished)
         taken = {note.suggestion for note in running.values()}
         return [item for item in self._untried.items() if item[0] not in taken][undecided:]
+
+    def _can_try(self, suggestion: Params) -> bool:
+        """Tell whether the known constraints allow a point with the suggested parameters."""
+        try:
+            FeasibleRegion(self._cube, self._space.locate(suggestion | self._space.fixed))
+        except EmptyRegionError:
+            return False
+        return True
 
     def _ask(
         self,
@@ -112,17 +123,19 @@ class SamplerState:
             self.history.running(),
             None if movable is None else np.array(free, dtype=bool),
             self.history.pending,
-            fixed=space.locate({**held, **space.fixed}),
+            fixed=space.locate(held),
             guess=space.locate(self.priors.guess),
             wasted=self._wasted,
         )
         return self._algorithm.ask(context)
 
-    def _keep(self, number: int, proposal: Proposal, suggestion: Params) -> Note:
-        """Remember a proposal, with a suggestion's exact floats and its new parameters."""
+    def _decode(self, x: Array, suggestion: Params, given: Params) -> Params:
+        """Return a point's parameters, with a suggestion's exact floats and its new parameters."""
         axes = self._space.axes
-        params = self._space.decode(proposal.x)
+        params = self._space.decode(x)
         exact = {n: v for n, v in suggestion.items() if n not in axes or axes[n].holds(v)}
-        is_allowed = not (exact and self._known) or self._known.allows(params | exact)
-        self.proposed[number] = params | exact if is_allowed else params
-        return proposal.note
+        if self._known and given and not self._known.allows(params | given):
+            raise ValueError(f"{params | given} breaks known_constraints: keep to search_space.")
+        if self._known and exact and not self._known.allows(params | exact | self._space.fixed):
+            return exact | params
+        return params | exact
