@@ -111,7 +111,16 @@ class SwarmSampler(BaseSampler, abc.ABC):
         self, study: Study, trial: FrozenTrial
     ) -> dict[str, BaseDistribution]:
         with self._borrow_state(study, trial, refresh=True) as state:
-            return {name: axis.distribution for name, axis in state.history.space.axes.items()}
+            axes = state.history.space.axes.items()
+            return {n: axis.distribution for n, axis in axes if self._is_relative(n, state)}
+
+    def _is_relative(self, name: str, state: SamplerState) -> bool:
+        """Tell whether Optuna may take a proposed value without calling ``sample_independent``.
+
+        It would refuse choices that a storage has changed, as from tuples to lists.
+        """
+        choices = getattr(state.history.space.axes[name].distribution, "choices", ())
+        return name in self._declared or not any(isinstance(c, list | dict) for c in choices)
 
     def sample_relative(
         self, study: Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]

@@ -24,7 +24,7 @@ from optuna_swarm.samplers import internals, records
 from optuna_swarm.samplers.reports import arrays
 from optuna_swarm.samplers.reports.cost import read_cost
 from optuna_swarm.samplers.reports.steps import read_curve
-from optuna_swarm.samplers.space import Space, SpaceLearner
+from optuna_swarm.samplers.space import Space, SpaceLearner, storable
 
 # A point that is this little outside the cube still counts as inside.
 _ROUNDING_ERROR = 1e-12
@@ -130,8 +130,9 @@ class History:
         active = ~np.isnan(x)
         if not active.all():
             x[~active] = np.random.default_rng(trial.number).random(len(x))[~active]
+        fixed = self.space.fixed
         is_inside = np.abs(x - 0.5).max(initial=0.0) <= 0.5 + _ROUNDING_ERROR
-        is_inside &= all(trial.params.get(n, v) == v for n, v in self.space.fixed.items())
+        is_inside &= all(storable(trial.params.get(n, v)) == storable(v) for n, v in fixed.items())
         observation = self._as_measured(trial, x.clip(0.0, 1.0) if is_inside else x, active)
         pairs = zip(observation.values, self._ceilings, strict=False)
         if observation.usable and self._ceilings and all(value > top.value for value, top in pairs):

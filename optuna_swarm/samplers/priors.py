@@ -15,14 +15,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
 from optuna import Study
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
 from optuna_swarm.samplers import internals, records
-from optuna_swarm.samplers.space import Axis
+from optuna_swarm.samplers.space import Axis, storable
 
 Params = dict[str, Any]
 
@@ -104,13 +103,13 @@ def checksum_of(params: Mapping[str, Any]) -> int:
 
 def check_ranges(guess: Params, distributions: Mapping[str, BaseDistribution]) -> None:
     for name in guess.keys() & distributions.keys():
-        d, value = distributions[name], guess[name]
-        if isinstance(d, CategoricalDistribution):
-            if value not in d.choices:
-                raise ValueError(f"The guess {name}={value!r} is not one of {list(d.choices)}.")
-        elif not Axis(d).covers(value):
-            low, high = Axis(d).low, Axis(d).high
-            raise ValueError(f"The guess {name}={value!r} is not in the range {low} to {high}.")
+        axis = Axis(distributions[name])
+        if axis.covers(guess[name]):
+            continue
+        wanted = f"in the range {axis.low} to {axis.high}. It must be a finite number there"
+        if isinstance(axis.distribution, CategoricalDistribution):
+            wanted = f"one of {list(axis.distribution.choices)}"
+        raise ValueError(f"The guess {name}={guess[name]!r} is not {wanted}.")
 
 
 def check_names(
@@ -141,24 +140,7 @@ def _checked_guess(guess: Mapping[str, Any] | None) -> Params:
         return {}
     if not isinstance(guess, Mapping) or not all(isinstance(name, str) for name in guess):
         raise TypeError(f"guess must map names to values, such as {{'x': 0.1}}, got {guess!r}.")
-    plain = _plain(guess)
-    for name, value in guess.items():
-        if name not in plain:
-            raise ValueError(
-                f"The guess {name}={value!r} must be a finite number, or one of the choices."
-            )
-    return plain
-
-
-def _plain(params: Mapping[str, Any]) -> Params:
-    """Return the parameters that every storage can hold, as Python's own types."""
-    items = ((n, v.item() if isinstance(v, np.generic) else v) for n, v in params.items())
-    return {
-        name: value
-        for name, value in items
-        if isinstance(value, str | int | None)
-        or (isinstance(value, float) and math.isfinite(value))
-    }
+    return {name: storable(value) for name, value in guess.items()}
 
 
 def _directions(study: Study) -> list[str]:
@@ -182,4 +164,4 @@ def _best_settings(study: Study) -> list[Params]:
         min(trials, key=lambda t: (records.violation(t), sign * t.values[i]), default=None)
         for i, sign in enumerate(signs)
     )
-    return [_plain(best.params) for best in bests if best]
+    return [storable(best.params) for best in bests if best]

@@ -25,6 +25,28 @@ MAX_PARAMETERS = 2000
 _LEAST_LOG_RATIO = 1 + 1e-6
 # A range that changes again within this many trials is taken to depend on other parameters.
 _SETTLED_TRIALS = 4
+# With fewer numbers than this among the choices, their order says nothing.
+_FEWEST_RANKED = 3
+
+
+def storable(value: Any) -> Any:
+    """Return a value in a form that every storage gives back unchanged.
+
+    Tuples become lists. What JSON lacks, such as NaN or a class, becomes a text that describes it.
+    """
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, str | int | None) or (isinstance(value, float) and math.isfinite(value)):
+        return value
+    if isinstance(value, list | tuple):
+        return [storable(item) for item in value]
+    if isinstance(value, dict):
+        return {str(key): storable(item) for key, item in value.items()}
+    kind = type(value)
+    if kind.__repr__ is object.__repr__ and kind.__eq__ is not object.__eq__:
+        # Equal objects lie at different addresses, which is all that their repr shows.
+        return f"<{kind.__name__} {storable(getattr(value, '__dict__', id(value)))}>"
+    return f"<{value!r}>"
 
 
 class Axis:
@@ -33,9 +55,15 @@ class Axis:
     def __init__(self, distribution: BaseDistribution, hull: tuple[float, float] | None = None):
         self.distribution = distribution
         self.choices = 0
+        self.is_ranked = False
+        """Whether the choices are numbers, whose cells lie in the order of their size."""
         self.step: float | None
         if isinstance(distribution, CategoricalDistribution):
             self.choices = len(distribution.choices)
+            numbers = sorted(filter(_is_number, distribution.choices))
+            self.is_ranked = len(numbers) >= _FEWEST_RANKED
+            others = [choice for choice in distribution.choices if not _is_number(choice)]
+            self._cells = [*numbers, *others] if self.is_ranked else list(distribution.choices)
             self.low, self.high = 0.0, self.choices - 1.0
             self.step = 1
             self.log = False
@@ -56,7 +84,7 @@ class Axis:
 
     def encode(self, param: Any) -> float:
         """Return the coordinate of a value. It is outside [0, 1] if the value is out of range."""
-        value = self.distribution.to_internal_repr(param) if self.choices else param
+        value = self._cell_of(param) if self.choices else param
         if self.step and math.isfinite(steps := (value - self.low) / self.step):
             value = self.low + round(steps) * self.step  # 0.3 and 0.1 + 0.2 are one point
         if self.log and value <= 0:
@@ -75,9 +103,16 @@ class Axis:
         return self.step is None and isinstance(value, float) and self.covers(value)
 
     def _is_its_kind(self, value: Any) -> bool:
-        if isinstance(self.distribution, CategoricalDistribution):
-            return value in self.distribution.choices
+        if self.choices:
+            return not math.isnan(self._cell_of(value))
         return isinstance(value, Real) and math.isfinite(value)
+
+    def _cell_of(self, choice: Any) -> float:
+        """Return the cell of a choice, even as a storage has changed it, or else NaN."""
+        if choice in self._cells:
+            return self._cells.index(choice)
+        stored = storable(self._cells)
+        return stored.index(storable(choice)) if storable(choice) in stored else math.nan
 
     def decode(self, x: float) -> Any:
         value = self.start + x * self.width
@@ -87,7 +122,10 @@ class Axis:
             value = self.low + round((value - self.low) / self.step) * self.step
         elif x <= 0 or x >= 1:
             value = self.low if x <= 0 else self.high
-        return self.distribution.to_external_repr(float(min(max(value, self.low), self.high)))
+        value = float(min(max(value, self.low), self.high))
+        return (
+            self._cells[int(value)] if self.choices else self.distribution.to_external_repr(value)
+        )
 
     def stretch(self, param: float) -> float:
         """Return the derivative of the value with respect to the coordinate."""
@@ -134,6 +172,7 @@ class Space:
             continuous=np.array([axis.step is None for axis in self.axes.values()], dtype=bool),
             choices=np.array([axis.choices for axis in self.axes.values()], dtype=np.int64),
             snap=_Grid(list(self.axes.values())).snap,
+            ranked=tuple(i for i, axis in enumerate(self.axes.values()) if axis.is_ranked),
         )
 
     def encode(self, params: Mapping[str, Any]) -> Array:
@@ -220,6 +259,10 @@ class SpaceLearner:
             if not axis.choices and math.isfinite(axis.locate(value) + axis.encode(value)):
                 axes[name] = Axis(axis.distribution, (min(axis.low, value), max(axis.high, value)))
         return Space(axes, held)
+
+
+def _is_number(choice: Any) -> bool:
+    return isinstance(choice, Real) and not isinstance(choice, bool) and choice == choice
 
 
 def _bounds(distribution: BaseDistribution) -> tuple[float, float] | None:

@@ -19,6 +19,7 @@ from optuna_swarm.samplers import internals
 from optuna_swarm.samplers.history import History
 from optuna_swarm.samplers.known import KnownConstraints
 from optuna_swarm.samplers.priors import Params, Priors
+from optuna_swarm.samplers.space import storable
 
 
 class SamplerState:
@@ -67,7 +68,7 @@ class SamplerState:
                 key: params
                 for key, params in self._untried.items()
                 if not (observation.note.suggestion == key and trial.params)
-                and not params.items() <= trial.params.items()
+                and not params.items() <= storable(trial.params).items()
             }
             self.proposed.pop(trial.number, None)
             self._told += 1
