@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import abc
-import math
 import secrets
 import threading
 import warnings
@@ -35,7 +34,7 @@ from optuna_swarm.samplers.history import History
 from optuna_swarm.samplers.known import KnownConstraints, KnownConstraintsFunc, check_mark
 from optuna_swarm.samplers.priors import Priors, check_names, check_ranges
 from optuna_swarm.samplers.reports.arguments import to_array
-from optuna_swarm.samplers.space import Axis
+from optuna_swarm.samplers.space import Axis, Space
 from optuna_swarm.samplers.state import SamplerState
 
 
@@ -83,9 +82,9 @@ class SwarmSampler(BaseSampler, abc.ABC):
         self._clear_cache()
 
     def before_trial(self, study: Study, trial: FrozenTrial) -> None:
-        """Refuse a trial that could break the study's known constraints, and leave it not running.
+        """Refuse a trial that could break the study's known constraints.
 
-        An enqueued trial that only this sampler cannot run goes back to the queue.
+        The trial fails, unless it was enqueued and another sampler could run it: then it waits.
         """
         given = internals.given_params(trial)
         if_refused = TrialState.WAITING if given else TrialState.FAIL
@@ -111,24 +110,29 @@ class SwarmSampler(BaseSampler, abc.ABC):
         self, study: Study, trial: FrozenTrial
     ) -> dict[str, BaseDistribution]:
         with self._borrow_state(study, trial, refresh=True) as state:
-            axes = state.history.space.axes.items()
-            return {n: axis.distribution for n, axis in axes if self._is_relative(n, state)}
+            space = state.history.space
+        return {n: a.distribution for n, a in space.axes.items() if self._is_relative(n, space)}
 
-    def _is_relative(self, name: str, state: SamplerState) -> bool:
+    def _is_relative(self, name: str, space: Space) -> bool:
         """Tell whether Optuna may take a proposed value without calling ``sample_independent``.
 
-        It would refuse choices that a storage has changed, as from tuples to lists.
+        Where ranges depend on parameters, only that call sees which values would be repeats. And
+        Optuna would refuse choices that a storage has changed, as from tuples to lists.
         """
-        choices = getattr(state.history.space.axes[name].distribution, "choices", ())
-        return name in self._declared or not any(isinstance(c, list | dict) for c in choices)
+        if name in self._declared and (self._known or not space.dependent):
+            return True
+        choices = getattr(space.axes[name].distribution, "choices", ())
+        return not space.dependent and not any(isinstance(c, list | dict) for c in choices)
 
     def sample_relative(
         self, study: Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
     ) -> dict[str, Any]:
         rng = np.random.default_rng([self._seed, trial.number])
         with self._borrow_state(study, trial) as state:
+            space = state.history.space
+            free = {n for n in space.axes if n in search_space or not self._is_relative(n, space)}
             # After two contested claims on a local search's step, make another kind of move.
-            for movable in (search_space, search_space, None):
+            for movable in (free, free, None):
                 note = state.propose(trial, rng, movable)
                 records.write_note(study, trial, note)
                 if not (note.claim and _is_contested(study, trial, note.claim, state.history)):
@@ -144,30 +148,29 @@ class SwarmSampler(BaseSampler, abc.ABC):
         param_name: str,
         param_distribution: BaseDistribution,
     ) -> Any:
-        """Sample a parameter that is new, or whose range excludes the proposed value."""
+        """Sample a parameter that is new, not relative, or proposed outside its range."""
         if self._known and param_name in self._declared:
             raise ValueError(
                 f"The objective suggests {param_name!r} from {param_distribution}, but "
                 f"search_space has {self._declared[param_name]}. With known_constraints they "
                 "must be the same."
             )
-        name_seed = zlib.crc32(param_name.encode())
-        x = np.random.default_rng([self._seed, trial.number, 1, name_seed]).random()
+        rng = np.random.default_rng([self._seed, trial.number, 1, zlib.crc32(param_name.encode())])
+        x = rng.random()
         axis = Axis(param_distribution)
         if self._cost_aware and trial.number == 0 and not axis.choices:
             x = float(near_middle(np.array(x)))
         with self._lock:
             state = self._cached_state(study)
-            proposed = state.proposed.get(trial.number, {}) if state else {}
-        if state and not state.is_guess_checked:
-            check_ranges(self._priors.guess, {param_name: param_distribution})
-        if param_name in proposed and not param_distribution.single():
-            if axis.holds(value := proposed[param_name]):
-                return value
-            if not math.isnan(wall := axis.locate(value)):
-                # A value beyond the range bounces back, by up to the distance that it overshot.
-                x = wall - x * min(max(axis.encode(value) - wall, -1.0), 1.0)
-        return axis.decode(x)
+            if state is None or param_distribution.single():
+                return axis.decode(x)
+            if not state.is_guess_checked:
+                check_ranges(self._priors.guess, {param_name: param_distribution})
+            proposed = state.proposed.get(trial.number, {})
+            value = axis.decode(x)
+            if param_name in proposed:
+                value = axis.bounced(proposed[param_name], x)
+            return state.unvisited(trial, param_name, axis.around(value, rng))
 
     def after_trial(
         self, study: Study, trial: FrozenTrial, state: TrialState, values: Sequence[float] | None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -42,7 +42,7 @@ def storable(value: Any) -> Any:
         return [storable(item) for item in value]
     if isinstance(value, dict):
         return {str(key): storable(item) for key, item in value.items()}
-    kind = type(value)
+    kind: Any = type(value)
     if kind.__repr__ is object.__repr__ and kind.__eq__ is not object.__eq__:
         # Equal objects lie at different addresses, which is all that their repr shows.
         return f"<{kind.__name__} {storable(getattr(value, '__dict__', id(value)))}>"
@@ -60,10 +60,10 @@ class Axis:
         self.step: float | None
         if isinstance(distribution, CategoricalDistribution):
             self.choices = len(distribution.choices)
-            numbers = sorted(filter(_is_number, distribution.choices))
+            numbers: list[Any] = [choice for choice in distribution.choices if _is_number(choice)]
             self.is_ranked = len(numbers) >= _FEWEST_RANKED
             others = [choice for choice in distribution.choices if not _is_number(choice)]
-            self._cells = [*numbers, *others] if self.is_ranked else list(distribution.choices)
+            self._cells = sorted(numbers) + others if self.is_ranked else list(distribution.choices)
             self.low, self.high = 0.0, self.choices - 1.0
             self.step = 1
             self.log = False
@@ -81,6 +81,13 @@ class Axis:
             raise ValueError(
                 f"The range from {self.low} to {self.high} is too wide: its length overflows."
             )
+
+    @property
+    def count(self) -> float:
+        """How many values the parameter can take."""
+        if self.distribution.single():
+            return 1
+        return round((self.high - self.low) / self.step) + 1 if self.step else math.inf
 
     def encode(self, param: Any) -> float:
         """Return the coordinate of a value. It is outside [0, 1] if the value is out of range."""
@@ -127,6 +134,30 @@ class Axis:
             self._cells[int(value)] if self.choices else self.distribution.to_external_repr(value)
         )
 
+    def bounced(self, value: Any, share: float) -> Any:
+        """Return a value in range. One beyond it comes back by a ``share`` of its overshoot."""
+        if self.holds(value):
+            return value
+        if math.isnan(wall := self.locate(value)):
+            return self.decode(share)
+        return self.decode(wall - share * min(max(self.encode(value) - wall, -1.0), 1.0))
+
+    def around(self, value: Any, rng: np.random.Generator) -> Iterator[Any]:
+        """Yield ``value``, and then other values of the range, the nearest first."""
+        yield value
+        x = self.encode(value)
+        if not self.step:
+            yield self.decode(x + rng.uniform(0.001, 0.01) * (0.5 - x))
+            return
+        start = self._cell_of(value) if self.choices else round((value - self.low) / self.step)
+        side = 1 if rng.random() < 0.5 else -1
+        for distance in range(1, int(self.count)):
+            for cell in (start + side * distance, start - side * distance):
+                if 0 <= cell < self.count:
+                    yield self.decode(
+                        (self._warp(self.low + cell * self.step) - self.start) / self.width
+                    )
+
     def stretch(self, param: float) -> float:
         """Return the derivative of the value with respect to the coordinate."""
         return self.width * param if self.log else self.width
@@ -159,7 +190,12 @@ class _Grid:
 class Space:
     """Axes in the order of their names, which is the same on every storage."""
 
-    def __init__(self, axes: Mapping[str, Axis], fixed: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self,
+        axes: Mapping[str, Axis],
+        fixed: Mapping[str, Any] | None = None,
+        dependent: Collection[str] = (),
+    ) -> None:
         if len(axes) > MAX_PARAMETERS:
             raise ValueError(
                 f"The study has {len(axes)} parameters, but optuna-swarm's samplers handle at "
@@ -168,6 +204,8 @@ class Space:
         self.axes = dict(sorted(axes.items()))
         self.fixed = {name: value for name, value in (fixed or {}).items() if name in axes}
         """The parameters that the user now holds at one value."""
+        self.dependent = axes.keys() & dependent
+        """The parameters whose ranges depend on other parameters."""
         self.cube = Cube(
             continuous=np.array([axis.step is None for axis in self.axes.values()], dtype=bool),
             choices=np.array([axis.choices for axis in self.axes.values()], dtype=np.int64),
@@ -204,6 +242,8 @@ class _Range:
     hull: tuple[float, float] | None
     trials: int = 0
     is_dependent: bool = False
+    shift: int = 0
+    """The greatest common divisor of the moves of an integer's lower end."""
 
     @property
     def is_held(self) -> bool:
@@ -211,6 +251,10 @@ class _Range:
         return self.latest.single() and not self.is_dependent
 
     def axis(self) -> Axis:
+        if self.is_dependent and self.hull and isinstance(self.latest, IntDistribution):
+            low, high = map(int, self.hull)
+            step = math.gcd(self.latest.step, self.shift)  # the steps start from a moving end
+            return Axis(IntDistribution(low, high, log=self.latest.log, step=step))
         return Axis(self.latest, self.hull if self.is_dependent or self.is_held else None)
 
 
@@ -229,14 +273,16 @@ class SpaceLearner:
         """Take in a trial's distributions, and tell whether the space has changed."""
         changed = False
         for name, distribution in distributions.items():
-            if name in self._declared:
-                continue
             known = self._ranges.get(name)
             if known is None:
                 known = self._ranges[name] = _Range(distribution, _bounds(distribution))
                 changed = True
             elif vars(distribution) != vars(known.latest) and known.hull:
                 low, high = _bounds(distribution) or known.hull
+                if isinstance(distribution, IntDistribution):
+                    shift = math.gcd(known.shift, int(low - known.hull[0]))
+                    changed |= shift != known.shift
+                    known.shift = shift
                 hull = min(low, known.hull[0]), max(high, known.hull[1])
                 changed |= not known.is_dependent or hull != known.hull
                 if not known.is_dependent:  # a dependent range keeps its axis
@@ -249,16 +295,17 @@ class SpaceLearner:
 
     def space(self, fixed: Mapping[str, Any] | None = None) -> Space:
         """``fixed`` holds parameters that the user has fixed, maybe outside their ranges."""
-        axes = {name: known.axis() for name, known in self._ranges.items()}
+        learnt = {name: r for name, r in self._ranges.items() if name not in self._declared}
+        axes = {name: known.axis() for name, known in learnt.items()}
         axes |= {name: Axis(distribution) for name, distribution in self._declared.items()}
         axes = {name: axis for name, axis in axes.items() if axis.low < axis.high}
-        held = {n: Axis(r.latest).decode(0.0) for n, r in self._ranges.items() if r.is_held}
+        held = {n: Axis(r.latest).decode(0.0) for n, r in learnt.items() if r.is_held}
         held |= fixed or {}
         for name in held.keys() & axes.keys():
             axis, value = axes[name], held[name]
             if not axis.choices and math.isfinite(axis.locate(value) + axis.encode(value)):
                 axes[name] = Axis(axis.distribution, (min(axis.low, value), max(axis.high, value)))
-        return Space(axes, held)
+        return Space(axes, held, [name for name, r in self._ranges.items() if r.is_dependent])
 
 
 def _is_number(choice: Any) -> bool:

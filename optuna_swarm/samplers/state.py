@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import bisect
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from optuna.trial import FrozenTrial
 
-from optuna_swarm.algorithms.base import Algorithm, Array, Context, Cube, Proposal
+from optuna_swarm.algorithms.base import Algorithm, Array, Context, Cube, Proposal, Status
 from optuna_swarm.algorithms.feasible import EmptyRegionError, FeasibleRegion
 from optuna_swarm.algorithms.mixed import Mixed
 from optuna_swarm.algorithms.notes import Note
@@ -20,6 +20,7 @@ from optuna_swarm.samplers.history import History
 from optuna_swarm.samplers.known import KnownConstraints
 from optuna_swarm.samplers.priors import Params, Priors
 from optuna_swarm.samplers.space import storable
+from optuna_swarm.samplers.visited import Visited
 
 
 class SamplerState:
@@ -53,6 +54,7 @@ class SamplerState:
         self._cube = cube
         self._algorithm = Mixed(self._start(cube), cube, self._space.snap)
         self._untried = self.priors.suggestions()
+        self._visited = Visited(self._space)
         self._wasted: list[int] = []
         self._told = 0
 
@@ -62,6 +64,8 @@ class SamplerState:
         for trial in self.history.finished[self._told :]:
             observation = self.history.observe(trial)
             self._algorithm.tell(observation)
+            if self._space.dependent and observation.status is not Status.OUT_OF_RANGE:
+                self._visited.add(trial)
             if not observation.informative:
                 bisect.insort(self._wasted, trial.number)
             self._untried = {
@@ -86,6 +90,14 @@ class SamplerState:
         proposal.note.suggestion = key
         self.proposed[trial.number] = self._decode(proposal.x, suggestion, given)
         return proposal.note
+
+    def unvisited(self, trial: FrozenTrial, name: str, values: Iterator[Any]) -> Any:
+        """Return the first of ``values`` with which the trial need not repeat another."""
+        if not self._space.dependent or name not in self._space.axes:
+            return next(values)
+        begun = self._space.fixed | internals.given_params(trial) | trial.params
+        running = [t for n, t in self.history.unfinished.items() if t and n != trial.number]
+        return self._visited.first_free(begun, name, values, running)
 
     def _suggestions(self, number: int) -> list[tuple[int, Params]]:
         """Return the guess and related settings that are left for trial ``number``.

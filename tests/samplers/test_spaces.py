@@ -7,15 +7,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
-from optuna_swarm import CLPSOBFGSSampler, CLPSOSampler
-from optuna_swarm.samplers.space import MAX_PARAMETERS, Axis
+from optuna_swarm import CLPSOBFGSSampler, CLPSOSampler, PSOSampler, StudyModel
+from optuna_swarm.samplers.space import MAX_PARAMETERS, Axis, Space
 from tests.samplers.support import (
     SAMPLERS,
     mixed,
+    open_storage,
     phases,
     points,
     reaches,
     run,
+    run_rounds,
     sphere,
 )
 
@@ -122,6 +124,88 @@ def test_a_range_that_depends_on_another_parameter(sampler_class):
         return (low - 1) ** 2 + (trial.suggest_float("high", low, 6) - 3) ** 2
 
     assert reaches(0.03, sampler_class, objective, 150)
+
+
+DEPENDENT = {
+    "below": lambda a: IntDistribution(1, a),
+    "above": lambda a: IntDistribution(a, 6),
+    "rest": lambda a: IntDistribution(0, 6 - a),
+    "half": lambda a: IntDistribution(0, a // 2),
+    "steps": lambda a: IntDistribution(a, a + 6, step=3),
+    "log": lambda a: IntDistribution(1, a, log=True),
+    "float steps": lambda a: FloatDistribution(a / 4, 1.5, step=0.25),
+}
+
+
+@given(
+    st.sampled_from(SAMPLERS[1:]),
+    st.sampled_from(sorted(DEPENDENT)),
+    st.sampled_from([1, 3]),
+    st.integers(0, 99),
+)
+def test_a_dependent_range_repeats_nothing_while_points_are_left(sampler_class, kind, batch, seed):
+    def objective(trial):
+        z = trial.suggest_int("z", 1, 6)
+        y = trial._suggest("y", DEPENDENT[kind](z))
+        return (z - 3) ** 2 + y + (trial.suggest_categorical("c", "ab") == "a")
+
+    size = 2 * sum(Axis(DEPENDENT[kind](z)).count for z in range(1, 7))
+    study = optuna.create_study(sampler=sampler_class(seed=seed))
+    run_rounds(study, objective, batch, size // batch + 3)
+    distinct = [len(set(points(study)[:n])) for n in (size, None)]
+    assert distinct[0] >= size - 1  # one may come before the range is seen to move
+    assert distinct[1] == size
+
+
+def nested(trial):
+    wide = trial.suggest_int("wide", 1, 10)
+    narrow = trial.suggest_int("narrow", 1, wide)
+    return (wide - 6) ** 2 + (narrow - 5) ** 2 + trial.suggest_int("last", 0, wide - narrow)
+
+
+@pytest.mark.parametrize("space", [None, {"narrow": IntDistribution(1, 10)}])
+def test_dependent_ranges_are_solved_without_repeats_and_resume_exactly(tmp_path, space):
+    whole = run(CLPSOBFGSSampler(seed=0, search_space=space), nested, 18)
+    assert len(set(points(whole))) == 18
+    assert whole.best_value == 0
+    parts = optuna.create_study(storage=open_storage(f"{tmp_path}/study.log"))
+    for _ in range(3):
+        parts.sampler = CLPSOBFGSSampler(seed=0, search_space=space)
+        parts.optimize(nested, n_trials=6)
+    assert points(parts) == points(whole)
+
+
+def test_a_fixed_parameter_or_a_collapsed_float_brings_no_repeats():
+    def corner(trial):
+        high = trial.suggest_float("high", 0, 1)
+        return high + trial.suggest_float("low", 0, high)
+
+    assert len(set(points(run(CLPSOBFGSSampler(seed=0), corner, 30)))) == 30
+    sampler = optuna.samplers.PartialFixedSampler({"wide": 5}, PSOSampler(seed=0))
+    assert len(set(points(run(sampler, nested, 15)))) == 15
+
+
+@pytest.mark.filterwarnings("ignore:Choices for a categorical")
+@given(st.permutations([16, 0.5, np.int64(4), math.inf, None, "auto", True, math.nan]))
+def test_numbers_among_choices_lie_in_the_order_of_their_size(choices):
+    axis = Axis(CategoricalDistribution(choices))
+    cells = [axis.decode((i + 0.5) / 8) for i in range(8)]
+    assert cells[:4] == [0.5, 4, 16, math.inf]
+    assert cells[4:] == [choice for choice in choices if choice not in cells[:4]]
+    assert [axis.encode(choice) * 8 - 0.5 for choice in cells] == list(range(8))
+    few = Axis(CategoricalDistribution([2, True, 0.5]))
+    assert few.decode(0.0) == 2
+    cube = Space({"b": axis, "a": few}).cube
+    assert (cube.ranked, list(cube.choices)) == ((1,), [3, 8])
+
+
+def test_a_model_labels_ranked_choices_rightly():
+    def objective(trial):
+        return (trial.suggest_categorical("n", [8, None, 2, 4]) or 20) + sphere(trial, 1) / 100
+
+    effect = StudyModel(run(PSOSampler(seed=0), objective, 20)).effect("n")
+    assert effect.values == [2, 4, 8, None]
+    assert effect.mean == pytest.approx([2, 4, 8, 20], abs=0.5)
 
 
 def test_a_declared_space_is_used_from_the_first_trial(sampler_class):
