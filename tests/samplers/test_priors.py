@@ -8,7 +8,14 @@ import pytest
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.samplers import PartialFixedSampler, RandomSampler
 
-from optuna_swarm import CLPSOBFGSSampler, report_cost, report_residuals
+from optuna_swarm import (
+    CLPSOBFGSSampler,
+    PSOSampler,
+    local_optima,
+    recommend,
+    report_cost,
+    report_residuals,
+)
 from optuna_swarm.samplers import internals, priors
 from tests.samplers.support import (
     CENTRE,
@@ -85,6 +92,50 @@ def test_priors_of_format_1_are_read_and_a_newer_format_is_refused():
         study.optimize(sphere, n_trials=1)
 
 
+class Layer:
+    def __init__(self, width):
+        self.width = width
+
+    def __eq__(self, other):
+        return vars(self) == getattr(other, "__dict__", None)
+
+
+def plain_choices():
+    return [(8,), (8, (4, 2)), math.inf, -math.inf, float("nan"), None, "inf", {1: (2,)}]
+
+
+def object_choices():
+    return [min, max, int, Layer(1), Layer(2), sphere, frozenset([1])]
+
+
+@pytest.mark.filterwarnings("ignore:Choices for a categorical")
+@pytest.mark.parametrize(
+    ("choices", "is_stored"),
+    [(plain_choices, False), (plain_choices, True), (object_choices, False)],
+)
+def test_any_choice_can_be_guessed_or_related(tmp_path, choices, is_stored):
+    storage = open_storage(f"sqlite:///{tmp_path}/s.db") if is_stored else None
+    count = len(choices())
+
+    def objective(trial, shift=0):
+        """Parameter i is best at choice i + shift."""
+        picked = [trial.suggest_categorical(f"c{i}", choices()) for i in range(count)]
+        places = [CategoricalDistribution(choices()).to_internal_repr(each) for each in picked]
+        return sum(place != (i + shift) % count for i, place in enumerate(places))
+
+    def best(shift):
+        return {f"c{i}": choices()[(i + shift) % count] for i in range(count)}
+
+    related = optuna.create_study(storage=storage)
+    space = dict.fromkeys(best(0), CategoricalDistribution(choices()))
+    related.add_trial(optuna.create_trial(params=best(0), distributions=space, value=0))
+    sampler = CLPSOBFGSSampler(seed=0, guess=best(1), related=[related])
+    study = run(sampler, lambda trial: objective(trial, 1), 1, storage=storage)
+    study.sampler = CLPSOBFGSSampler(seed=0)
+    study.optimize(objective, n_trials=2)
+    assert [trial.value == 0 for trial in study.trials] == [True, True, False]
+
+
 def test_a_good_guess_helps_and_a_wrong_one_fades():
     def best(guess, n_trials):
         samplers = (CLPSOBFGSSampler(seed=seed, guess=guess) for seed in range(3))
@@ -116,13 +167,12 @@ def test_a_guess_out_of_range_is_refused_and_not_stored(guess, message):
     assert not stored_keys(study)
 
 
-def test_a_guess_with_an_unknown_name_is_refused_and_not_stored():
-    study = optuna.create_study(sampler=CLPSOBFGSSampler(guess={"y": 1}))
+@pytest.mark.parametrize("space", [None, {"x0": FloatDistribution(-5, 5)}])
+def test_a_guess_with_an_unknown_name_is_refused_and_not_stored(space):
+    study = optuna.create_study(sampler=CLPSOBFGSSampler(guess={"y": 1}, search_space=space))
     with pytest.raises(ValueError, match=r"names \['y'\]"):
         study.optimize(sphere, n_trials=3)
     assert not stored_keys(study)
-    with pytest.raises(ValueError, match=r"names \['y'\]"):
-        CLPSOBFGSSampler(guess={"y": 1}, search_space={"x": FloatDistribution(0, 1)})
 
 
 def test_bad_related_studies_are_refused_and_not_stored():
@@ -203,11 +253,90 @@ def test_known_constraints_hold_with_fixed_parameters_guesses_and_choices():
     assert study.best_params["n"] == 7
 
 
-def test_an_enqueued_trial_that_breaks_them_is_not_run():
-    study = optuna.create_study(sampler=mixer())
-    study.enqueue_trial(dict.fromkeys(SHARES, 0.5))
+def states(study):
+    return [trial.state.name for trial in study.trials]
+
+
+@pytest.mark.parametrize("pruner", [None, optuna.pruners.HyperbandPruner(1, 9)])
+@pytest.mark.parametrize(
+    ("enqueued", "fixed"),
+    [(dict.fromkeys(SHARES, 0.5), {}), ({"a": 0.6, "b": 0.6}, {}), ({"a": 0.6}, {"b": 0.6})],
+)
+def test_an_enqueued_trial_that_breaks_them_is_not_run(pruner, enqueued, fixed):
+    study = optuna.create_study(sampler=PartialFixedSampler(fixed, mixer()), pruner=pruner)
+    trial = study.ask(SHARES)
+    trial.report(1.0, 1)
+    trial.should_prune()
+    study.tell(trial, 1.0)
+    study.enqueue_trial(enqueued)
     with pytest.raises(ValueError, match="breaks known_constraints"):
-        study.optimize(pytest.fail, n_trials=1)
+        study.ask()
+    assert states(study) == ["COMPLETE", "FAIL"]
+
+
+def test_an_enqueued_value_counts_over_a_fixed_one():
+    study = optuna.create_study(sampler=PartialFixedSampler({"a": 0.0}, mixer()))
+    for _ in range(5):
+        study.enqueue_trial({"a": 0.95})
+    study.optimize(blend, n_trials=5)
+    assert is_kept(study)
+
+
+@pytest.mark.parametrize("address", [None, "sqlite:///{}/s.db", "{}/s.log"])
+def test_a_sampler_without_them_is_refused_and_the_queue_is_kept(tmp_path, address):
+    storage = open_storage(address.format(tmp_path)) if address else None
+    forgetful = PSOSampler(seed=0)
+    study = run(forgetful, blend, 3, storage=storage)
+    study.sampler = mixer()
+    study.optimize(blend, n_trials=1)
+    for study.sampler in (forgetful, CLPSOBFGSSampler(search_space=SHARES)):
+        with pytest.raises(ValueError, match="was run with known_constraints"):
+            study.optimize(pytest.fail, n_trials=1)
+    study.enqueue_trial({"a": 0.9})
+    with pytest.raises(ValueError, match="was run with known_constraints"):
+        study.ask()
+    assert states(study)[4:] == ["FAIL", "FAIL", "WAITING"]
+    assert recommend(study).params in [trial.params for trial in study.trials]
+    assert len(local_optima(study)) <= 1
+    study.sampler = PSOSampler(search_space=SHARES, known_constraints=lambda params: [])
+    study.optimize(blend, n_trials=2)
+    assert states(study)[6:] == ["COMPLETE", "COMPLETE"]
+    assert study.trials[6].params["a"] == 0.9
+
+
+@pytest.mark.parametrize(("version", "message"), [(1, "was run with known"), (2, "Upgrade")])
+def test_a_mark_of_format_1_is_read_and_a_newer_format_is_refused(version, message):
+    study = optuna.create_study(sampler=PSOSampler())
+    internals.set_study_system_attr(study, "optuna_swarm:known_constraints", {"format": version})
+    with pytest.raises(ValueError, match=message):
+        study.ask()
+    assert states(study) == ["FAIL"]
+
+
+@pytest.mark.parametrize(
+    "result", [True, np.False_, None, [-1.0, False], (None,), np.zeros(2, bool), [[np.False_]]]
+)
+def test_truth_values_are_refused(result):
+    with pytest.raises(TypeError, match="not True, False or None"):
+        CLPSOBFGSSampler(search_space=SHARES, known_constraints=lambda params: result)
+
+
+def test_suggestions_beside_them_may_be_barred_or_undeclared_and_resume_exactly(sampler_class):
+    def objective(trial):
+        return blend(trial) + trial.suggest_int("n", 0, 99)
+
+    related = [optuna.create_study() for _ in range(3)]
+    for other, share in zip(related, (0.9, 0.1, 0.8), strict=True):
+        other.enqueue_trial({"a": share, "b": share})
+        other.optimize(lambda t: sum(t.suggest_float(n, 0, 1) for n in "ab"), n_trials=1)
+    told = {"related": related, "guess": {"n": 42}}
+    whole, parts = (run(mixer(sampler_class, **told), objective, n) for n in (5, 1))
+    for _ in range(4):
+        parts.sampler = mixer(sampler_class)
+        parts.optimize(objective, n_trials=1)
+    assert points(parts) == points(whole)
+    assert (whole.trials[0].params["n"], whole.trials[1].params["a"]) == (42, 0.1)
+    assert is_kept(whole)
 
 
 @pytest.mark.parametrize(
