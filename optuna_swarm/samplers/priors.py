@@ -15,23 +15,25 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
 from optuna import Study
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
 from optuna_swarm.samplers import internals, records
-from optuna_swarm.samplers.space import Axis
+from optuna_swarm.samplers.space import Axis, storable
 
 Params = dict[str, Any]
 
 FORMAT = 1
 KEY = "optuna_swarm:priors"
 
-_PART = 30_000  # characters of JSON, which stay under MySQL's 65,535 bytes when quoted again
-_MOST_RELATED = 8  # settings; each costs a trial, which is lost if the studies mislead
-_MOST_CHOICES = 20  # that trials must have had the chance to open, before a name is unknown
+# This many characters of JSON stay under MySQL's 65,535 bytes when they are quoted again.
+_PART_LENGTH = 30_000
+# Each related setting costs a trial, which is lost if the studies mislead.
+_MAX_RELATED_SETTINGS = 8
+# A guessed name may belong to an untried choice, so trials get time to try up to this many.
+_MAX_AWAITED_CHOICES = 20
 
 
 @dataclass(frozen=True)
@@ -40,9 +42,9 @@ class Priors:
     studies: list[str] = field(default_factory=list)
     """The names of the related studies."""
     settings: list[Params] = field(default_factory=list)
-    """Their best ones."""
+    """The best settings of the related studies."""
     directions: list[str] = field(default_factory=list)
-    """Theirs."""
+    """The directions of the related studies."""
 
     @classmethod
     def given(cls, guess: Mapping[str, Any] | None, related: Iterable[Study]) -> Priors:
@@ -56,40 +58,34 @@ class Priors:
         for best in itertools.chain(*itertools.zip_longest(*map(_best_settings, studies))):
             if best and best not in settings:
                 settings.append(best)
-        names, directions = (
-            [s.study_name for s in studies],
-            _directions(studies[0]) if studies else [],
-        )
-        return cls(_checked_guess(guess), names, settings[:_MOST_RELATED], directions)
+        names = [study.study_name for study in studies]
+        directions = _directions(studies[0]) if studies else []
+        return cls(_checked_guess(guess), names, settings[:_MAX_RELATED_SETTINGS], directions)
 
     @classmethod
     def stored(cls, study: Study) -> Priors:
-        attrs = internals.study_system_attrs(study)
-        if (head := attrs.get(KEY)) is None:
+        if (head := internals.read_study_record(study, KEY, FORMAT)) is None:
             return cls()
-        if head["format"] != FORMAT:
-            raise ValueError(
-                f"The study's guess and related settings were stored in format {head['format']}, "
-                f"but this release of optuna-swarm reads format {FORMAT}. Upgrade optuna-swarm."
-            )
+        attrs = internals.study_system_attrs(study)
         parts = (attrs[f"{KEY}:{head['checksum']}:{part}"] for part in range(head["parts"]))
         return cls(**json.loads("".join(parts)))
 
     def store(self, study: Study) -> None:
         """Write the parts and then their index, so that no worker reads half of them."""
-        text, checksum = json.dumps(vars(self)), checksum_of(vars(self))
-        starts = range(0, len(text), _PART)
+        text = json.dumps(vars(self))
+        checksum = checksum_of(vars(self))
+        starts = range(0, len(text), _PART_LENGTH)
         for part, start in enumerate(starts):
             internals.set_study_system_attr(
-                study, f"{KEY}:{checksum}:{part}", text[start : start + _PART]
+                study, f"{KEY}:{checksum}:{part}", text[start : start + _PART_LENGTH]
             )
         head = {"format": FORMAT, "checksum": checksum, "parts": len(starts)}
         internals.set_study_system_attr(study, KEY, head)
 
-    def over(self, stored: Priors, study: Study) -> Priors:
-        """Return these, with what they leave open from ``stored``.
+    def merged_with(self, stored: Priors, study: Study) -> Priors:
+        """Return these priors, with ``stored`` for whatever the sampler was not given.
 
-        The same related studies keep the settings that were stored, though they may have gone on.
+        Related studies of the same names keep their stored settings, even if they have new trials.
         """
         if self.studies:
             _check_directions(self.studies[0], self.directions, _directions(study))
@@ -107,27 +103,28 @@ def checksum_of(params: Mapping[str, Any]) -> int:
 
 def check_ranges(guess: Params, distributions: Mapping[str, BaseDistribution]) -> None:
     for name in guess.keys() & distributions.keys():
-        d, value = distributions[name], guess[name]
-        if isinstance(d, CategoricalDistribution):
-            if value not in d.choices:
-                raise ValueError(f"The guess {name}={value!r} is not one of {list(d.choices)}.")
-        elif not Axis(d).covers(value):
-            low, high = Axis(d).low, Axis(d).high
-            raise ValueError(f"The guess {name}={value!r} is not in the range {low} to {high}.")
+        axis = Axis(distributions[name])
+        if axis.covers(guess[name]):
+            continue
+        wanted = f"in the range {axis.low} to {axis.high}. It must be a finite number there"
+        if isinstance(axis.distribution, CategoricalDistribution):
+            wanted = f"one of {list(axis.distribution.choices)}"
+        raise ValueError(f"The guess {name}={guess[name]!r} is not {wanted}.")
 
 
 def check_names(
     guess: Params, known: Mapping[str, BaseDistribution], trials: Sequence[FrozenTrial]
 ) -> bool:
-    """Refuse a name that the objective does not have. Tell whether all have been settled.
+    """Refuse a name that the objective does not have. Return False if it is too early to tell.
 
-    No space is declared, so a name may belong to a branch that no trial has taken yet.
+    A name may belong to a branch that no trial has taken yet.
     """
-    unknown, others = sorted(guess.keys() - known.keys()), sorted(known.keys() - guess.keys())
-    if not unknown:
+    if not (unknown := sorted(guess.keys() - known.keys())):
         return True
+    others = known.keys() - guess.keys()
     switches = [Axis(known[n]) for n in others if not isinstance(known[n], FloatDistribution)]
-    patience = 3 + 2 * min(sum(axis.choices for axis in switches), _MOST_CHOICES) if switches else 1
+    choices = min(sum(axis.choices for axis in switches), _MAX_AWAITED_CHOICES)
+    patience = 3 + 2 * choices if switches else 1
     is_branched = any(trial.params.keys() != trials[0].params.keys() for trial in trials)
     if len(trials) < patience:
         return False
@@ -143,24 +140,7 @@ def _checked_guess(guess: Mapping[str, Any] | None) -> Params:
         return {}
     if not isinstance(guess, Mapping) or not all(isinstance(name, str) for name in guess):
         raise TypeError(f"guess must map names to values, such as {{'x': 0.1}}, got {guess!r}.")
-    plain = _plain(guess)
-    for name, value in guess.items():
-        if name not in plain:
-            raise ValueError(
-                f"The guess {name}={value!r} must be a finite number, or one of the choices."
-            )
-    return plain
-
-
-def _plain(params: Mapping[str, Any]) -> Params:
-    """Return the parameters that every storage can hold, as Python's own types."""
-    items = ((n, v.item() if isinstance(v, np.generic) else v) for n, v in params.items())
-    return {
-        name: value
-        for name, value in items
-        if isinstance(value, str | int | None)
-        or (isinstance(value, float) and math.isfinite(value))
-    }
+    return {name: storable(value) for name, value in guess.items()}
 
 
 def _directions(study: Study) -> list[str]:
@@ -184,4 +164,4 @@ def _best_settings(study: Study) -> list[Params]:
         min(trials, key=lambda t: (records.violation(t), sign * t.values[i]), default=None)
         for i, sign in enumerate(signs)
     )
-    return [_plain(best.params) for best in bests if best]
+    return [storable(best.params) for best in bests if best]
