@@ -48,6 +48,14 @@ class Cube:
         """The coordinates on which distance has a meaning."""
         return np.asarray(self.choices == 0)
 
+    @cached_property
+    def sortable(self) -> Mask:
+        """The ordered coordinates, and the ranked ones."""
+        return self.ordered | np.isin(np.arange(self.size), self.ranked)
+
+    def floats(self, among: Mask) -> int:
+        return int(np.count_nonzero(among & self.continuous))
+
     def allows(self, x: Array) -> bool:
         return self.known_constraints is None or bool((self.known_constraints(x) <= 0).all())
 
@@ -133,6 +141,10 @@ class Observation:
         """Whether the trial can be ranked: by a value, a learning curve or a broken constraint."""
         return self.violation < math.inf or self.pruned
 
+    def particle(self, population: int) -> int:
+        """Return the particle that made the trial. Trials that none made are dealt out in turn."""
+        return (self.number if self.note.particle is None else self.note.particle) % population
+
     @property
     def at_its_place(self) -> Observation:
         """The trial as a model takes it: one that is out of range still says what it measured."""
@@ -178,6 +190,21 @@ class Context:
         This is the searches' clock: a trial's own number says nothing of the evidence.
         """
         return self.number - number - len(self.wasted) + bisect.bisect_left(self.wasted, number)
+
+    def back(self, trials: int) -> int:
+        """Return the number from which ``since`` counts ``trials``, or 0 if there are fewer."""
+        number = self.number - trials
+        for wasted in reversed(self.wasted):
+            if wasted < number:
+                break
+            number -= 1
+        return max(number, 0)
+
+    def differs_from(self, trial: Observation) -> bool:
+        """Tell whether the user holds a coordinate at another place than a trial had."""
+        if self.fixed is None:
+            return False
+        return bool((np.abs(self.held(trial.x) - trial.x)[trial.active] > 1e-9).any())
 
     def failing(self) -> int:
         """Count the trials in a row, just before this one, that have told nothing."""

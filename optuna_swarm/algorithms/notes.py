@@ -3,14 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any
 
 EXTERNAL = "external"
 """The role of a trial that none of our samplers placed."""
 
-_NEAR = 0.03  # on the unit cube
+# A step within this radius, on the unit cube, only refines the trial that it starts from.
+_NEAR = 0.03
+
+
+class Source(StrEnum):
+    """What placed a trial of the default sampler. The values are stored."""
+
+    SEARCH = "search"
+    TRUST_REGION = "trust region"
+    IDLE_TEST = "idle test"
+    SCATTER = "scatter"
+    MODEL = "model"
+    TREND = "trend"
+    STEP = "step"  # the best particle moves some numbers
+    FLIP = "flip"  # the best particle changes one choice
 
 
 class StopReason(StrEnum):
@@ -61,6 +74,8 @@ class SearchPlan:
     """How many workers it is meant to keep busy."""
     beside: int = 0
     """How many searches have begun since the oldest one that was still under way."""
+    idle: tuple[int, ...] = ()
+    """The coordinates that had proved to have no effect, and which it leaves alone."""
 
     @property
     def settled(self) -> int:
@@ -120,14 +135,15 @@ class Note:
     gp_hyperparameters: Sequence[float] = ()
     """Those of the surrogate, if they were fitted for this trial."""
     radius: float = 0.0
-    """That of the trust region, if a quadratic around the best trial placed this one."""
+    """That of the trust region, or of the best particle's step."""
     suggestion: int | None = None
     """The checksum of the guess, or of the related study's setting, that the trial tries."""
     claim: Claim | None = None
     ended: Ending | None = None
     """The search that was found to have ended when this trial was placed."""
-    extra: dict[str, Any] = field(default_factory=dict)
-    """For algorithms of other packages. JSON types only."""
+    source: Source | None = None
+    parent: int | None = None
+    """The trial that the best particle moved from, or that an idle test is compared with."""
 
     @property
     def is_local(self) -> bool:

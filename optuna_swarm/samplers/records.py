@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import dataclasses
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, cast
 
 from optuna import Study, Trial
@@ -21,13 +21,14 @@ from optuna_swarm.algorithms.notes import (
     Note,
     Scalarization,
     SearchPlan,
+    Source,
     StopReason,
 )
 from optuna_swarm.samplers import internals
 
 Record = dict[str, Any]
 
-FORMAT = 2
+FORMAT = 3
 RECORD_KEY = "optuna_swarm:record"
 GRADIENT_KEY = "optuna_swarm:gradient"
 CONSTRAINTS_KEY = "constraints"
@@ -38,7 +39,7 @@ USER_KEY = "swarm"
 
 _SLOPES_PER_PART = 100  # keeps a part under MySQL's 65,535 bytes, even with long names
 _SAME_KEYS = ("role", "particle", "iteration", "born", "ant", "diversity", "busy", "radius")
-_FIELDS = {key: key for key in (*_SAME_KEYS, "suggestion")}
+_FIELDS = {key: key for key in (*_SAME_KEYS, "suggestion", "parent")}
 _FIELDS |= {"epoch": "restart", "kernel": "gp_hyperparameters"}
 """By key, the fields of a note that are stored as they are, unless they have their defaults."""
 _DEFAULTS = Note()
@@ -56,7 +57,16 @@ def _upgrade_1(record: Record) -> Record:
     return record
 
 
-_UPGRADES: dict[int, Callable[[Record], Record]] = {1: _upgrade_1}
+def _upgrade_2(record: Record) -> Record:
+    """Format 3 names the source of a trial. A step of the trend counts as one of the model."""
+    if "slot" in record:
+        return record | {"source": Source.SEARCH}
+    if record.get("role") == "model":
+        return record | {"source": Source.TRUST_REGION if "radius" in record else Source.MODEL}
+    return record
+
+
+_UPGRADES: dict[int, Callable[[Record], Record]] = {1: _upgrade_1, 2: _upgrade_2}
 
 
 def read(trial: FrozenTrial, key: str) -> Record:
@@ -85,7 +95,7 @@ def write(study: Study, trial: Trial | FrozenTrial, key: str, record: Record) ->
 
 
 def to_record(note: Note) -> Record:
-    record = dict(note.extra)
+    record: Record = {"source": note.source.value} if note.source else {}
     for key, name in _FIELDS.items():
         if (value := getattr(note, name)) != getattr(_DEFAULTS, name):
             record[key] = value
@@ -103,18 +113,17 @@ def to_record(note: Note) -> Record:
 
 
 def to_note(record: Record) -> Note:
-    rest = {key: value for key, value in record.items() if key not in ("format", "number")}
-    note = Note(**{name: rest.pop(key) for key, name in _FIELDS.items() if key in rest})
-    if "velocity" in rest:
-        note.flight = Flight(
-            rest.pop("velocity"), rest.pop("exemplars", ()), rest.pop("stalled", 0)
-        )
-    if "search" in rest and "slot" in rest:
-        plan = _plan(**rest.pop("search"))
-        note.claim = Claim(plan, rest.pop("slot"), rest.pop("aim", None), rest.pop("replaces", ()))
-    if ended := rest.pop("ended", None):
+    note = Note(**{_FIELDS[key]: value for key, value in record.items() if key in _FIELDS})
+    if "source" in record:
+        note.source = Source(record["source"])
+    if "velocity" in record:
+        exemplars = record.get("exemplars", ())
+        note.flight = Flight(record["velocity"], exemplars, record.get("stalled", 0))
+    if "slot" in record:
+        plan = _plan(**record["search"])
+        note.claim = Claim(plan, record["slot"], record.get("aim"), record.get("replaces", ()))
+    if ended := record.get("ended"):
         note.ended = Ending(**ended | {"outcome": StopReason(ended["outcome"])})
-    note.extra = rest
     return note
 
 
@@ -128,9 +137,9 @@ def _plan_record(plan: SearchPlan) -> Record:
     return _fields(plan) | ({"goal": _fields(plan.goal)} if plan.goal else {})
 
 
-def _plan(goal: Record | None = None, **fields: Any) -> SearchPlan:
+def _plan(goal: Record | None = None, idle: Sequence[int] = (), **fields: Any) -> SearchPlan:
     stored = Scalarization(tuple(goal["weights"]), tuple(goal["ideal"])) if goal else None
-    return SearchPlan(goal=stored, **fields)
+    return SearchPlan(goal=stored, idle=tuple(idle), **fields)
 
 
 def write_note(study: Study, trial: FrozenTrial, note: Note) -> None:

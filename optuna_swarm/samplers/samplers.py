@@ -22,11 +22,9 @@ from optuna.samplers import BaseSampler, CmaEsSampler, RandomSampler, TPESampler
 from optuna_swarm.algorithms.aps import APS, APSSettings
 from optuna_swarm.algorithms.base import Algorithm, Cube
 from optuna_swarm.algorithms.clpso import CLPSO, CLPSOSettings
-from optuna_swarm.algorithms.hybrid.adaptive import AdaptiveSchedule
 from optuna_swarm.algorithms.hybrid.allocator import Allocator
-from optuna_swarm.algorithms.hybrid.front import TOLERANCE, FrontSchedule
-from optuna_swarm.algorithms.hybrid.paper import PaperSchedule
-from optuna_swarm.algorithms.hybrid.swarm import RepulsedSwarm
+from optuna_swarm.algorithms.hybrid.front import TOLERANCE, FrontHybrid
+from optuna_swarm.algorithms.hybrid.paper import PublishedHybrid
 from optuna_swarm.algorithms.local.base import LocalMethod
 from optuna_swarm.algorithms.local.bfgs import BFGS
 from optuna_swarm.algorithms.local.least_squares import LevenbergMarquardt
@@ -154,24 +152,24 @@ class CLPSOBFGSSampler(SwarmSampler):
         return cls(seed=seed, **published | overrides)
 
     def _start(self, cube: Cube) -> Algorithm:
-        clpso, timing = CLPSO(self._swarm, cube), (self._swarm.budget, self._n_startup_trials)
-        swarm = RepulsedSwarm(clpso, cube, self._threshold, forgetful=self._adaptive)
+        clpso, bfgs, startup = CLPSO(self._swarm, cube), self._bfgs, self._n_startup_trials
         if cube.objectives > 1:
-            front = FrontSchedule(self._n_startup_trials, guided=self._adaptive)
-            sqp = SQP(max(self._bfgs.tolerance, TOLERANCE), self._bfgs.initial_step)
-            return Allocator(cube, swarm, front, [sqp, self._bfgs], cost_aware=self._cost_aware)
+            sqp = SQP(max(bfgs.tolerance, TOLERANCE), bfgs.initial_step)
+            options = {"guided": self._adaptive, "cost_aware": self._cost_aware}
+            return FrontHybrid(cube, clpso, [sqp, bfgs], startup, **options)
         if not self._adaptive:
-            return Allocator(cube, swarm, PaperSchedule(*timing), [self._bfgs])
-        schedule, methods = AdaptiveSchedule(*timing), self._methods()
-        return Allocator(cube, swarm, schedule, methods, parallel=True, cost_aware=self._cost_aware)
+            return PublishedHybrid(cube, clpso, bfgs, self._threshold, self._swarm.budget, startup)
+        # The methods that make use of more of a trial come first.
+        methods: list[LocalMethod] = [
+            LevenbergMarquardt(bfgs.tolerance, bfgs.initial_step, fallback=bfgs),
+            SQP(bfgs.tolerance, bfgs.initial_step),
+            bfgs,
+        ]
+        population = len(clpso.swarm.particles)
+        return Allocator(cube, population, methods, startup, cost_aware=self._cost_aware)
 
     def _models_values(self) -> bool:
         return self._adaptive
-
-    def _methods(self) -> list[LocalMethod]:
-        """Return the local methods, those that make use of more of a trial first."""
-        settings = self._bfgs.tolerance, self._bfgs.initial_step
-        return [LevenbergMarquardt(*settings, fallback=self._bfgs), SQP(*settings), self._bfgs]
 
 
 PUBLISHED: dict[str, Any] = {

@@ -61,22 +61,25 @@ class ExpectedImprovement:
 
 
 class Constrained:
-    """Adds the chance of being feasible. Until a trial is, only the worst constraint counts."""
+    """Adds the chance of meeting every constraint. Any feasible trial beats an infeasible rival."""
 
     def __init__(self, inner: Acquisition, surrogate: Surrogate) -> None:
         self._inner = inner
-        self._worst, _, self._limit, _ = surrogate.targets.columns["constraint"]
-        self.standing = np.where(self._worst > self._limit, inner.standing.max(), inner.standing)
+        targets = surrogate.targets
+        self._limits = {name: targets.columns[name].limit for name in targets.constraints}
+        self._is_infeasible = np.array([0 < trial.violation < np.inf for trial in targets.trials])
+        self.standing = np.where(self._is_infeasible, inner.standing.max(), inner.standing)
 
     def score(self, predictions: Predictions, rival: int) -> Array:
-        mean, deviation = predictions["constraint"]
-        if self._worst[rival] > self._limit:
-            return log_expected_improvement(self._worst[rival] - mean, deviation)
-        chance = log_ndtr((self._limit - mean) / deviation)
-        return np.asarray(self._inner.score(predictions, rival) + chance)
+        log_chance = np.zeros(len(predictions[0].mean))
+        for name, limit in self._limits.items():
+            log_chance += log_ndtr((limit - predictions[name].mean) / predictions[name].deviation)
+        if self._is_infeasible[rival]:
+            return log_chance
+        return np.asarray(self._inner.score(predictions, rival) + log_chance)
 
     def assume(self, predictions: Predictions) -> dict[Output, Array]:
-        return self._inner.assume(predictions) | {"constraint": predictions["constraint"].mean}
+        return self._inner.assume(predictions) | {n: predictions[n].mean for n in self._limits}
 
 
 def log_expected_improvement(gain: Array, deviation: Array) -> Array:

@@ -70,7 +70,8 @@ def optimize_acquisition(
 
     sources = _filled(trials)
     exemplars = sources.x[among[: max(parents, _EXEMPLARS)]]
-    return best_candidate(cube, sources.take(among[:parents]), exemplars, judge, rng)
+    reaches = _CONSTRAINED_REACHES if surrogate.targets.constraints else _LATER_REACHES
+    return best_candidate(cube, sources.take(among[:parents]), exemplars, judge, reaches, rng)
 
 
 def _filled(trials: Sequence[Observation]) -> Points:
@@ -116,6 +117,7 @@ def _bar_forbidden(surrogate: Surrogate, x: Array, scores: Array) -> None:
 _LEARNERS, _MUTANTS, _RANDOM = 53, 107, 40  # the candidates of the first round
 _FIRST_REACH = 0.4
 _LATER_REACHES = (0.3, 0.1)  # each later round mutates the best candidates so far
+_CONSTRAINED_REACHES = (0.3, 0.1, 0.1, 0.03, 0.03)
 _LATER_MUTANTS, SURVIVORS = 80, 5
 _SHORTEST = 0.1  # of the reach; the lengths of mutations are log-uniform from there
 _DISCRETE_REACH = 0.15  # a shorter step would mostly be rounded away
@@ -135,7 +137,7 @@ Judge = Callable[[Points], tuple[Points, Array]]
 
 
 def best_candidate(
-    cube: Cube, parents: Points, exemplars: Array, judge: Judge, rng: np.random.Generator
+    cube: Cube, parents: Points, exemplars: Array, judge: Judge, reaches: Sequence[float], rng: np.random.Generator
 ) -> Array:
     """Move ``parents`` in many ways, and refine the moves that ``judge`` likes best."""
     x, active = parents.take(rng.integers(len(parents.x), size=_LEARNERS + _MUTANTS + _RANDOM))
@@ -144,7 +146,7 @@ def best_candidate(
     x[mutants] = _mutate(cube, Points(x[mutants], active[mutants]), _FIRST_REACH, rng)
     x[-_RANDOM:] = rng.random((_RANDOM, cube.size))
     points, scores = judge(Points(x, active))
-    for reach in _LATER_REACHES:
+    for reach in reaches:
         kept = np.argsort(-scores)[:SURVIVORS]
         rows = np.concatenate([kept, kept[rng.integers(len(kept), size=_LATER_MUTANTS)]])
         points = points.take(rows)

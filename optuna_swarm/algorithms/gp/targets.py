@@ -12,7 +12,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import compress
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,10 +21,11 @@ from optuna_swarm.algorithms.gp.cost import log_costs
 
 _KNEE = 0.4  # the quantile of the values up to which their scale is about linear
 _CAP = 0.9  # values past this quantile all count as that one
+_MOST_CONSTRAINTS = 12
 _WIDEST = 1e6  # times the knee
 
-Output = int | Literal["constraint", "failure", "cost"]
-"""Something that is modelled: an objective, by its place, or another outcome of a trial."""
+Output = int | str
+"""Something that is modelled: an objective by its place, a constraint, "failure" or "cost"."""
 
 
 class Column(NamedTuple):
@@ -73,7 +74,7 @@ class Warp:
 class Targets:
     """What each of some trials says about each output. A trial out of range says what it measured.
 
-    The objectives are always there. So are the worst constraint if some trial broke one, failure
+    The objectives are always there. So are the constraints that some trial broke, failure
     if some failed, and the logarithm of the cost if it is wanted and known. Failed trials have no
     value, so that a crash says nothing of how good its neighbours are.
     """
@@ -102,8 +103,10 @@ class Targets:
         self.columns: dict[Output, Column] = {
             i: Column(warp.y, self._pruned) for i, warp in enumerate(self.warps)
         }
-        if any(0 < seen.violation < np.inf for seen in self.trials):
-            self.columns["constraint"] = _standardised(*_worst_constraint(self.trials))
+        constraints = {f"constraint {i}": c for i, c in enumerate(_constraints(self.trials))}
+        self.constraints = list(constraints)
+        """The outputs that are constraints."""
+        self.columns.update(constraints.items())
         failed = np.array([not seen.informative for seen in self.trials])
         if failed.any():
             self.columns["failure"] = _standardised(failed.astype(float), 0.5)
@@ -116,22 +119,32 @@ def _standardised(y: Array, limit: float = 0.0) -> Column:
     return Column((y - mean) / scale, np.zeros(len(y), bool), (limit - mean) / scale, float(scale))
 
 
-def _worst_constraint(trials: Sequence[Observation]) -> tuple[Array, float]:
-    """Return each trial's worst constraint, on a scale that they share, and the feasible limit."""
-    is_rated = [bool(seen.usable or seen.constraints) for seen in trials]
-    rated = list(compress(trials, is_rated))
-    names = sorted({name for seen in rated for name in seen.constraints})
-    c = np.array([[seen.constraints.get(name, 0.0) for name in names] for seen in rated])
+def _constraints(trials: Sequence[Observation]) -> list[Column]:
+    """Return the constraints that some trial broke, squeezed where they are far from their limit.
+
+    Each has a model of its own, since their maximum has a kink wherever two meet (Eriksson and
+    Poloczek, AISTATS 2021). Of very many, those that were broken least often share their maximum.
+    """
+    names = sorted({name for t in trials for name, c in t.constraints.items() if c > 0})
+    if not names:
+        return []
+    is_rated = [bool(trial.usable or trial.constraints) for trial in trials]
+    c = np.array([[t.constraints.get(n, 0.0) for n in names] for t in compress(trials, is_rated)])
     c = np.nan_to_num(c).clip(-1e150, 1e150)
-    sizes = np.sort(np.abs(c), axis=0)
-    middle = (len(c) + (sizes == 0).sum(axis=0) - 1) // 2 + (sizes[0] == 0)
-    typical = sizes[middle.clip(max=len(c) - 1), np.arange(len(names))]  # of those that are not 0
-    worst = np.arcsinh((c / np.maximum(typical, 1e-150)).max(axis=1).clip(-_WIDEST, _WIDEST))
-    # A constraint that is only ever 0 or 1 has its limit halfway.
-    is_flag = not (worst < 0).any() and (worst == 0).any() and worst.any()
-    y = np.full(len(trials), np.nan)
-    y[is_rated] = worst
-    return y, worst[worst > 0].min() / 2 if is_flag else 0.0
+    typical = np.array([np.median(np.abs(column[column != 0])) for column in c.T])
+    c = np.arcsinh((c / np.maximum(typical, 1e-150)).clip(-_WIDEST, _WIDEST))
+    if len(names) > _MOST_CONSTRAINTS:
+        order = np.argsort(-(c > 0).sum(axis=0), kind="stable")
+        own, shared = np.split(order, [_MOST_CONSTRAINTS - 1])
+        c = np.column_stack([c[:, np.sort(own)], c[:, shared].max(axis=1)])
+    columns = []
+    for values in c.T:
+        y = np.full(len(trials), np.nan)
+        y[is_rated] = values
+        # A constraint that is never below 0, such as a flag, has its limit halfway.
+        limit = values[values > 0].min() / 2 if values.min() == 0 else 0.0
+        columns.append(_standardised(y, limit))
+    return columns
 
 
 _REFERENCES = 40  # complete trials; a bound keeps the cost per trial flat

@@ -1,1 +1,1 @@
-"""CLPSO-BFGS: one driver, and the schedules that it can be given."""
+"""CLPSO-BFGS in three forms: the default allocator, the published method, and one for fronts."""

@@ -1,93 +1,93 @@
-"""CLPSO-BFGS: a schedule gives each trial to the swarm, a model or a local search."""
+"""The default CLPSO-BFGS: each trial goes to whichever source is gaining.
+
+Every source bids for the trial, and :func:`choose` decides. The bids depend only on the finished
+trials and the notes of the running ones, so that resuming is exact and workers agree.
+"""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
+import bisect
+import itertools
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from optuna_swarm.algorithms.base import Context, Cube, Observation, Proposal
-from optuna_swarm.algorithms.gp.cost import near_middle
-from optuna_swarm.algorithms.gp.pool import TrialPool
-from optuna_swarm.algorithms.hybrid import trust_region
-from optuna_swarm.algorithms.hybrid.model import model_step
-from optuna_swarm.algorithms.hybrid.pace import Records
-from optuna_swarm.algorithms.hybrid.schedule import Schedule, Source, State
-from optuna_swarm.algorithms.hybrid.searches import LocalSearches
-from optuna_swarm.algorithms.hybrid.swarm import RepulsedSwarm
-from optuna_swarm.algorithms.hybrid.trend import Trend
+from optuna_swarm.algorithms.best_particle import BestParticle
+from optuna_swarm.algorithms.gp.trend import Trend
+from optuna_swarm.algorithms.hybrid.descents import Descents
+from optuna_swarm.algorithms.hybrid.explorers import ModelSteps, ParticleMoves, Scatter, TrendSteps
+from optuna_swarm.algorithms.hybrid.gains import Gains
+from optuna_swarm.algorithms.hybrid.idle import IdleParameters
+from optuna_swarm.algorithms.hybrid.model import Model
+from optuna_swarm.algorithms.hybrid.state import Bid, Bidder, State
+from optuna_swarm.algorithms.hybrid.trust_region import TrustRegion
 from optuna_swarm.algorithms.local.base import LocalMethod
 from optuna_swarm.algorithms.local.replay import Ledger
+from optuna_swarm.algorithms.notes import Source
+
+_SHARPNESS = 2
+_GAINER = 1.0
+
+def choose(bids: Mapping[Source, Bid], rng: np.random.Generator) -> Source:
+    """Decide which source gets a trial.
+
+    The source with the highest pace takes the share of the trials that it claims, so that a fast
+    descent is not interrupted. The other trials are drawn by lot. There a source weighs its floor,
+    plus the square of its long-run rate over the highest one.
+    """
+    leader = max(bids, key=lambda source: bids[source].pace)
+    claim = bids[leader].claim
+    if len(bids) == 1 or (draw := rng.random()) < claim:
+        return leader
+    highest = max(bid.rate for bid in bids.values()) or 1.0
+    weights = [bid.floor + _GAINER * (bid.rate / highest) ** _SHARPNESS for bid in bids.values()]
+    ends = list(itertools.accumulate(weights))
+    return list(bids)[min(bisect.bisect(ends, (draw - claim) / (1 - claim) * ends[-1]), len(ends) - 1)]
 
 
 class Allocator:
-    """A new search takes the first of ``methods`` that suits its start.
-
-    Unless it is ``parallel``, one search runs at a time, the same for any number of workers.
-    """
-
     def __init__(
         self,
         cube: Cube,
-        swarm: RepulsedSwarm,
-        schedule: Schedule,
+        population: int,
         methods: Sequence[LocalMethod],
+        n_startup_trials: int | None,
         *,
-        parallel: bool = False,
-        cost_aware: bool = False,
+        cost_aware: bool,
     ) -> None:
-        self._state = State(cube, swarm, Ledger(), TrialPool(), Trend(cube), Records())
-        self._schedule = schedule
-        self._searches = LocalSearches(self._state, schedule, methods, parallel=parallel)
-        self._cost_aware = cost_aware
+        ledger = Ledger()
+        self._model = model = Model(cube, ledger, cost_aware=cost_aware)
+        idle = IdleParameters(cube, ledger, model.pool)
+        self._state = state = State(cube, population, ledger, model.pool, Trend(cube), Gains(), idle)
+        self._descents = descents = Descents(state, methods, n_startup_trials)
+        self._particle = particle = BestParticle(cube, ledger.trials)
+        # Of two sources with the same pace, the earlier one leads. The last one always bids.
+        self._sources: dict[Source, Bidder] = {
+            Source.IDLE_TEST: idle,
+            Source.SEARCH: descents,
+            Source.TRUST_REGION: TrustRegion(state, is_enabled=not n_startup_trials),
+            Source.MODEL: ModelSteps(state, model, descents.optima),
+            Source.TREND: TrendSteps(state, descents.optima),
+            Source.STEP: ParticleMoves(state, particle, Source.STEP),
+            Source.FLIP: ParticleMoves(state, particle, Source.FLIP),
+            Source.SCATTER: Scatter(state, model, cost_aware),
+        }
 
     def tell(self, observation: Observation) -> None:
         state = self._state
-        state.ledger.tell(observation)
-        state.records.tell(observation)
-        if observation.note.claim:
-            state.swarm.tell_searched(observation)
-        elif not observation.note.is_local:
-            state.pool.tell(observation)
-            state.trend.tell(observation)
-        self._schedule.tell(state, observation)
+        for part in (state.ledger, state.gains, state.trend, state.idle, self._model, self._particle):
+            part.tell(observation)
 
     def ask(self, context: Context) -> Proposal:
-        state = self._state
-        vacancy, ended = self._searches.advance(context)
-        source = self._schedule.allocate(state, context, vacancy.replay if vacancy else None)
-        if vacancy and source is Source.LOCAL:
-            proposal = self._searches.step(vacancy, context)
-        else:
-            proposal = self._explore(source, context)
-            restarts = (note.restart for note in (proposal.note, *context.running.values()))
-            proposal.note.restart = max(state.trend.restart, *restarts)
-        proposal.note.ended = ended
-        proposal.note.busy = max(context.number - len(state.ledger.trials), 0)
+        bids = {name: bid for name, source in self._sources.items() if (bid := source.bid(context))}
+        while (proposal := self._sources[name := choose(bids, context.rng)].propose(context)) is None:
+            del bids[name]
+        note = proposal.note
+        note.source = name
+        if not note.claim:
+            restarts = (other.restart for other in (note, *context.running.values()))
+            note.restart = max(self._state.trend.restart, *restarts)
+        self._descents.annotate(self._descents.current, note)
+        self._state.idle.vary(proposal, context)
         return proposal
-
-    def _explore(self, source: Source, context: Context) -> Proposal:
-        state, rng, size = self._state, context.rng, self._state.cube.size
-        if source is Source.MODEL:
-            return model_step(state, context, self._optima(), cost_aware=self._cost_aware)
-        if source is Source.TRUST_REGION:
-            return trust_region.step(state, context)
-        if source is Source.SWARM:
-            return state.swarm.move(context)
-        if source is Source.TREND and (proposal := state.trend.step(self._optima, rng)):
-            return proposal
-        proposal = state.swarm.repulse(context)
-        if source is Source.TREND:  # it has nothing more to give
-            proposal.note.restart = context.number
-        elif source is Source.DESIGN:
-            # Users centre their ranges on what they expect, so first points favour the centre.
-            guess = np.full(size, np.nan) if context.guess is None else context.guess
-            centre = np.where(np.isnan(guess), rng.random(size), guess)
-            proposal.x = (proposal.x + centre) / 2
-            if self._cost_aware and context.number == 0:
-                proposal.x = near_middle(proposal.x)
-        return proposal
-
-    def _optima(self) -> Sequence[Observation]:
-        return self._schedule.known(self._state, math.inf)

@@ -1,17 +1,17 @@
-"""The schedule of CLPSO-BFGS for several objectives.
+"""CLPSO-BFGS for several objectives.
 
 Models pick the trials that should add most hypervolume. Between them, local searches push the
 front's ends outward and fill its widest gaps. The less a search gets ahead of the front, the longer
 the pause after it.
 
-Where a local search goes on a Pareto front: past one of its ends, or into a wide gap.
-
-Each aim has an *anchor*, a point in objective space that the search tries to beat. Its goal is 1
-at the anchor, and falls by 1 for a gain of the front's whole length.
+Each search has an *anchor*, a point in objective space that it tries to beat. Its goal is 1 at the
+anchor, and falls by 1 for a gain of the front's whole length.
 """
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -20,101 +20,34 @@ from scipy.sparse.csgraph import minimum_spanning_tree
 from scipy.spatial.distance import cdist
 
 from optuna_swarm.algorithms.archive import Archive
-from optuna_swarm.algorithms.base import Array, Context, Mask, Observation
-from optuna_swarm.algorithms.hybrid.schedule import Source, Start, State
-from optuna_swarm.algorithms.local.replay import Replay
-from optuna_swarm.algorithms.notes import Scalarization
+from optuna_swarm.algorithms.base import Array, Context, Cube, Mask, Observation, Proposal
+from optuna_swarm.algorithms.clpso import CLPSO
+from optuna_swarm.algorithms.hybrid.model import Model
+from optuna_swarm.algorithms.hybrid.paper import RepulsedSwarm
+from optuna_swarm.algorithms.hybrid.searches import LocalSearches, Review
+from optuna_swarm.algorithms.local.base import LocalMethod, Result
+from optuna_swarm.algorithms.local.replay import Ledger, Replay
+from optuna_swarm.algorithms.notes import Scalarization, StopReason
 
 TOLERANCE = 1e-3
-"""Of the front's length: a search ends when it expects to gain less."""
+"""A search ends when it expects to gain less than this share of the front's length."""
 
-_FEW = 5  # members of the front, or aims
-_GUIDED = 500  # past so many trials, particles take a growing share of them
-_FIRST = 20  # iterations' worth of trials go to the models first, as they gain more for each
-_ITERATIONS = 6  # after which a search ends: the models spread its gain along the front
-_FAIR_LEAD = 0.05  # of the front's length: after such a search the pause is as long as it was
-_PAUSES = (1.0, 10.0)  # the least and the most, for each trial of the search
-
-
-class FrontSchedule:
-    def __init__(self, n_startup_trials: int | None, *, guided: bool) -> None:
-        self._n_startup_trials = n_startup_trials
-        self._guided = guided
-
-    def allocate(self, state: State, context: Context, search: Replay | None) -> Source:
-        if search:
-            return Source.LOCAL
-        is_ready = self._guided and state.archive.members and state.can_model()
-        is_early = context.rng.random() * context.since(0) <= _GUIDED
-        return Source.MODEL if is_ready and is_early else Source.SWARM
-
-    def tell(self, state: State, observation: Observation) -> None:
-        if observation.note.claim or observation.note.role == "model":
-            state.archive.tell(observation)
-        else:
-            state.swarm.clpso.tell(observation)
-
-    def choose_start(self, state: State, context: Context, movable: Mask) -> Observation | None:
-        members, last = state.archive.members, state.ledger.current
-        idle = context.since(last.latest if last else 0)
-        if not members or idle < self._pause(state, members[-1]):
-            return None
-        starts = (aim.start for aim in self._aims(state))
-        return next((start for start in starts if state.free(start, movable).any()), None)
-
-    def _pause(self, state: State, typical: Observation) -> float:
-        """Return how many trials come between the last search and the next."""
-        ledger, last, floats = state.ledger, state.ledger.current, state.floats(typical)
-        if not floats:
-            return float("inf")
-        # A search holds the discrete parameters, so the more there are the longer it waits.
-        wait = (int(typical.active.sum()) / floats) ** 2
-        if last is None:
-            first = max(_FIRST * _iteration(state, typical) * wait, len(state.swarm.particles))
-            return self._n_startup_trials or first
-        best = max(self._lead(state, ledger.last_ended - back) for back in (0, 1))
-        pause = min(max(_FAIR_LEAD / max(best, 1e-9), _PAUSES[0]), _PAUSES[1])
-        return pause * wait * max(len(last.slots), 2 * _iteration(state, typical))
-
-    def _lead(self, state: State, index: int) -> float:
-        ending = state.ledger.endings.get(index)
-        end = state.ledger.trials[ending.end] if ending else None
-        plan = end.note.claim.plan if end and end.usable and end.note.claim else None
-        return lead(plan.goal, end) if end and plan and plan.goal and plan.index == index else 0.0
-
-    def _aims(self, state: State) -> list[Aim]:
-        ledger = state.ledger
-        found = aims(state.archive, ledger.last_ended + 1)
-        new = (aim for aim in found if aim.start.number not in ledger.starts)
-        return [aim for aim, _ in zip(new, range(_FEW), strict=False)]
-
-    def start_at(self, state: State, trial: Observation) -> Start:
-        """The spread is the front's length, 1 in a goal's units, unless the front says little."""
-        goals = (aim.goal for aim in self._aims(state) if aim.start is trial)
-        goal = next(goals, None) or goal_at(state.archive, trial.values)
-        if len(state.archive.members) >= _FEW:
-            return Start(trial, 1.0, goal)
-        bests = [best.values for p in state.swarm.particles if (best := p.best) and best.usable]
-        with np.errstate(all="ignore"):
-            gaps = np.abs(np.subtract([trial.values, *bests], trial.values) * goal.weights)
-        return Start(trial, float(np.nan_to_num(gaps).max(initial=1)), goal)
-
-    def known(self, state: State, before: float) -> Sequence[Observation]:
-        return ()
-
-    def abandons(self, state: State, replay: Replay) -> bool:
-        cost = _iteration(state, replay.here) + replay.search.plan.width
-        return len(replay.search.slots) >= _ITERATIONS * cost
-
-
-def _iteration(state: State, seen: Observation) -> int:
-    """Return the trials that one iteration of a search takes."""
-    has_gradients = len(seen.gradients) == len(seen.values)
-    return 1 if has_gradients else 1 + state.floats(seen)
-
-
-_ASIDE = 0.01  # the weight of the other objectives, at an end
-_GAPS = 3  # of the widest, taken in turn: the very widest may be a true break in the front
+# A front with fewer members than this says little about the scale of the objectives.
+_FEW_MEMBERS = 5
+_MOST_AIMS = 5
+# Past this many trials, particles take a growing share of them, as they cost less than a model.
+_MODELLED_TRIALS = 500
+# The models get as many trials as this many iterations first, since they gain more for each.
+_FIRST_WAIT = 20
+# A search ends after this many iterations, and the models spread its gain along the front.
+_ITERATIONS = 6
+# After a search that gets ahead by this share of the front's length, the pause is as long as it.
+_FAIR_LEAD = 0.05
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 1.0, 10.0
+# The weight of the other objectives, in a search past one end of the front.
+_OTHER_WEIGHT = 0.01
+# This many of the widest gaps are taken in turn, since the widest may be a true break.
+_GAPS = 3
 
 
 class Aim(NamedTuple):
@@ -122,12 +55,125 @@ class Aim(NamedTuple):
     goal: Scalarization
 
 
+class _ShortSearches(LocalSearches):
+    def _cut_short(self, replay: Replay, live: Sequence[Replay]) -> Result | None:
+        cost = _iteration(self._cube, replay.here) + replay.search.plan.width
+        is_over = len(replay.search.slots) >= _ITERATIONS * cost
+        return Result(StopReason.STALLED, replay.here) if is_over else None
+
+
+class FrontHybrid:
+    """Unless it is ``guided``, there is no model, and particles take its trials."""
+
+    def __init__(
+        self,
+        cube: Cube,
+        clpso: CLPSO,
+        methods: Sequence[LocalMethod],
+        n_startup_trials: int | None,
+        *,
+        guided: bool,
+        cost_aware: bool,
+    ) -> None:
+        self._cube = cube
+        self._clpso = clpso
+        self._archive = clpso.swarm.archive
+        self._swarm = RepulsedSwarm(clpso, cube, forgetful=guided)
+        self._ledger = Ledger()
+        self._model = Model(cube, self._ledger, cost_aware=cost_aware)
+        self._searches = _ShortSearches(cube, self._ledger, methods, len(self._swarm.particles))
+        self._n_startup_trials = n_startup_trials
+        self._guided = guided
+
+    def tell(self, observation: Observation) -> None:
+        note = observation.note
+        self._ledger.tell(observation)
+        self._model.tell(observation)
+        if note.claim:
+            self._swarm.tell_searched(observation)
+        if note.claim or note.role == "model":
+            self._archive.tell(observation)
+        else:
+            self._clpso.tell(observation)
+
+    def ask(self, context: Context) -> Proposal:
+        review = self._searches.review(context)
+        if review.movable is not None and not review.replays:
+            self._begin_search(review, review.movable)
+        proposal = self._searches.step(review) or self._explore(context)
+        self._searches.annotate(review, proposal.note)
+        return proposal
+
+    def _explore(self, context: Context) -> Proposal:
+        is_early = context.rng.random() * context.since(0) <= _MODELLED_TRIALS
+        if self._guided and is_early and self._archive.members and self._model.is_ready():
+            return self._model.extend_front(context, self._archive)
+        return self._swarm.move(context)
+
+    def _begin_search(self, review: Review, movable: Mask) -> None:
+        members, last = self._archive.members, self._ledger.current
+        start = self._searches.interrupted(movable)
+        waited = review.context.since(last.latest if last else 0)
+        if start is None and members and waited >= self._pause(members[-1]):
+            starts = (aim.start for aim in self._new_aims())
+            start = next((s for s in starts if self._searches.free(s, movable).any()), None)
+        if start:
+            goals = (aim.goal for aim in self._new_aims() if aim.start is start)
+            goal = next(goals, None) or goal_at(self._archive, start.values)
+            self._searches.begin(review, start, spread=self._spread(start, goal), goal=goal)
+
+    def _pause(self, typical: Observation) -> float:
+        """Return how many trials come between the last search and the next."""
+        last, floats = self._ledger.current, self._cube.floats(typical.active)
+        if not floats:
+            return math.inf
+        # A search holds the discrete parameters, so the more there are the longer it waits.
+        wait = (int(typical.active.sum()) / floats) ** 2
+        iteration = _iteration(self._cube, typical)
+        if last is None:
+            first = max(_FIRST_WAIT * iteration * wait, len(self._swarm.particles))
+            return self._n_startup_trials or first
+        lead = max(self._lead(self._ledger.last_ended - back) for back in (0, 1))
+        pause = min(max(_FAIR_LEAD / max(lead, 1e-9), _SHORTEST_PAUSE), _LONGEST_PAUSE)
+        return pause * wait * max(len(last.slots), 2 * iteration)
+
+    def _lead(self, index: int) -> float:
+        """Return how far a search ended ahead of its anchor, as a share of the front's length."""
+        ending = self._ledger.endings.get(index)
+        end = self._ledger.trials[ending.end] if ending else None
+        plan = end.note.claim.plan if end and end.usable and end.note.claim else None
+        if not (end and plan and plan.goal and plan.index == index):
+            return 0.0
+        parts = zip(plan.goal.weights, end.values, plan.goal.ideal, strict=True)
+        return 1 - max(weight * (value - ideal) for weight, value, ideal in parts)
+
+    def _new_aims(self) -> Iterator[Aim]:
+        found = aims(self._archive, self._ledger.last_ended + 1)
+        new = (aim for aim in found if aim.start.number not in self._ledger.starts)
+        return itertools.islice(new, _MOST_AIMS)
+
+    def _spread(self, start: Observation, goal: Scalarization) -> float:
+        """Return the front's length, which is 1 in a goal's units, unless the front says little."""
+        if len(self._archive.members) >= _FEW_MEMBERS:
+            return 1.0
+        bests = [best.values for p in self._swarm.particles if (best := p.best) and best.usable]
+        with np.errstate(all="ignore"):
+            gaps = np.abs(np.subtract([start.values, *bests], start.values) * goal.weights)
+        return float(np.nan_to_num(gaps).max(initial=1))
+
+
+def _iteration(cube: Cube, trial: Observation) -> int:
+    """Return the trials that one iteration of a search takes."""
+    has_gradients = len(trial.gradients) == len(trial.values)
+    return 1 if has_gradients else 1 + cube.floats(trial.active)
+
+
 def aims(archive: Archive, turn: int) -> Iterator[Aim]:
     """Yield the aims of the search with index ``turn``, the preferred one first."""
     ends = archive.ends()
     if turn % 2:
         objective = turn // 2 % len(ends)
-        weights = np.where(np.arange(len(ends)) == objective, 1.0, _ASIDE)
+        weights = np.where(np.arange(len(ends)) == objective, 1.0, _OTHER_WEIGHT)
         yield Aim(ends[objective], goal_at(archive, ends[objective].values, weights))
     pool = archive.pool()[0]
     u = archive.scaled(pool)
@@ -148,9 +194,3 @@ def goal_at(
     return Scalarization(
         tuple(np.nan_to_num(scaled).tolist()), tuple(np.nan_to_num(ideal).tolist())
     )
-
-
-def lead(goal: Scalarization, seen: Observation) -> float:
-    """Return how far a trial is ahead of a goal's anchor, as a share of the front's length."""
-    parts = zip(goal.weights, seen.values, goal.ideal, strict=True)
-    return 1 - max(weight * (value - ideal) for weight, value, ideal in parts)

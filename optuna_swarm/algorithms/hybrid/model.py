@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from optuna_swarm.algorithms.base import Array, Context, Observation, Proposal
+from optuna_swarm.algorithms.archive import Archive
+from optuna_swarm.algorithms.base import Array, Context, Cube, Observation, Proposal
 from optuna_swarm.algorithms.gp.acquisition import (
     Acquisition,
     Constrained,
@@ -15,79 +16,107 @@ from optuna_swarm.algorithms.gp.acquisition import (
     reference_point,
 )
 from optuna_swarm.algorithms.gp.candidates import optimize_acquisition
+from optuna_swarm.algorithms.gp.pool import TrialPool
 from optuna_swarm.algorithms.gp.surrogate import Surrogate, points, single_threaded
 from optuna_swarm.algorithms.gp.targets import Targets
-from optuna_swarm.algorithms.hybrid.schedule import State
+from optuna_swarm.algorithms.local.replay import Ledger
 from optuna_swarm.algorithms.notes import Note
 
-_BEST, _OPTIMA, _MEMBERS = 80, 8, 70  # that the surrogate knows, beside the latest trials
+# With fewer trials than this, a model knows too little.
+_STARTUP = 6
+# Beside the latest trials, the surrogate is given this many best trials, optima or front members.
+_BEST, _OPTIMA, _MEMBERS = 80, 8, 70
+# The candidates are moves of this many best trials.
 _PARENTS = 5
 _MOST_PENDING = 64
-_GROWTH = 15  # a fit serves until the study has grown by one part in this many
+# A fit of the hyperparameters serves until the study has grown by one part in this many.
+_GROWTH = 15
 
 
-def model_step(
-    state: State, context: Context, optima: Sequence[Observation], *, cost_aware: bool
-) -> Proposal:
-    archive, rng, objectives = state.archive, context.rng, state.cube.objectives
-    pending, parents = _pending(state, context), _PARENTS
-    acquisition: Acquisition
-    with single_threaded():
-        if archive.members:
-            members = archive.draw(rng, _MEMBERS)
-            trials, parents = _behind_front(state, members), max(len(members), _PARENTS)
-            reference = reference_point(archive, trials, rng)
-            targets = Targets(trials, objectives, archive.unscale(reference), with_cost=cost_aware)
-            surrogate = _surrogate(state, context, targets, pending)
-            acquisition = HypervolumeImprovement(archive, targets, reference, rng)
-        else:
-            trials = _best_first(state, optima)
-            best = trials[0] if trials[0].usable else None
-            kept = [best.value] * objectives if best else None
-            targets = Targets(trials, objectives, kept, with_cost=cost_aware, incumbent=best)
-            surrogate = _surrogate(state, context, targets, pending)
+class Model:
+    def __init__(self, cube: Cube, ledger: Ledger, *, cost_aware: bool) -> None:
+        self.pool = TrialPool()
+        self._cube = cube
+        self._ledger = ledger
+        self._cost_aware = cost_aware
+
+    def tell(self, trial: Observation) -> None:
+        if not trial.note.is_local:
+            self.pool.tell(trial)
+
+    def is_ready(self) -> bool:
+        """Tell whether enough is known for a surrogate. A failure tells half as much as a value."""
+        if len(self.pool.latest) >= _STARTUP:
+            return self._cube.size > 0
+        trials = self.pool.sample()
+        informative = sum(trial.at_its_place.informative for trial in trials)
+        return bool(self._cube.size and informative) and informative + len(trials) >= 2 * _STARTUP
+
+    def improve(self, context: Context, optima: Sequence[Observation] = ()) -> Proposal:
+        """Return the candidate of the highest expected improvement."""
+        trials, objectives = self._best_first(optima), self._cube.objectives
+        best = trials[0] if trials[0].usable else None
+        kept = [best.value] * objectives if best else None
+        with single_threaded():
+            targets = Targets(trials, objectives, kept, with_cost=self._cost_aware, incumbent=best)
+            pending = self._pending(context)
+            surrogate = self._surrogate(context, targets, pending)
             acquisition = ExpectedImprovement(surrogate)
-        if "constraint" in targets.columns:
+            return self._step(context, surrogate, acquisition, pending, _PARENTS)
+
+    def extend_front(self, context: Context, archive: Archive) -> Proposal:
+        """Return the candidate that is expected to add most hypervolume."""
+        members = archive.draw(context.rng, _MEMBERS)
+        others = self.pool.sample(members)[len(members) :]
+        lags = dict(zip(others, archive.lags(others), strict=True))
+        trials = [*members, *sorted(others, key=lambda t: (t.violation, lags[t], t.number))]
+        with single_threaded():
+            reference = reference_point(archive, trials, context.rng)
+            kept = archive.unscale(reference)
+            targets = Targets(trials, self._cube.objectives, kept, with_cost=self._cost_aware)
+            pending = self._pending(context)
+            surrogate = self._surrogate(context, targets, pending)
+            acquisition = HypervolumeImprovement(archive, targets, reference, context.rng)
+            return self._step(context, surrogate, acquisition, pending, max(len(members), _PARENTS))
+
+    def _step(
+        self,
+        context: Context,
+        surrogate: Surrogate,
+        acquisition: Acquisition,
+        pending: Array,
+        parents: int,
+    ) -> Proposal:
+        if surrogate.targets.constraints:
             acquisition = Constrained(acquisition, surrogate)
-        resolution = state.pool.resolution()
+        resolution = self.pool.resolution()
         x = optimize_acquisition(surrogate, acquisition, context, pending, parents, resolution)
+        note = Note("model")
+        if surrogate.is_refitted:
+            note.gp_hyperparameters = np.concatenate([*surrogate.hyperparameters.values()]).tolist()
+        return Proposal(x, note, is_whole=True)
 
-    note = Note("model", diversity=state.swarm.diversity_among(state.pool.latest))
-    if surrogate.is_refitted:
-        note.gp_hyperparameters = np.concatenate([*surrogate.hyperparameters.values()]).tolist()
-    return Proposal(x, note, is_whole=True)
+    def _best_first(self, optima: Sequence[Observation]) -> list[Observation]:
+        good = (self._ledger.incumbent, *optima[:_OPTIMA], *self.pool.best[:_BEST])
+        trials = self.pool.sample(trial for trial in good if trial and trial.informative)
+        trials = [trial for trial in trials if not self._ledger.is_outdated(trial)] or trials
+        trials.sort(key=lambda trial: (trial.rank[:-1], trial.at_its_place.rank))
+        # The best trials out of range are no rivals, but their moves may land well.
+        outside = [t for t in trials if t.at_its_place.rank < min(t.rank, trials[0].rank)]
+        return list(dict.fromkeys([*trials[: _PARENTS - 2], *outside[:2], *trials]))
 
+    def _pending(self, context: Context) -> Array:
+        """Return where the trials are that live workers are running."""
+        workers = self._ledger.workers
+        live = [t for t in context.pending() if t.active.any() and not workers.has_lapsed(t.number)]
+        return points(live[-_MOST_PENDING:]) if live else np.empty((0, self._cube.size))
 
-def _best_first(state: State, optima: Sequence[Observation]) -> list[Observation]:
-    ledger = state.ledger
-    good = (ledger.incumbent, *optima[:_OPTIMA], *state.pool.best[:_BEST])
-    trials = state.pool.sample(seen for seen in good if seen and seen.informative)
-    trials = [seen for seen in trials if not ledger.is_outdated(seen)] or trials
-    trials.sort(key=lambda seen: (seen.rank[:-1], seen.at_its_place.rank))
-    # The best trials out of range are no rivals, but their moves may land well.
-    outside = [seen for seen in trials if seen.at_its_place.rank < min(seen.rank, trials[0].rank)]
-    return list(dict.fromkeys([*trials[: _PARENTS - 2], *outside[:2], *trials]))
-
-
-def _behind_front(state: State, members: Sequence[Observation]) -> list[Observation]:
-    """Return some members of the front, and then other trials by how far they are behind it."""
-    others = state.pool.sample(members)[len(members) :]
-    lags = dict(zip(others, state.archive.lags(others), strict=True))
-    return [*members, *sorted(others, key=lambda seen: (seen.violation, lags[seen], seen.number))]
-
-
-def _pending(state: State, context: Context) -> Array:
-    """Return where the trials are that live workers are running."""
-    workers = state.ledger.workers
-    live = [s for s in context.pending() if s.active.any() and not workers.has_lapsed(s.number)]
-    return points(live[-_MOST_PENDING:]) if live else np.empty((0, state.cube.size))
-
-
-def _surrogate(state: State, context: Context, targets: Targets, pending: Array) -> Surrogate:
-    """Each fit starts from the last one. That would be hidden state, so a trial's note holds it."""
-    running = ((n, note.gp_hyperparameters) for n, note in context.running.items())
-    number, stored = max([state.pool.last_fit, *filter(lambda fit: fit[1], running)])
-    newer = sum(seen.number >= number for seen in targets.trials)
-    known = max(len(targets.trials), context.since(0))
-    refit = max(newer, context.since(number)) > len(targets.columns) * known // _GROWTH
-    return Surrogate(state.cube, targets, stored, refit=refit, others=pending)
+    def _surrogate(self, context: Context, targets: Targets, pending: Array) -> Surrogate:
+        """Fit from the last fit's hyperparameters, which the note of its trial holds."""
+        running = ((n, note.gp_hyperparameters) for n, note in context.running.items())
+        number, stored = max([self.pool.last_fit, *filter(lambda fit: fit[1], running)])
+        newer = sum(trial.number >= number for trial in targets.trials)
+        known = max(len(targets.trials), context.since(0))
+        outputs = len(targets.columns) - max(len(targets.constraints) - 1, 0)
+        refit = max(newer, context.since(number)) > outputs * known // _GROWTH
+        return Surrogate(self._cube, targets, stored, refit=refit, others=pending)

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
-from optuna_swarm.algorithms.base import Context, Mask, Observation, Proposal, rank_of
-from optuna_swarm.algorithms.hybrid import trust_region, workers
-from optuna_swarm.algorithms.hybrid.schedule import Schedule, State
+import numpy as np
+
+from optuna_swarm.algorithms.base import Array, Context, Cube, Mask, Observation, Proposal, rank_of
 from optuna_swarm.algorithms.local.base import Lattice, LocalMethod, Result, Surroundings
-from optuna_swarm.algorithms.local.replay import Replay, Search, order_of
-from optuna_swarm.algorithms.notes import Ending, SearchPlan, StopReason
+from optuna_swarm.algorithms.local.replay import Ledger, Replay, Search, order_of, without
+from optuna_swarm.algorithms.notes import Ending, Note, SearchPlan, StopReason
 
 
 class Vacancy(NamedTuple):
@@ -21,67 +21,116 @@ class Vacancy(NamedTuple):
     slot: int
 
 
+@dataclass
+class Review:
+    """Where the searches stand when a trial is asked for."""
+
+    context: Context
+    movable: Mask | None
+    """The coordinates that a search may move; None if the trial cannot be a step of one."""
+    undecided: int = 0
+    """How many earlier trials are being placed at this very moment."""
+    replays: list[Replay] = field(default_factory=list)
+    """The searches whose end no finished trial records, oldest first."""
+    endings: list[Ending] = field(default_factory=list)
+    vacancies: list[Vacancy] = field(default_factory=list)
+
+    @property
+    def vacancy(self) -> Vacancy | None:
+        """This trial's vacancy. Workers that ask at once take them in the order of their trials."""
+        return next(iter(self.vacancies[self.undecided :]), None)
+
+
 class LocalSearches:
+    """A new search takes the first of ``methods`` that suits its start.
+
+    As it stands, this is the published method's: a search runs until its method ends it. The
+    default sampler and the one for fronts override the last three methods.
+    """
+
     def __init__(
-        self, state: State, schedule: Schedule, methods: Sequence[LocalMethod], *, parallel: bool
+        self, cube: Cube, ledger: Ledger, methods: Sequence[LocalMethod], population: int
     ) -> None:
-        self._state = state
-        self._schedule = schedule
+        self._cube = cube
+        self._ledger = ledger
         self._methods = {method.name: method for method in methods}
-        self._parallel = parallel
+        self._population = population
         self._cached: dict[object, Replay] = {}
 
-    def advance(self, context: Context) -> tuple[Vacancy | None, Ending | None]:
-        """Return a vacancy of the oldest search that has one, or of a new one; and an ending."""
-        movable, ledger = context.movable, self._state.ledger
-        if movable is None or ledger.awaited:
-            return None, None
-        replays = self._under_way(context, movable)
-        endings = {replay: self._ending(replay) for replay in replays}
-        live = [replay for replay in replays if not endings[replay]]
-        if self._parallel:
-            endings |= {replay: self._ending(replay, live) for replay in live}
+    def review(self, context: Context) -> Review:
+        ledger = self._ledger
+        if context.movable is None or ledger.awaited:
+            return Review(context, None)
+        earlier = range(ledger.newest + 1, context.number)
+        review = Review(context, context.movable, sum(n not in context.running for n in earlier))
+        replays = self._under_way(context, context.movable)
+        results = {replay: replay.advance() for replay in replays}
+        live = [replay for replay in replays if not results[replay]]
+        for replay in replays:
+            self._add(review, replay, results[replay] or self._cut_short(replay, live))
+        return review
 
-        def candidates() -> Iterator[Replay]:
-            yield from replays
-            if new := self._begin(context, movable, replays):
-                endings[new] = self._ending(new)
-                yield new
+    def begin(self, review: Review, start: Observation, **settings: Any) -> None:
+        """Add a search to the review. ``settings`` are further fields of its plan."""
+        assert review.movable is not None
+        indices = [other.search.plan.index for other in review.replays]
+        index = max([self._ledger.last_ended, *indices]) + 1
+        method = next(name for name, method in self._methods.items() if method.suits(start))
+        beside = index - min(indices, default=index)
+        plan = SearchPlan(index, start.number, method, beside=beside, **settings)
+        replay = self._replay(Search(plan), review.movable)
+        self._add(review, replay, replay.advance() or self._cut_short(replay, []))
 
-        vacancies = (
-            Vacancy(replay, slot)
-            for replay in candidates()
-            if not endings[replay]
-            for slot in replay.vacancies(context.running, ledger.workers)
+    def step(self, review: Review) -> Proposal | None:
+        """Return this trial's step, if a search has one for it."""
+        if (vacancy := review.vacancy) is None:
+            return None
+        step = vacancy.replay.propose(vacancy.slot, review.context)
+        step.note.particle = self._ledger.trials[vacancy.replay.search.plan.start].particle(
+            self._population
         )
-        # Workers that ask at the same moment take the slots in the order of their trials' numbers.
-        undecided = sum(n not in context.running for n in range(ledger.newest + 1, context.number))
-        vacancy = next(itertools.islice(vacancies, undecided, None), None)
-
-        # A search counts as under way until a trial that records its end has finished.
-        reported = {note.ended.index for note in context.running.values() if note.ended}
-        ended = filter(None, endings.values())
-        return vacancy, min(ended, key=lambda ending: ending.index in reported, default=None)
-
-    def step(self, vacancy: Vacancy, context: Context) -> Proposal:
-        step, state = vacancy.replay.propose(vacancy.slot, context), self._state
-        start = state.ledger.trials[vacancy.replay.search.plan.start]
-        step.note.particle = state.swarm.clpso.swarm.index_of(start)
         return step
 
-    def _ending(self, replay: Replay, others: Sequence[Replay] = ()) -> Ending | None:
-        plan, result = replay.search.plan, replay.advance()
-        if result is None and self._schedule.abandons(self._state, replay):
-            result = Result(StopReason.STALLED, replay.here)
-        if result is None and self._parallel and workers.is_misfit(self._state, replay):
-            result = Result(StopReason.SUPERSEDED, replay.best)
-        if result is None and workers.has_joined(replay, others):
-            result = Result(StopReason.KNOWN, replay.here)
-        return Ending(plan.index, plan.start, result.outcome, result.end.number) if result else None
+    def annotate(self, review: Review, note: Note) -> None:
+        """Write into a trial's note what later trials need to follow the searches.
+
+        A search counts as under way until a trial that records its end has finished.
+        """
+        context = review.context
+        recorded = {other.ended.index for other in context.running.values() if other.ended}
+        note.ended = min(review.endings, key=lambda end: end.index in recorded, default=None)
+        note.busy = max(context.number - len(self._ledger.trials), 0)
+
+    def interrupted(self, movable: Mask) -> Observation | None:
+        """Return the best trial of a superseded search from which no other has gone on yet."""
+        ledger = self._ledger
+        ends = (
+            ledger.trials[ending.end]
+            for ending in ledger.superseded.values()
+            if ending.index == ledger.last_ended or ending.end not in ledger.starts
+        )
+        usable = (end for end in ends if end.usable and self.free(end, movable).any())
+        return min(usable, key=rank_of, default=None)
+
+    def free(self, start: Observation, movable: Mask) -> Mask:
+        """Return the coordinates that a search from ``start`` would move."""
+        return start.active & self._cube.continuous & movable
+
+    def can_start(self, start: Observation | None, movable: Mask) -> bool:
+        """Tell whether a trial is new to the searches, and has something to move."""
+        return bool(start and self._ledger.is_new(start) and self.free(start, movable).any())
+
+    def _add(self, review: Review, replay: Replay, result: Result | None) -> None:
+        plan = replay.search.plan
+        review.replays.append(replay)
+        if result:
+            review.endings.append(Ending(plan.index, plan.start, result.outcome, result.end.number))
+        else:
+            slots = replay.vacancies(review.context.running, self._ledger.workers)
+            review.vacancies += [Vacancy(replay, slot) for slot in slots]
 
     def _under_way(self, context: Context, movable: Mask) -> list[Replay]:
-        """Return the replays of the searches whose end no finished trial records, oldest first."""
-        ledger = self._state.ledger
+        ledger = self._ledger
         searches = dict(ledger.open)
         for plan in {note.claim.plan for note in context.running.values() if note.claim}:
             rival = searches.get(plan.index)
@@ -95,52 +144,33 @@ class LocalSearches:
         }
         return list(self._cached.values())
 
-    def _begin(self, context: Context, movable: Mask, others: Sequence[Replay]) -> Replay | None:
-        state, schedule = self._state, self._schedule
-        if not others:
-            start = self._heir(movable) or schedule.choose_start(state, context, movable)
-        else:
-            start = workers.another_start(state, movable, others) if self._parallel else None
-        if start is None:
-            return None
-        indices = [other.search.plan.index for other in others]
-        index = max([state.ledger.last_ended, *indices]) + 1
-        _, spread, goal = schedule.start_at(state, start)
-        plan = SearchPlan(
-            index,
-            start.number,
-            next(name for name, method in self._methods.items() if method.suits(start)),
-            spread,
-            goal,
-            width=workers.search_width(state, start) if self._parallel else 1,
-            beside=index - min(indices, default=index),
-        )
-        return self._replay(Search(plan), movable)
-
-    def _heir(self, movable: Mask) -> Observation | None:
-        """Return the best trial of a superseded search from which no other has gone on yet."""
-        ledger = self._state.ledger
-        ends = (
-            ledger.trials[ending.end]
-            for ending in ledger.superseded.values()
-            if ending.index == ledger.last_ended or ending.end not in ledger.starts
-        )
-        heirs = (end for end in ends if end.usable and self._state.free(end, movable).any())
-        return min(heirs, key=rank_of, default=None)
-
     def _replay(self, search: Search, movable: Mask) -> Replay:
-        plan, state, ledger = search.plan, self._state, self._state.ledger
-        start, method = ledger.trials[plan.start], self._methods.get(plan.method)
-        free = state.free(start, movable)
+        plan, cube, ledger = search.plan, self._cube, self._ledger
+        start = without(ledger.trials[plan.start], plan.idle)
+        method, free = self._methods.get(plan.method), self.free(start, movable)
         if not (method and start.usable and free.any() and method.suits(start)):
             return Replay(search, start, None)
-        optima = self._schedule.known(state, plan.settled)
-        known = [seen for seen in optima if not ledger.is_outdated(seen, plan.settled)]
-        cube = state.cube
-        integers = start.active & cube.ordered & ~cube.continuous & movable
+        known = [
+            without(optimum, plan.idle)
+            for optimum in self.optima(plan.settled)
+            if not ledger.is_outdated(optimum, plan.settled)
+        ]
+        integers = start.active & cube.sortable & ~cube.continuous & movable
         lattice = Lattice(integers, cube.snap) if integers.any() else None
-        curvature = trust_region.first_curvature(state, start)
+        curvature = self._curvature(ledger.trials[plan.start])
         surroundings = Surroundings(
             plan.spread, known, plan.goal, plan.width, lattice, cube.known_constraints, curvature
         )
         return Replay(search, start, method.run(start, free, surroundings))
+
+    def optima(self, before: float = np.inf) -> Sequence[Observation]:
+        """Return the optima, of searches of lower index than ``before``, not to find again."""
+        return ()
+
+    def _curvature(self, start: Observation) -> Array | None:
+        """Return the Hessian at a start, if earlier trials suggest one."""
+        return None
+
+    def _cut_short(self, replay: Replay, live: Sequence[Replay]) -> Result | None:
+        """Return a result for a search that is to end before its method has ended it."""
+        return None

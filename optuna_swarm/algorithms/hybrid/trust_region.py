@@ -19,13 +19,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.linalg import solve_triangular
 
 from optuna_swarm.algorithms.base import Array, Context, Observation, Proposal, positions, reflect
-from optuna_swarm.algorithms.hybrid.schedule import State
-from optuna_swarm.algorithms.notes import Note
+from optuna_swarm.algorithms.hybrid.state import Bid, State
+from optuna_swarm.algorithms.notes import Note, Source
 
 _MOST_FLOATS = 10  # with more, a quadratic has too many coefficients
 _STARTUP = 6  # trials, beside two for each parameter
@@ -37,55 +38,63 @@ _SPREAD = 0.5  # of the radius's logarithm, so that steps side by side differ
 _SETTLED = 1e-7  # a gain by so short a step leaves BFGS only to confirm the optimum
 
 
-def is_promising(state: State, context: Context) -> bool:
+@dataclass
+class TrustRegion:
+    state: State
+    is_enabled: bool
+
+    def bid(self, context: Context) -> Bid | None:
+        """While such steps are promising, they expect to outpace any search that might begin."""
+        state = self.state
+        if not (self.is_enabled and _is_promising(state, context)):
+            return None
+        working = sum(note.source is Source.TRUST_REGION for note in context.running.values())
+        if working < _width(state) and _is_informed(state, _window(state, state.ledger.newest + 1)):
+            return Bid(pace=math.inf, claim=1.0)
+        has_workers_for_a_search = state.ledger.workers.count() > 2 * _width(state)
+        return None if has_workers_for_a_search else Bid(pace=math.inf)
+
+    def propose(self, context: Context) -> Proposal:
+        state, rng = self.state, context.rng
+        window = _window(state, state.ledger.newest + 1)
+        records = _records(state, window)
+        best, earlier = records[-1], records[-2:-5:-1]
+        model = TaylorModel(best, _evidence(window))
+        strides = (math.dist(best.x, record.x) / age for age, record in enumerate(earlier, 1))
+        radius = _GROWTH * max(strides, default=_WIDEST)
+        radius *= _SHRINKAGE ** (_misses(window, best) / _workers(state))
+        radius = max(min(radius, _WIDEST), 0.15 * model.spacing)
+        is_beside_others = context.number > len(state.ledger.trials)
+        x = model.step(radius * rng.lognormal(0, _SPREAD * is_beside_others), rng)
+        if (length := math.dist(x, best.x)) < 1e-3 * model.spacing:
+            x = reflect(x + 0.03 * model.spacing * rng.standard_normal(len(x)))
+        elif is_beside_others:  # an exact fit would send them all to one point
+            x += max(1e-3 * length, 1e-13) * rng.standard_normal(len(x))
+        return Proposal(x.clip(0.0, 1.0), Note("model", radius=float(f"{radius:.3g}")), best.x)
+
+
+def _is_promising(state: State, context: Context) -> bool:
     """Tell whether such steps have gained often enough to go on, or are yet to be tried."""
     ledger, size, best = state.ledger, state.cube.size, state.ledger.incumbent
     if best is None or not _suits(state, context, best):
         return False
-    workers, window = _workers(state), _window(state, ledger.newest + 1)
-    if best not in window or (best.gradient is not None and workers == 1):
+    workers = _workers(state)
+    if best.number <= ledger.newest - _window_length(size, workers):
         return False
-    if workers == 1 and not _is_informed(state, window):
+    window = _window(state, ledger.newest + 1)
+    if workers == 1 and (best.gradient is not None or not _is_informed(state, window)):
         return False
-    records = state.records.since(window[0].number)
+    records = _records(state, window)
     if len(records) > 1 and math.dist(best.x, records[-2].x) < _SETTLED:
         return False
-    steps = sum(seen.note.radius > 0 for seen in window) / workers
-    if steps >= _longest(workers) * coefficients(size):
+    if sum(map(_is_step, window)) / workers >= _longest(workers) * coefficients(size):
         return False
     if workers == 1:
         return _misses(window, best) <= size and TaylorModel(best, _evidence(window)).error < _EXACT
     if _is_in_batch(state, context):  # then no worker loses time to a search's rounds
         return False
-    gains = sum(seen.note.radius > 0 for seen in records)
+    gains = sum(map(_is_step, records))
     return _misses(window, best) < (_FIRST_MISSES + min(gains, 2 * size)) * workers
-
-
-def wants_a_worker(state: State, context: Context) -> bool:
-    is_short = sum(note.radius > 0 for note in context.running.values()) < width(state)
-    return is_short and _is_informed(state, _window(state, state.ledger.newest + 1))
-
-
-def width(state: State) -> int:
-    """Return how many such steps are of use side by side."""
-    return 2 * state.cube.size
-
-
-def step(state: State, context: Context) -> Proposal:
-    rng, window = context.rng, _window(state, state.ledger.newest + 1)
-    records = state.records.since(window[0].number)
-    best, earlier = records[-1], records[-2:-5:-1]
-    model = TaylorModel(best, _evidence(window))
-    stride = max((math.dist(best.x, s.x) / k for k, s in enumerate(earlier, 1)), default=_WIDEST)
-    radius = _GROWTH * stride * _SHRINKAGE ** (_misses(window, best) / _workers(state))
-    radius = max(min(radius, _WIDEST), 0.15 * model.spacing)
-    is_beside_others = context.number > len(state.ledger.trials)
-    x = model.step(radius * rng.lognormal(0, _SPREAD * is_beside_others), rng)
-    if (length := math.dist(x, best.x)) < 1e-3 * model.spacing:
-        x = reflect(x + 0.03 * model.spacing * rng.standard_normal(len(x)))
-    elif is_beside_others:  # an exact fit would send them all to one point
-        x += max(1e-3 * length, 1e-13) * rng.standard_normal(len(x))
-    return Proposal(x.clip(0.0, 1.0), Note("model", radius=float(f"{radius:.3g}")), best.x)
 
 
 def first_curvature(state: State, start: Observation) -> Array | None:
@@ -93,7 +102,7 @@ def first_curvature(state: State, start: Observation) -> Array | None:
 
     All earlier trials must have finished before it, or replays would not agree.
     """
-    if not start.note.radius or start.note.busy or not _is_plain(state, start):
+    if not _is_step(start) or start.note.busy or not _is_plain(state, start):
         return None
     evidence = _evidence(_window(state, start.number, workers=1))
     is_determined = len(evidence) > coefficients(state.cube.size)
@@ -102,9 +111,9 @@ def first_curvature(state: State, start: Observation) -> Array | None:
 
 def _suits(state: State, context: Context, best: Observation) -> bool:
     movable = context.movable
-    if movable is None or not (_is_plain(state, best) and movable.all()):
+    if movable is None or best.note.is_external or not state.ledger.is_new(best):
         return False
-    return state.can_start(best, movable) and not context.failing() > 1 + 2 * _workers(state)
+    return _is_plain(state, best) and bool(movable.all()) and not context.failing() > 1 + 2 * _workers(state)
 
 
 def _is_informed(state: State, window: list[Observation]) -> bool:
@@ -115,7 +124,7 @@ def _is_informed(state: State, window: list[Observation]) -> bool:
 
 def _is_plain(state: State, seen: Observation) -> bool:
     cube = state.cube
-    if cube.size > _MOST_FLOATS or cube.known_constraints or seen.constraints or seen.fit:
+    if not 0 < cube.size <= _MOST_FLOATS or cube.known_constraints or seen.constraints or seen.fit:
         return False
     return bool((seen.active & cube.continuous).all()) and seen.merit == seen.value
 
@@ -127,7 +136,12 @@ def _is_in_batch(state: State, context: Context) -> bool:
 
 
 def _workers(state: State) -> int:
-    return min(state.ledger.workers.count(), width(state))
+    return min(state.ledger.workers.count(), _width(state))
+
+
+def _width(state: State) -> int:
+    """Return how many such steps are of use side by side."""
+    return 2 * state.cube.size
 
 
 def _longest(workers: int) -> int:
@@ -136,10 +150,20 @@ def _longest(workers: int) -> int:
 
 def _window(state: State, end: int, workers: int | None = None) -> list[Observation]:
     """Return the last finished trials before the number ``end``, oldest first."""
-    workers = workers or _workers(state)
-    rounds = (max(_longest(workers), NEIGHBOURS) + 1) * coefficients(state.cube.size) + _STARTUP
-    numbers = range(max(end - rounds * workers, 0), end)
+    numbers = range(max(end - _window_length(state.cube.size, workers or _workers(state)), 0), end)
     return [seen for number in numbers if (seen := state.ledger.trials.get(number))]
+
+
+def _window_length(size: int, workers: int) -> int:
+    return workers * ((max(_longest(workers), NEIGHBOURS) + 1) * coefficients(size) + _STARTUP)
+
+
+def _records(state: State, window: list[Observation]) -> list[Observation]:
+    return [record for record in state.gains.records if record.number >= window[0].number]
+
+
+def _is_step(trial: Observation) -> bool:
+    return trial.note.source is Source.TRUST_REGION
 
 
 def _evidence(window: list[Observation]) -> list[Observation]:
@@ -147,7 +171,7 @@ def _evidence(window: list[Observation]) -> list[Observation]:
 
 
 def _misses(window: list[Observation], best: Observation) -> int:
-    return sum(seen.note.radius > 0 and seen.number > best.number for seen in window)
+    return sum(_is_step(seen) and seen.number > best.number for seen in window)
 
 
 NEIGHBOURS = 3

@@ -14,7 +14,8 @@ from __future__ import annotations
 
 import bisect
 import math
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -51,12 +52,13 @@ class Replay:
         slots = self.search.slots
         while self._steps and not self._result:
             wanted = range(self._first_slot, self._first_slot + len(self._batch.points))
-            if result := self._verdict([slots[slot] for slot in wanted if slot in slots]):
+            trials = [without(slots[s], self.search.plan.idle) for s in wanted if s in slots]
+            if result := self._verdict(trials):
                 return result
-            if not all(slot in slots for slot in wanted):
+            if len(trials) < len(wanted):
                 return None
             self._first_slot = wanted.stop
-            self._answer([slots[slot] for slot in wanted])
+            self._answer(trials)
         if self._result and self._first_slot not in slots:
             return self._result
         # The trials are those of another method, other settings or other ranges.
@@ -129,6 +131,14 @@ class Replay:
             self._result = stop.value
 
 
+def without(trial: Observation, idle: Sequence[int]) -> Observation:
+    """Return a trial as a search sees it, which does not know of the coordinates ``idle``."""
+    if not idle:
+        return trial
+    is_idle = np.isin(np.arange(len(trial.x)), idle)
+    return replace(trial, x=np.where(is_idle, 0.5, trial.x), active=trial.active & ~is_idle)
+
+
 @dataclass(eq=False)
 class Search:
     """One local search and its finished trials."""
@@ -186,6 +196,11 @@ class Ledger:
                 search.slots[claim.slot] = observation
                 search.revision += rival is not None
 
+    def is_new(self, trial: Observation) -> bool:
+        """Tell whether a trial could be a start, and no search has started from it or made it."""
+        is_used = trial.note.claim or trial.number in self.starts
+        return trial.usable and not is_used and not self.is_outdated(trial)
+
     def is_outdated(self, seen: Observation, before: float = math.inf) -> bool:
         """Tell whether a trial has a parameter that the objective has since stopped suggesting.
 
@@ -232,7 +247,7 @@ class Ledger:
 
 def order_of(plan: SearchPlan) -> tuple[int, int, str, float, int, int, str]:
     """Of the plans that workers made at once, the last in this order is followed."""
-    rest = plan.width, plan.beside, str(plan.goal)
+    rest = plan.width, plan.beside, f"{plan.goal}{plan.idle}"
     return plan.index, plan.start, plan.method, plan.spread or 0.0, *rest
 
 

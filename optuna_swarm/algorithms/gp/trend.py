@@ -25,13 +25,11 @@ from optuna_swarm.algorithms.base import (
     Cube,
     Elite,
     Observation,
-    Proposal,
     Running,
     Status,
     positions,
     reflect,
 )
-from optuna_swarm.algorithms.notes import Note
 
 _LATEST = 60  # the trials, across restarts, among which failed and infeasible ones bar a step
 _COLLAPSED = 1e-6
@@ -60,9 +58,11 @@ class Trend:
         return self._sample.members
 
     def tell(self, observation: Observation) -> None:
-        if observation.note.restart > self.restart:
-            self._restart_at(observation.note.restart)
-        if observation.status is Status.OUT_OF_RANGE:
+        note = observation.note
+        if note.restart > self.restart:
+            self._restart_at(note.restart)
+        # Trials around the best one would draw the trend back to it after every restart.
+        if note.is_local or note.parent is not None or observation.status is Status.OUT_OF_RANGE:
             return
         self._admit(observation)
         bisect.insort(self._latest, observation, key=lambda seen: seen.number)
@@ -83,7 +83,7 @@ class Trend:
 
     def step(
         self, known: Callable[[], Sequence[Observation]], rng: np.random.Generator
-    ) -> Proposal | None:
+    ) -> Array | None:
         """Return None if it is time to restart. ``known`` returns the optima found so far."""
         sample, ordered = self.sample, self._cube.ordered
         if self._fit is None or self._fit[0] != sample:
@@ -94,7 +94,9 @@ class Trend:
             return None
         limit = sample[len(sample) // 2].violation
         barred = [s.x[ordered] for s in self._latest if s.violation > limit and not s.pruned]
-        return self._propose(fit.step(barred, rng), rng)
+        x = rng.random(self._cube.size)
+        x[ordered] = fit.step(barred, rng)
+        return x
 
     def _has_stagnated(self) -> bool:
         newest = max(seen.number for seen in self.sample[: region_size(self._dimension)])
@@ -110,11 +112,6 @@ class Trend:
         as_good = (optimum for optimum in known() if optimum.merit <= self.sample[0].merit)
         centre = fit.region.centre.tolist()
         return any(math.dist(optimum.x.tolist(), centre) < radius for optimum in as_good)
-
-    def _propose(self, ordered: Array, rng: np.random.Generator) -> Proposal:
-        x = rng.random(self._cube.size)
-        x[self._cube.ordered] = ordered
-        return Proposal(x, Note("model"))
 
 
 _CANDIDATES = 30

@@ -1,0 +1,256 @@
+"""The default sampler's local searches as a source: what they bid, and where they start.
+
+A search pays for a round of probes before it gains, and its late gains are tiny but exact. So it
+is not judged by its successes. It bids what it has gained over its last iterations or, before it
+has begun, what a first iteration should gain. It keeps the trials while no rival gains faster.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from optuna_swarm.algorithms.base import (
+    Array,
+    Context,
+    Mask,
+    Observation,
+    Proposal,
+    positions,
+    rank_of,
+)
+from optuna_swarm.algorithms.hybrid import trust_region
+from optuna_swarm.algorithms.hybrid.searches import LocalSearches, Review
+from optuna_swarm.algorithms.hybrid.state import Bid, State
+from optuna_swarm.algorithms.local.base import LocalMethod, Result
+from optuna_swarm.algorithms.local.replay import Replay
+from optuna_swarm.algorithms.notes import StopReason
+
+# The share of the values' spread that a first iteration on differences is expected to gain.
+_FIRST_GAIN = 0.02
+# A search's pace is measured over this many iterations and this many further trials.
+_PACE_ITERATIONS, _PACE_TRIALS = 3, 30
+_FLOOR = 0.08
+# A gain of less than this share of the value is rounding.
+_ROUNDING = 1e-12
+# After this many failures in a row, a search waits for a trial that works.
+_OUTAGE = 4
+# Trials between two searches, for each trial of the first; and at most this many for each search
+# so far. Where valleys are narrow, one more search gains little, and the pause is longer.
+_PAUSE, _PAUSE_FOR_EACH_SEARCH, _RUGGED_PAUSE = 0.35, 3, 1.0
+# A start in a new region is this share of the diagonal away from earlier starts and ends.
+_TERRITORY = 0.2
+# Only this many searches and optima are avoided, which keeps the cost per trial flat.
+_REMEMBERED = 32
+# Workers, beside those for a step and its probes. More hardly help, and plain BFGS gains by none.
+_SPARE_STEPS = 2
+# Further searches leave this share of the workers to the other sources.
+_EXPLORING_WORKERS = 1 / 8
+# A search begins again if it should have this many times more workers, or fewer.
+_WRONG_WIDTH = 3
+# Two searches this near to each other, on the unit cube, would end alike.
+_JOINED = 0.005
+_MIXED = 0
+_NEW_PAUSE = 0
+_LONGEST_WAIT = 5
+_FUTILE = (StopReason.ROUGH, StopReason.STALLED)
+
+
+class Descents(LocalSearches):
+    def __init__(
+        self, state: State, methods: Sequence[LocalMethod], n_startup_trials: int | None
+    ) -> None:
+        super().__init__(state.cube, state.ledger, methods, state.population)
+        self._state = state
+        self._n_startup_trials = n_startup_trials
+        self.current: Review
+        """Where the searches stood at the last bid."""
+
+    def bid(self, context: Context) -> Bid | None:
+        self.current = review = self.review(context)
+        best = self._ledger.incumbent
+        if review.movable is None or best is None or context.failing() >= _OUTAGE:
+            return None
+        if review.vacancy is None:
+            if start := self._urgent_start(review, review.movable):
+                self._begin_at(start)
+            elif not review.replays:
+                return self._bid_to_begin(context, best, review.movable)
+        return self._bid_to_go_on(review.vacancy.replay, context) if review.vacancy else None
+
+    def propose(self, context: Context) -> Proposal | None:
+        review, best = self.current, self._ledger.incumbent
+        if not review.replays and review.movable is not None:
+            is_new = self.can_start(best, review.movable)
+            start = best if is_new else self._new_region(self._state.trend.sample, review.movable)
+            if start:
+                self._begin_at(start)
+        return self.step(review)
+
+    def _bid_to_go_on(self, replay: Replay, context: Context) -> Bid:
+        plan, here = replay.search.plan, replay.here
+        working = sum(bool(n.claim and n.claim.plan == plan) for n in context.running.values())
+        if working < plan.width > 1:  # half a round would be of no use to it
+            return Bid(pace=math.inf, claim=1.0)
+        iteration = self._cube.floats(here.active) + 2 + plan.width
+        slots = len(replay.search.slots)
+        window = min(_PACE_ITERATIONS * iteration + _PACE_TRIALS, slots)
+        pace = self._pace(replay, window) if slots > iteration + _PACE_TRIALS // 2 else math.inf
+        # A search holds the discrete parameters, so it must not take all trials from them.
+        share = 1.0 if _MIXED & 1 and here.constraints else self._state.float_share(here)
+        probes = self._cube.floats(here.active) * (here.gradient is None and here.fit is None)
+        share *= 1 - min(max(probes - 10, 0) / 150, 0.2)
+        return Bid(pace, claim=share if pace else 0.0, floor=_FLOOR)
+
+    def _pace(self, replay: Replay, window: int) -> float:
+        """Return what a search's last ``window`` trials have each gained on as many before them.
+
+        A search that closes in on a constraint from outside gains by halving its violation.
+        """
+        slots = replay.search.slots
+        trials = [t for slot in range(len(slots) - 2 * window, len(slots)) if (t := slots.get(slot))]
+        earlier = [self._ledger.trials[replay.search.plan.start], *trials[:-window]]
+        bar = min((trial.merit for trial in earlier if not trial.violation), default=math.inf)
+        bar = min(bar * (1 - _ROUNDING), bar * (1 + _ROUNDING))
+        before, now = (
+            min(((t.violation, t.merit) for t in part if t.merit < bar), default=(math.inf, bar))
+            for part in (earlier, trials[-window:])
+        )
+        return (bar - now[1]) / window if now[0] < before[0] / 2 else 0.0
+
+    def _bid_to_begin(self, context: Context, best: Observation, movable: Mask) -> Bid | None:
+        state, ledger = self._state, self._ledger
+        if not (best.usable and self.free(best, movable).any()):
+            return None
+        is_given = best.note.is_external and self.can_start(best, movable)
+        has_model = self._has_own_model(best)
+        if ledger.current is None:
+            least = self._n_startup_trials or (state.population, 3, 1)[(has_model and best.gradient is None) * (1 + is_given)]
+            if len(ledger.trials) - len(context.wasted) < least:
+                return None
+        elif not is_given and context.since(ledger.current.latest) < self._pause(self.can_start(best, movable)):
+            return None
+        if state.pool.resolution() is not None:
+            return None
+        if is_given or has_model or (self._n_startup_trials and ledger.current is None):
+            return Bid(pace=1e300, claim=1.0)
+        if context.since(ledger.current.latest if ledger.current else 0) >= _LONGEST_WAIT * state.window(best):
+            return Bid(pace=1e300, claim=1.0)
+        return Bid(pace=_FIRST_GAIN * state.spread(best) / state.window(best), claim=1.0)
+
+    def _has_own_model(self, best: Observation) -> bool:
+        """Tell whether a trial tells a local method far more than it tells a model of the values."""
+        if best.gradient is not None:
+            return True
+        if self._futile_searches() and not self._ledger.optima and self._ledger.endings[self._ledger.last_ended].outcome is StopReason.ROUGH:
+            return False
+        return bool(best.fit or (best.constraints and self._state.float_share(best) >= (0.5 if _MIXED & 2 else 1)))
+
+    def _futile_searches(self) -> int:
+        """Count the last searches, in a row, that found the objective rough or got stuck."""
+        endings, last = self._ledger.endings, self._ledger.last_ended
+        indices = range(last, last - _REMEMBERED, -1)
+        useful = (i for i in indices if i not in endings or endings[i].outcome not in _FUTILE or (endings[i].outcome is StopReason.STALLED and self._ledger.optima))
+        return last - next(useful, last - _REMEMBERED)
+
+    def _pause(self, is_new: bool) -> float:
+        """Return how many trials come between the last search and the next."""
+        ledger, population = self._ledger, self._state.population
+        length = len(ledger.current.slots) if ledger.current else 0
+        if futile := self._futile_searches():
+            return max(_PAUSE * length, population) * 2.0**futile
+        if is_new and _NEW_PAUSE:
+            return _NEW_PAUSE * population
+        if self._state.is_rugged():
+            return _RUGGED_PAUSE * max(length, 3 * population)
+        return min(_PAUSE_FOR_EACH_SEARCH * len(ledger.endings), max(_PAUSE * length, population))
+
+    def _urgent_start(self, review: Review, movable: Mask) -> Observation | None:
+        """Return where an interrupted search goes on, or a start for workers that are left over."""
+        ledger, replays = self._ledger, review.replays
+        if not replays:
+            return self.interrupted(movable)
+        last = ledger.endings.get(ledger.last_ended)
+        if last and last.outcome is StopReason.ROUGH:
+            return None
+        starts = [ledger.trials[replay.search.plan.start] for replay in replays]
+        needs = [
+            max(replay.search.plan.width, self._cube.floats(start.active), _SPARE_STEPS + 1)
+            for replay, start in zip(replays, starts, strict=True)
+        ]
+        workers = (1 - _EXPLORING_WORKERS) * self._cube.continuous.mean() * ledger.workers.count()
+        if sum(needs) + max(needs) > workers:
+            return None
+        return self._new_region(self._state.pool.best, movable, [*starts, *(r.here for r in replays)])
+
+    def _new_region(
+        self, good: Iterable[Observation], movable: Mask, busy: Sequence[Observation] = ()
+    ) -> Observation | None:
+        """Return the first of ``good`` that is far from ``busy``, and from searches that ended."""
+        ledger, cube = self._ledger, self._cube
+        starts = [trial for trial in good if trial not in busy and self.can_start(trial, movable)]
+        indices = range(ledger.last_ended, ledger.last_ended - _REMEMBERED, -1)
+        recent = [ledger.endings[index] for index in indices if index in ledger.endings]
+        visited = [*busy, *(ledger.trials[n] for end in recent for n in (end.start, end.end))]
+        if not starts or not visited:
+            return starts[0] if starts else None
+        offsets = np.abs(positions(starts)[:, None] - positions(visited))
+        offsets = np.where(cube.continuous, offsets, offsets > 0)
+        offsets *= np.array([start.active for start in starts])[:, None]
+        distances = np.sqrt((offsets**2).sum(axis=2)).min(axis=1)
+        far = min(_TERRITORY * math.sqrt(cube.ordered.sum()), 0.8 * distances.max())
+        return starts[int(np.argmax(distances >= far))]
+
+    def _begin_at(self, start: Observation) -> None:
+        state = self._state
+        good = {*state.trend.sample, *state.pool.best[: state.population]}
+        gaps = [min(abs(trial.merit - start.merit), 1e300) for trial in good if trial.usable]
+        spread = float(np.quantile(gaps, 0.75, method="higher")) if gaps else 0.0
+        self.begin(
+            self.current,
+            start,
+            spread=spread or abs(start.merit) or 1.0,
+            width=self._width(start),
+            idle=self._idle(start),
+        )
+
+    def _idle(self, start: Observation) -> tuple[int, ...]:
+        return tuple(np.flatnonzero(self._state.idle.mask(start)).tolist())
+
+    def _width(self, start: Observation) -> int:
+        """Return the workers for a search. Their share is that of the parameters that it moves."""
+        floats = self._cube.floats(start.active)
+        workers = self._ledger.workers.count() * floats // max(int(start.active.sum()), 1)
+        is_plain = not (start.gradients or start.constraints or start.fit)
+        return max(min(workers, 1 + floats + (0 if is_plain else _SPARE_STEPS)), 1)
+
+    def free(self, start: Observation, movable: Mask) -> Mask:
+        return super().free(start, movable)
+
+    def optima(self, before: float = math.inf) -> list[Observation]:
+        ledger = self._ledger
+        ends = [ledger.trials.get(end) for index, end in ledger.optima.items() if index < before]
+        return sorted((end for end in ends if end and not end.violation), key=rank_of)[:_REMEMBERED]
+
+    def _curvature(self, start: Observation) -> Array | None:
+        return trust_region.first_curvature(self._state, start)
+
+    def _cut_short(self, replay: Replay, live: Sequence[Replay]) -> Result | None:
+        plan, here, best = replay.search.plan, replay.here, self._ledger.incumbent
+        # Another source has found a better trial with other discrete values than the search holds.
+        is_overtaken = best and best.number > plan.start and not best.note.claim
+        if best and is_overtaken and (best.x != here.x)[here.active & ~self._cube.continuous].any():
+            return Result(StopReason.STALLED, here)
+        start = self._ledger.trials[plan.start]
+        narrow, wide = sorted([self._width(start), plan.width])
+        if wide >= _WRONG_WIDTH * narrow or self._idle(start) != plan.idle:
+            return Result(StopReason.SUPERSEDED, replay.best)
+        has_joined = not here.violation and any(
+            (other.here.rank, other.search.plan.index) < (here.rank, plan.index)
+            and (other.here.active == here.active).all()
+            and math.dist(other.here.x[here.active], here.x[here.active]) < _JOINED
+            for other in live
+        )
+        return Result(StopReason.KNOWN, here) if has_joined else None

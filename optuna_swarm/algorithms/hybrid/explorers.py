@@ -1,0 +1,187 @@
+"""The sources that look for better regions: scattered trials, two models and the best particle.
+
+Their floors say what each is worth before anything has been measured.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from optuna_swarm.algorithms.base import Array, Context, Mask, Observation, Proposal, positions
+from optuna_swarm.algorithms.best_particle import BestParticle
+from optuna_swarm.algorithms.gp.cost import near_middle
+from optuna_swarm.algorithms.hybrid.model import Model
+from optuna_swarm.algorithms.hybrid.paper import local_diversity
+from optuna_swarm.algorithms.hybrid.state import Bid, State
+from optuna_swarm.algorithms.notes import Note, Source
+
+_MODEL_FLOOR, _TREND_FLOOR, _PARTICLE_FLOOR, _RESTART_FLOOR = 0.4, 0.3, 0.03, 0.6
+# A long study implies a cheap objective, so the model gives way to the trend, which costs a tenth
+# as much. Past the first number of trials its weight falls by the power, and at the last it is 0.
+_FULL_MODEL_TRIALS, _FADING_POWER, _LAST_MODEL_TRIAL = 200, 2.5, 800
+# After a local search converges, the model would keep proposing points beside that optimum.
+_MODEL_WEIGHT_AFTER_CONVERGENCE = 0.3
+# The pace, in spreads for each window, that the model is credited with until it has been tried.
+_UNTRIED_MODEL_GAIN = 0.1
+# This share of the restarts keep half of the best trial's parameters, which are often right
+# where the others are not.
+_CROSSED_SHARE = 0.5
+# On a plateau, a trial is the one of this many random points that is farthest from all others.
+_SPREAD_CANDIDATES = 30
+_PARTICLE_START = 30
+_FEW = 15
+_SHRINK = 2
+
+Optima = Callable[[], Sequence[Observation]]
+
+
+@dataclass
+class Scatter:
+    """Random points: the first trials, an even spread over a plateau, and starts for searches."""
+
+    state: State
+    model: Model
+    cost_aware: bool
+
+    def bid(self, context: Context) -> Bid:
+        state = self.state
+        if self._is_level():
+            return Bid(pace=math.inf, claim=1.0)
+        if not self.model.is_ready():
+            return Bid(floor=_RESTART_FLOOR)
+        return Bid(floor=0.0 if state.is_rugged() else _RESTART_FLOOR)
+
+    def propose(self, context: Context) -> Proposal:
+        state, rng, size = self.state, context.rng, self.state.cube.size
+        x, best = rng.random(size), state.ledger.incumbent
+        iteration, particle = divmod(context.number, state.population)
+        note = Note("particle", particle, iteration)
+        if self._is_level():
+            return Proposal(self._farthest(context), note, is_whole=True)
+        if best and state.ledger.current:
+            if rng.random() < _CROSSED_SHARE:
+                x = np.where(rng.permutation(size) < size // 2, best.x, x)
+        elif context.failing() <= 1:
+            # Users centre their ranges on what they expect, so first points favour the centre.
+            guess = np.full(size, np.nan) if context.guess is None else context.guess
+            x = (x + np.where(np.isnan(guess), rng.random(size), guess)) / 2
+            if size > _FEW and context.guess is None:
+                x = 0.5 + (x - 0.5) * (_FEW / size) ** (_SHRINK * rng.random())
+            if self.cost_aware and context.number == 0:
+                x = near_middle(x)
+        return Proposal(x, note)
+
+    def _is_level(self) -> bool:
+        """Tell whether all trials have had the same result, so that no model can learn anything."""
+        best = self.state.pool.best
+        if not self.model.is_ready() or len(best) < 2 or not best[-1].usable:
+            return False
+        return self.state.gains.is_level
+
+    def _farthest(self, context: Context) -> Array:
+        """Distances wrap round the cube, or the farthest points would all lie on its walls."""
+        cube = self.state.cube
+        candidates = context.held(cube.snap(context.rng.random((_SPREAD_CANDIDATES, cube.size))))
+        visited = positions([*self.state.pool.sample(), *context.pending()])
+        offsets = np.abs(candidates[:, None] - visited)
+        offsets = np.where(cube.ordered, np.minimum(offsets, 1 - offsets), 0.5 * (offsets > 1e-9))
+        return np.asarray(candidates[(offsets**2).sum(axis=2).min(axis=1).argmax()])
+
+
+@dataclass
+class ModelSteps:
+    state: State
+    model: Model
+    optima: Optima
+
+    def bid(self, context: Context) -> Bid | None:
+        state, best = self.state, self.state.ledger.incumbent
+        weight = _model_weight(state, context)
+        if not (weight and best and self.model.is_ready()):
+            return None
+        bid, window = state.measured(Source.MODEL, context, _MODEL_FLOOR, weight), state.window(best)
+        if len(state.pool.latest) < state.population + window and best.usable:
+            return bid._replace(pace=max(bid.pace, _UNTRIED_MODEL_GAIN * state.spread(best) / window))
+        return bid
+
+    def propose(self, context: Context) -> Proposal:
+        state = self.state
+        proposal = self.model.improve(context, self.optima())
+        if len(latest := state.pool.latest[-state.population :]) == state.population:
+            proposal.note.diversity = round(local_diversity(latest, state.cube), 6)
+        return proposal
+
+
+@dataclass
+class TrendSteps:
+    state: State
+    optima: Optima
+
+    def bid(self, context: Context) -> Bid | None:
+        weight = 1 - _model_weight(self.state, context)
+        return self.state.measured(Source.TREND, context, _TREND_FLOOR, weight) if weight else None
+
+    def propose(self, context: Context) -> Proposal:
+        trend, rng = self.state.trend, context.rng
+        note = Note("model")
+        if trend.is_ready(context.running, self.state.population):
+            if (x := trend.step(self.optima, rng)) is not None:
+                return Proposal(x, note)
+            note.restart = context.number
+        return Proposal(rng.random(self.state.cube.size), note)
+
+
+@dataclass
+class ParticleMoves:
+    """The best particle's steps among the numbers, or its flips of a choice."""
+
+    state: State
+    particle: BestParticle
+    source: Source
+
+    def bid(self, context: Context) -> Bid | None:
+        best = self.state.ledger.incumbent
+        if not (best and best.usable and context.since(0) >= _PARTICLE_START) or _has_context(self.state, context):
+            return None
+        if not self._movable(best, context).any():
+            return None
+        return self.state.measured(self.source, context, _PARTICLE_FLOOR)
+
+    def propose(self, context: Context) -> Proposal | None:
+        best = self.state.ledger.incumbent
+        assert best is not None
+        movable = self._movable(best, context)
+        if self.source is Source.STEP:
+            proposal: Proposal | None = self.particle.step(best, movable, context)
+        else:
+            proposal = self.particle.flip(movable, context)
+        if proposal:
+            proposal.note.particle = best.particle(self.state.population)
+        return proposal
+
+    def _movable(self, best: Observation, context: Context) -> Mask:
+        kind = self.state.cube.ordered == (self.source is Source.STEP)
+        movable = kind & best.active & ~self.state.idle.mask(best)
+        return movable if context.fixed is None else movable & np.isnan(context.fixed)
+
+
+def _model_weight(state: State, context: Context) -> float:
+    """Return the model's part of the trials that it and the trend share."""
+    if _has_context(state, context):  # only the model can carry what is known over to it
+        return 1.0
+    trials = context.since(0)
+    if trials >= _LAST_MODEL_TRIAL:
+        return 0.0
+    weight: float = min((_FULL_MODEL_TRIALS / (trials + 1)) ** _FADING_POWER, 1.0)
+    if state.ledger.optima and state.cube.continuous.all():
+        weight *= _MODEL_WEIGHT_AFTER_CONVERGENCE
+    return weight
+
+
+def _has_context(state: State, context: Context) -> bool:
+    best = state.ledger.incumbent
+    return best is not None and context.differs_from(best)

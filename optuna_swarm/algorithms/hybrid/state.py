@@ -1,0 +1,90 @@
+"""What the sources of the default sampler share, and the interface that each of them has."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from optuna_swarm.algorithms.base import Context, Cube, Observation, Proposal
+from optuna_swarm.algorithms.gp.pool import TrialPool
+from optuna_swarm.algorithms.gp.trend import Trend
+from optuna_swarm.algorithms.hybrid.gains import Gains
+from optuna_swarm.algorithms.hybrid.idle import IdleParameters
+from optuna_swarm.algorithms.local.replay import Ledger
+from optuna_swarm.algorithms.notes import Source
+
+# In a space without floats, the window is this many trials longer. Gains come seldom there.
+_DISCRETE_WINDOW = 25
+# A descent that ends nearer to its start than this share of the diagonal was in a narrow valley.
+_SHORT_DESCENT = 0.1
+
+
+class Bid(NamedTuple):
+    """What a source offers for a trial. Gains are in the objective's units, for each trial."""
+
+    pace: float = 0.0
+    """What it has gained in the last few trials, or credibly expects to gain in the next."""
+    claim: float = 0.0
+    """The share of the trials that it takes outright, if no other source has a higher pace."""
+    rate: float = 0.0
+    """What it has gained in the long run."""
+    floor: float = 0.0
+    """Its weight while it gains nothing. The source with the highest rate has 1 more."""
+
+
+class Bidder(Protocol):
+    def bid(self, context: Context) -> Bid | None:
+        """Return None if the source has no use for the trial."""
+
+    def propose(self, context: Context) -> Proposal | None:
+        """Place the trial that was just bid for. Return None if nothing turns out to be left."""
+
+
+@dataclass(frozen=True)
+class State:
+    """What the finished trials say, as each part has folded them."""
+
+    cube: Cube
+    population: int
+    ledger: Ledger
+    pool: TrialPool
+    trend: Trend
+    gains: Gains
+    idle: IdleParameters
+
+    def measured(self, source: Source, context: Context, floor: float, weight: float = 1) -> Bid:
+        """Return the bid of a source that is judged by its records. ``weight`` scales its share."""
+        if (best := self.ledger.incumbent) is None:
+            return Bid(floor=weight * floor)
+        window = self.window(best)
+        start = context.back(window)
+        pace = self.gains.since(source, start) / max(self.gains.trials(source, start), window / 3)
+        rate = self.gains.long_run_rate(source, context.number)
+        return Bid(pace, 0.0, math.sqrt(weight) * rate, weight * floor)
+
+    def window(self, best: Observation) -> int:
+        """Return the number of trials over which a pace is measured.
+
+        It is about what one iteration of a search costs, and more the less a search can move.
+        """
+        return round(2 + best.active.sum() + _DISCRETE_WINDOW * math.sqrt(1 - self.float_share(best)))
+
+    def float_share(self, trial: Observation) -> float:
+        """Return the share of floats among the parameters that a trial has, and that matter."""
+        used = trial.active & ~self.idle.mask(trial)
+        return self.cube.floats(used) / max(int(used.sum()), 1)
+
+    def spread(self, best: Observation) -> float:
+        """Return how far the values of the latest trials typically are from the best."""
+        gaps = [abs(trial.value - best.value) for trial in self.pool.latest if trial.usable]
+        return min(statistics.median_high(gaps or [0.0]), 1e300)
+
+    def is_rugged(self) -> bool:
+        """Tell whether the last search ended so near to its start that valleys must be narrow."""
+        ledger = self.ledger
+        if (ending := ledger.endings.get(ledger.last_ended)) is None or ledger.awaited:
+            return True
+        distance = math.dist(ledger.trials[ending.start].x, ledger.trials[ending.end].x)
+        return distance < _SHORT_DESCENT * math.sqrt(self.cube.ordered.sum())
