@@ -50,7 +50,8 @@ def wind_farm(turbines: int, seed: int) -> Problem:
         places = x[::2] + 1j * x[1::2]
         offsets = (places[:, None] - places) / winds
         width = 0.03 + 0.1 * offsets.real.clip(0)
-        wakes = (offsets.real > 0) * (np.abs(offsets.imag) < width) * 0.6 * (0.03 / width) ** 2
+        is_behind = (offsets.real >= 0) & ~np.eye(turbines, dtype=bool)
+        wakes = is_behind * (np.abs(offsets.imag) < width) * 0.6 * (0.03 / width) ** 2
         return 100 * (1 - ((1 - np.sqrt((wakes**2).sum(axis=2))).clip(0) ** 3).mean())
 
     return Problem([0] * 2 * turbines, 400, loss)

@@ -69,7 +69,7 @@ def one_plus_one(task: Problem, f: Function, seed: int, step: float) -> None:
         if (decode(task, moved) == decode(task, u)).all():
             continue
         found = f(moved)
-        step *= 1.5 if found < value else 1.5**-0.25
+        step = max(step * (1.5 if found < value else 1.5**-0.25), 1e-9)
         if found <= value:
             u, value = moved, found
 
