@@ -16,6 +16,7 @@ from optuna_swarm.samplers import (
     report_residuals,
 )
 from optuna_swarm.samplers.reports.cost import report_cost
+from optuna_swarm.samplers.reports.error import report_standard_error
 from optuna_swarm.samplers.reports.steps import report_step
 
 __version__ = "0.1.0"
@@ -38,6 +39,7 @@ __all__ = [
     "report_cost",
     "report_gradient",
     "report_residuals",
+    "report_standard_error",
     "report_step",
     "should_prune",
 ]

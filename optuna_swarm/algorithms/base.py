@@ -38,6 +38,8 @@ class Cube:
     ranked: tuple[int, ...] = ()
     """The categorical coordinates whose choices are numbers, and lie in the order of their size.
     The numbers may be sizes or mere labels, so a model has to learn whether the order matters."""
+    counts: tuple[float, ...] = ()
+    """How many values each coordinate has, which is infinite for a float."""
 
     @cached_property
     def size(self) -> int:
@@ -122,6 +124,8 @@ class Observation:
     """Reads the learning curve, if the trial has one."""
     cost: float = math.nan
     """As reported, or else the seconds that the trial took. NaN if neither is known."""
+    errors: Sequence[float] = ()
+    """The standard errors of ``values``, if they were reported."""
     rank: tuple[float, float, tuple[float, float], int] = field(init=False)
     """Lower is better: feasible trials by value, infeasible by violation, pruned, failed."""
 
@@ -242,6 +246,11 @@ def rank_of(observation: Observation) -> tuple[float, float, tuple[float, float]
 
 def positions(observations: Sequence[Observation]) -> Array:
     return np.array([observation.x for observation in observations])
+
+
+def setting_of(x: Array, active: Mask) -> bytes:
+    """Return a key that is the same for all trials of one setting."""
+    return np.where(active, x, -1.0).tobytes()
 
 
 def number_of(observation: Observation) -> int:

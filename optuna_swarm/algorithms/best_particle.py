@@ -61,7 +61,10 @@ class BestParticle:
         most = max(len(numbers) / 2, min(len(numbers), 5))
         moved = numbers[: round(most ** rng.random())]
         radius = self._radius()
-        direction = rng.standard_normal(len(moved)) * (max(_MOVED_SHARE * len(numbers), 1) / len(moved)) ** 0.5
+        direction = (
+            rng.standard_normal(len(moved))
+            * (max(_MOVED_SHARE * len(numbers), 1) / len(moved)) ** 0.5
+        )
         note.radius = float(f"{radius:.3g}")
         # A step among whole numbers is lengthened until it is not rounded away.
         for length in radius * 2.0 ** np.arange(10):

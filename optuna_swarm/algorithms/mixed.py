@@ -20,8 +20,10 @@ from optuna_swarm.algorithms.base import (
     Proposal,
     Status,
     keep_inside,
+    setting_of,
 )
 from optuna_swarm.algorithms.feasible import FeasibleRegion
+from optuna_swarm.algorithms.notes import Source
 
 # Choices are copied from this many of the best trials.
 _DONORS = 8
@@ -48,14 +50,14 @@ class Mixed:
         self._archive = Archive()
         self._tried = {int(i): np.zeros(cube.choices[i]) for i in np.flatnonzero(cube.choices)}
         self._shapes: dict[bytes, Observation] = {}  # the best trial of each shape
-        self._visited: set[int] = set()
+        self._visited: set[bytes] = set()
         self._regions: dict[bytes, FeasibleRegion] = {}  # for the last fixed coordinates
 
     def tell(self, observation: Observation) -> None:
         self._inner.tell(observation)
         if observation.status is Status.OUT_OF_RANGE or not observation.active.any():
             return
-        self._visited.add(_key(observation.x, observation.active))
+        self._visited.add(setting_of(observation.x, observation.active))
         shape = observation.active.tobytes()
         if shape not in self._shapes or observation.rank < self._shapes[shape].rank:
             self._shapes[shape] = observation
@@ -72,6 +74,8 @@ class Mixed:
     def ask(self, context: Context) -> Proposal:
         rng = context.rng
         proposal = self._inner.ask(context)
+        if proposal.note.source is Source.REPEAT:
+            return proposal
         shapes = sorted(self._shapes.values(), key=lambda best: best.rank)
         if proposal.origin is not None:
             # Only a step to or from a wall can meet that of another trial in flight.
@@ -139,8 +143,8 @@ class Mixed:
         self, x: Array, shapes: Sequence[Observation], in_flight: Sequence[Observation]
     ) -> bool:
         x = self._snap(x)
-        keys = {_key(x, shape.active) for shape in shapes}
-        taken = (_key(other.x, other.active) for other in in_flight)
+        keys = {setting_of(x, shape.active) for shape in shapes}
+        taken = (setting_of(other.x, other.active) for other in in_flight)
         return not (self._visited.isdisjoint(keys) and keys.isdisjoint(taken))
 
     def _choose(self, x: Array, rng: np.random.Generator) -> None:
@@ -172,7 +176,3 @@ class Mixed:
                 near = donor.x[given] + reach * rng.standard_normal(given.sum())
                 x[given] = keep_inside(near, donor.x[given], rng)
                 inactive &= ~given
-
-
-def _key(x: Array, active: Mask) -> int:
-    return hash(np.where(active, x, -1.0).tobytes())

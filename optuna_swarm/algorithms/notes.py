@@ -19,6 +19,7 @@ class Source(StrEnum):
     SEARCH = "search"
     TRUST_REGION = "trust region"
     IDLE_TEST = "idle test"
+    REPEAT = "repeat"  # a good setting runs again, to measure the noise or to average it out
     SCATTER = "scatter"
     MODEL = "model"
     TREND = "trend"
@@ -143,7 +144,7 @@ class Note:
     """The search that was found to have ended when this trial was placed."""
     source: Source | None = None
     parent: int | None = None
-    """The trial that the best particle moved from, or that an idle test is compared with."""
+    """The trial that this one repeats, or changes in a few coordinates."""
 
     @property
     def is_local(self) -> bool:

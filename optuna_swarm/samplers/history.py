@@ -23,6 +23,7 @@ from optuna_swarm.algorithms.notes import Note
 from optuna_swarm.samplers import internals, records
 from optuna_swarm.samplers.reports import arrays
 from optuna_swarm.samplers.reports.cost import read_cost
+from optuna_swarm.samplers.reports.error import read_errors
 from optuna_swarm.samplers.reports.steps import read_curve
 from optuna_swarm.samplers.space import Space, SpaceLearner, storable
 
@@ -193,6 +194,7 @@ class History:
             fit=partial(_read_fit, self.space, trial) if arrays.has_residuals(trial) else None,
             curve=read,
             cost=_cost(trial),
+            errors=read_errors(trial),
         )
 
 

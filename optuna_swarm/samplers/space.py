@@ -211,6 +211,7 @@ class Space:
             choices=np.array([axis.choices for axis in self.axes.values()], dtype=np.int64),
             snap=_Grid(list(self.axes.values())).snap,
             ranked=tuple(i for i, axis in enumerate(self.axes.values()) if axis.is_ranked),
+            counts=tuple(axis.count for axis in self.axes.values()),
         )
 
     def encode(self, params: Mapping[str, Any]) -> Array:

@@ -6,6 +6,7 @@ import bisect
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from optuna.trial import FrozenTrial
 from optuna_swarm.algorithms.base import Algorithm, Array, Context, Cube, Proposal, Status
 from optuna_swarm.algorithms.feasible import EmptyRegionError, FeasibleRegion
 from optuna_swarm.algorithms.mixed import Mixed
-from optuna_swarm.algorithms.notes import Note
+from optuna_swarm.algorithms.notes import Note, Source
 from optuna_swarm.samplers import internals
 from optuna_swarm.samplers.history import History
 from optuna_swarm.samplers.known import KnownConstraints
@@ -43,6 +44,8 @@ class SamplerState:
         self.is_guess_checked = False
         self._start = start
         self._known = known
+        self._params: dict[int, Params] = {}  # of the finished trials
+        self._repeats: set[int] = set()  # the trials that are meant to repeat another
         self._restart()
 
     def _restart(self) -> None:
@@ -74,6 +77,7 @@ class SamplerState:
                 if not (observation.note.suggestion == key and trial.params)
                 and not params.items() <= storable(trial.params).items()
             }
+            self._params[trial.number] = trial.params
             self.proposed.pop(trial.number, None)
             self._told += 1
 
@@ -88,12 +92,24 @@ class SamplerState:
         held = suggestion | self._space.fixed | given
         proposal = self._ask(trial.number, rng, held, None if given or suggestion else movable)
         proposal.note.suggestion = key
-        self.proposed[trial.number] = self._decode(proposal.x, suggestion, given)
+        exact = self._unchanged(proposal) | suggestion
+        self.proposed[trial.number] = self._decode(proposal.x, exact, given)
+        if proposal.note.source is Source.REPEAT:
+            self._repeats.add(trial.number)
         return proposal.note
+
+    def _unchanged(self, proposal: Proposal) -> Params:
+        """Return the parameters that a trial keeps from its parent, to their last digit."""
+        if (number := proposal.note.parent) is None:
+            return {}
+        params = self._params[number]
+        is_kept = (self._space.encode(params) == proposal.x).tolist()
+        return {name: params[name] for name in compress(self._space.axes, is_kept)}
 
     def unvisited(self, trial: FrozenTrial, name: str, values: Iterator[Any]) -> Any:
         """Return the first of ``values`` with which the trial need not repeat another."""
-        if not self._space.dependent or name not in self._space.axes:
+        space = self._space
+        if not space.dependent or name not in space.axes or trial.number in self._repeats:
             return next(values)
         begun = self._space.fixed | internals.given_params(trial) | trial.params
         running = [t for n, t in self.history.unfinished.items() if t and n != trial.number]

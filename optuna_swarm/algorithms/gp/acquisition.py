@@ -20,6 +20,7 @@ from collections.abc import Sequence
 from typing import Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import erfcx, log_ndtr, ndtri
 
 from optuna_swarm.algorithms.archive import Archive
@@ -29,6 +30,8 @@ from optuna_swarm.algorithms.gp.targets import Output, Targets, Warp
 
 _CAUTION = 0.5  # a pending trial is assumed to be this many deviations worse than expected
 
+Rows = NDArray[np.intp]
+
 
 class Acquisition(Protocol):
     """Scores what a surrogate predicts of some points."""
@@ -36,6 +39,9 @@ class Acquisition(Protocol):
     @property
     def standing(self) -> Array:
         """One standardised number for each trial, by which branches are compared."""
+
+    def ranking(self, rows: Rows) -> Rows:
+        """Return some rows of the trials, best first. They are given in their measured order."""
 
     def score(self, predictions: Predictions, rival: int) -> Array:
         """Return the logarithm of each point's worth. ``rival`` is the trial to beat."""
@@ -45,11 +51,23 @@ class Acquisition(Protocol):
 
 
 class ExpectedImprovement:
-    """Of one objective, over the rival's value."""
+    """Of one objective, over the rival's value.
 
-    def __init__(self, surrogate: Surrogate) -> None:
+    Under noise or in a new context, the measured values are not what their settings would give
+    now. Then ``now`` holds the trials' points in that context, and their predicted values count.
+    """
+
+    def __init__(self, surrogate: Surrogate, now: Array | None = None) -> None:
         y = surrogate.targets.columns[0].y
-        self.standing = np.where(np.isnan(y), np.nan_to_num(y).max(), y)
+        expected = y if now is None else surrogate.predict(now)[0].mean
+        self.standing = np.where(np.isnan(y), np.nan_to_num(y).max(), expected)
+        self._is_predicted = now is not None
+        self._violations = np.array([trial.violation for trial in surrogate.targets.trials])
+
+    def ranking(self, rows: Rows) -> Rows:
+        if not self._is_predicted:
+            return rows
+        return rows[np.lexsort((self.standing[rows], self._violations[rows]))]
 
     def score(self, predictions: Predictions, rival: int) -> Array:
         mean, deviation = predictions[0]
@@ -57,7 +75,8 @@ class ExpectedImprovement:
 
     def assume(self, predictions: Predictions) -> dict[Output, Array]:
         mean, deviation = predictions[0]
-        return {0: np.maximum(mean + _CAUTION * deviation, self.standing[0])}
+        best = self.standing[self.ranking(np.arange(len(self.standing)))[0]]
+        return {0: np.maximum(mean + _CAUTION * deviation, best)}
 
 
 class Constrained:
@@ -69,6 +88,9 @@ class Constrained:
         self._limits = {name: targets.columns[name].limit for name in targets.constraints}
         self._is_infeasible = np.array([0 < trial.violation < np.inf for trial in targets.trials])
         self.standing = np.where(self._is_infeasible, inner.standing.max(), inner.standing)
+
+    def ranking(self, rows: Rows) -> Rows:
+        return self._inner.ranking(rows)
 
     def score(self, predictions: Predictions, rival: int) -> Array:
         log_chance = np.zeros(len(predictions[0].mean))
@@ -116,6 +138,9 @@ class HypervolumeImprovement:
         self._noise = ndtri(_stratified(_DRAWS, m, rng).clip(0.01, 0.99)).T[..., None]
         self._best = self._lengths(front.T[:, None]).max(axis=2, keepdims=True)
         self.standing = Warp(archive.lags(targets.trials)).y
+
+    def ranking(self, rows: Rows) -> Rows:
+        return rows
 
     def _lengths(self, u: Array) -> Array:
         """Return s by direction, draw and point, for u by objective, draw and point."""

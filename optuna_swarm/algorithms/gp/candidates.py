@@ -18,7 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial.distance import cdist
 
-from optuna_swarm.algorithms.base import Array, Context, Cube, Mask, Observation, positions
+from optuna_swarm.algorithms.base import Array, Context, Cube, Mask, Observation, positions, reflect
 from optuna_swarm.algorithms.gp.acquisition import Acquisition
 from optuna_swarm.algorithms.gp.conditions import Conditions
 from optuna_swarm.algorithms.gp.cost import log_price
@@ -50,7 +50,8 @@ def optimize_acquisition(
 
     branch = choose_branch(cube, surrogate.conditions, x, acquisition.standing, rng)
     branch = branch or untried_choice(cube, x, rng)
-    among = np.flatnonzero([seen.informative for seen in trials])
+    among = np.flatnonzero([trial.informative for trial in trials])
+    among = acquisition.ranking(among)
     if branch and (within := np.abs(x[among, branch[0]] - branch[1]) < 1e-9).any():
         among = among[within]
 
@@ -137,7 +138,12 @@ Judge = Callable[[Points], tuple[Points, Array]]
 
 
 def best_candidate(
-    cube: Cube, parents: Points, exemplars: Array, judge: Judge, reaches: Sequence[float], rng: np.random.Generator
+    cube: Cube,
+    parents: Points,
+    exemplars: Array,
+    judge: Judge,
+    reaches: Sequence[float],
+    rng: np.random.Generator,
 ) -> Array:
     """Move ``parents`` in many ways, and refine the moves that ``judge`` likes best."""
     x, active = parents.take(rng.integers(len(parents.x), size=_LEARNERS + _MUTANTS + _RANDOM))
@@ -179,7 +185,13 @@ def _mutate(cube: Cube, points: Points, reach: float, rng: np.random.Generator) 
     lengths = reach * _SHORTEST ** rng.random((n, 1))
     lengths = np.where(cube.continuous, lengths, np.maximum(lengths, _DISCRETE_REACH))
     stepped = (x + lengths * rng.standard_normal(x.shape)).clip(0.0, 1.0)
-    return np.where(changes, np.where(cube.ordered, stepped, rng.random(x.shape)), x)
+    drawn = rng.random(x.shape)
+    if cube.ranked:  # half of their changes are steps to a neighbour
+        ranked = list(cube.ranked)
+        steps = rng.choice([-1, 1], (n, len(ranked))) / cube.choices[ranked]
+        neighbours = reflect(x[:, ranked] + steps)
+        drawn[:, ranked] = np.where(rng.random(steps.shape) < 0.5, neighbours, drawn[:, ranked])
+    return np.where(changes, np.where(cube.ordered, stepped, drawn), x)
 
 
 _SHARE = 0.3  # at most, of the model steps, goes to other branches than the best trial's

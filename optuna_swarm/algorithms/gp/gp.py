@@ -2,7 +2,7 @@
 
 x       points, one to a row; NaN marks a parameter that a point lacks
 y       their standardised values
-w       a weight for each coordinate
+w       a weight for each coordinate, and then one for the order of each that has ranked choices
 r       the distance: r^2 is the sum of w (x - x')^2 over numbers, and of w over unequal choices
 k       the kernel: 1, plus a Matern 5/2 function of r, plus terms in one coordinate each
 theta   the logarithms of w, of the amplitudes of those two parts, of the noise, and of s
@@ -33,6 +33,10 @@ _BOUND = 4.0  # theta stays within this many deviations of its prior mean
 _FEW = 4
 _NUMBER_WEIGHT, _CHOICE_WEIGHT, _SWITCH_WEIGHT, _WEIGHT_DEVIATION = 2.0, 0.3, 1.0, 1.5
 _AMPLITUDES, _AMPLITUDE_DEVIATIONS = (1.0, 0.3, 0.02, 0.01), (0.7, 1.0, 2.0, 1.0)
+# Choices that are numbers are expected to act mostly by their order, and this much as labels.
+_RANKED_AS_CHOICE = 0.2
+CHOICE_AS_NUMBER = _NUMBER_WEIGHT / _CHOICE_WEIGHT
+"""Turns a choice's weight into that of a number which matters as much."""
 AMPLITUDES = len(_AMPLITUDES)
 """How many entries of ``theta`` follow the weights."""
 
@@ -52,11 +56,13 @@ class Data(NamedTuple):
     x: Features
     y: Array
     estimated: Mask
+    variances: Array | float = 0.0
+    """Those that were reported with ``y``. The fitted noise comes on top."""
 
     def errors(self, noise: float, s: float) -> Array:
         """Return the covariance of the errors of ``y``."""
         matrix = s * np.outer(self.estimated, self.estimated)
-        matrix.flat[:: len(self.y) + 1] += noise + _JITTER + s * self.estimated
+        matrix.flat[:: len(self.y) + 1] += noise + _JITTER + s * self.estimated + self.variances
         return np.asarray(matrix)
 
 
@@ -65,16 +71,18 @@ class FeatureMap:
 
     def __init__(self, cube: Cube, x: Array) -> None:
         """Only the choices that occur in ``x`` get columns."""
-        self._numbers = np.flatnonzero(cube.ordered)
+        numbers = np.flatnonzero(cube.ordered)
+        self._numbers = np.array([*numbers, *cube.ranked], dtype=int)
         self._choices = cube.choices
         categorical = np.flatnonzero(cube.choices)
         stride = cube.choices.max(initial=0) + 1
         codes = np.unique(self._levels(x, categorical) + stride * categorical).astype(int)
         self._owners, self._codes = np.divmod(codes, stride)
-        self.ordered = cube.ordered
-        self.owners = np.concatenate([self._numbers, self._owners])
-        """The coordinate that each column belongs to."""
-        self.term_owners = np.concatenate([self.owners, self._numbers])
+        self.ordered = np.append(cube.ordered, np.ones(len(cube.ranked), dtype=bool))
+        """Marks the weights that belong to numbers."""
+        self.owners = np.concatenate([np.flatnonzero(self.ordered), self._owners])
+        """The weight that each column belongs to."""
+        self.term_owners = np.concatenate([self.owners, np.flatnonzero(self.ordered)])
 
     def _levels(self, x: Array, among: NDArray[np.intp]) -> Array:
         """Number the choices from 1. A missing one is 0."""
@@ -182,14 +190,19 @@ def prior(cube: Cube, x: Array, switches: Mask, noise: float = 1.0) -> Prior:
     # For each coordinate, how many parameters the trials that have it have.
     company = np.minimum((used.sum(axis=1) @ used + 1) / (used.sum(axis=0) + 1e-9), cube.size)
     w = np.where(cube.ordered, _NUMBER_WEIGHT, _CHOICE_WEIGHT) * _FEW / np.maximum(company, _FEW)
+    ranked = list(cube.ranked)
+    as_numbers = w[ranked] * CHOICE_AS_NUMBER
+    w[ranked] *= _RANKED_AS_CHOICE
     w[switches] = _SWITCH_WEIGHT
-    deviation = np.array([*np.full(cube.size, _WEIGHT_DEVIATION), *_AMPLITUDE_DEVIATIONS])
+    w = np.append(w, as_numbers)
+    deviation = np.array([*np.full(len(w), _WEIGHT_DEVIATION), *_AMPLITUDE_DEVIATIONS])
     return Prior(np.log([*w, *np.multiply(_AMPLITUDES, (1, 1, noise, 1))]), deviation)
 
 
 def fit(inputs: FeatureMap, data: Data, belief: Prior, start: Array, effort: int) -> Array:
     """Return the most probable ``theta``, as far as about ``effort`` evaluations find it."""
-    (x, y, estimated), size = data, len(inputs.ordered)
+    x, y, estimated = data.x, data.y, data.estimated
+    size = len(inputs.ordered)
 
     def loss(z: Array) -> tuple[float, Array]:
         theta = np.exp(belief.mean + belief.deviation * z)

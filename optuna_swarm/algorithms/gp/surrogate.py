@@ -26,7 +26,7 @@ from threadpoolctl import ThreadpoolController
 from optuna_swarm.algorithms.base import Array, Cube, Mask, Observation, positions
 from optuna_swarm.algorithms.gp import gp
 from optuna_swarm.algorithms.gp.conditions import Conditions
-from optuna_swarm.algorithms.gp.targets import Output, Targets
+from optuna_swarm.algorithms.gp.targets import Column, Output, Targets
 
 _EFFORT = 6  # evaluations for a fit that starts from the last one; twice that from the prior
 _THOROUGH_EFFORT = 40
@@ -68,9 +68,9 @@ class Surrogate:
         self.conditions = Conditions(cube, self.x[[seen.informative for seen in trials]])
         self.inputs = gp.FeatureMap(cube, self.x if others is None else np.vstack([self.x, others]))
         features = self.inputs.features(self.x)
-        self._data = {o: _data(features, c.y, c.estimated) for o, c in targets.columns.items()}
+        self._data = {output: _data(features, column) for output, column in targets.columns.items()}
 
-        shape = len(self._data), cube.size + gp.AMPLITUDES
+        shape = len(self._data), len(self.inputs.ordered) + gp.AMPLITUDES
         is_warm = stored is not None and len(stored) == shape[0] * shape[1]
         starts = list(np.reshape(stored or (), shape)) if is_warm else [None] * shape[0]
         self.is_refitted = (refit or not is_warm) and shape[0] * shape[1] <= _MOST_PARAMETERS
@@ -109,8 +109,12 @@ class Surrogate:
         more._data = dict(self._data)
         for output, y in outcomes.items():
             column = self.targets.columns[output]
-            estimated = np.pad(column.estimated, (0, len(y)))
-            more._data[output] = _data(features, np.concatenate([column.y, y]), estimated)
+            longer = column._replace(
+                y=np.concatenate([column.y, y]),
+                estimated=np.pad(column.estimated, (0, len(y))),
+                errors=None if column.errors is None else np.pad(column.errors, (0, len(y))),
+            )
+            more._data[output] = _data(features, longer)
         more.processes = self.processes | more._processes(list(outcomes))
         return more
 
@@ -133,9 +137,21 @@ class Surrogate:
 
     def _fit_thoroughly(self, output: Output) -> Array:
         prior, data = self._prior(output), self._data[output]
-        wavy = prior.mean + np.log([*[_WAVY] * self.cube.size, 1.0, 1 / _WAVY, 1 / _WAVY, 1.0])
+        weights = len(self.inputs.ordered)
+        wavy = prior.mean + np.log([*[_WAVY] * weights, 1.0, 1 / _WAVY, 1 / _WAVY, 1.0])
         fits = (gp.fit(self.inputs, data, prior, s, _THOROUGH_EFFORT) for s in (prior.mean, wavy))
         return max(fits, key=lambda theta: self._process(output, theta).evidence)
+
+
+def relevances(cube: Cube, stored: Sequence[float], among: Mask) -> Array:
+    """Return each coordinate's weight in stored hyperparameters, over the highest of ``among``."""
+    count = cube.size + len(cube.ranked)
+    if len(stored) == 0 or len(stored) % (count + gp.AMPLITUDES):
+        return np.ones(cube.size)
+    weights = np.exp(stored[:count])
+    weights[: cube.size][~cube.ordered] *= gp.CHOICE_AS_NUMBER
+    weights[list(cube.ranked)] += weights[cube.size :]
+    return np.asarray(weights[: cube.size] / weights[: cube.size][among].max(initial=1e-300))
 
 
 def points(trials: Sequence[Observation]) -> Array:
@@ -155,10 +171,11 @@ def _thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-def _data(features: gp.Features, y: Array, estimated: Mask) -> gp.Data:
-    rows = ~np.isnan(y)
+def _data(features: gp.Features, column: Column) -> gp.Data:
+    rows = ~np.isnan(column.y)
     rated = gp.Features(features.columns[rows], features.terms[rows])
-    return gp.Data(rated, y[rows], estimated[rows])
+    variances = 0.0 if column.errors is None else column.errors[rows] ** 2
+    return gp.Data(rated, column.y[rows], column.estimated[rows], variances)
 
 
 _POINTS = 256

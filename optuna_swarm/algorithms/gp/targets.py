@@ -39,6 +39,8 @@ class Column(NamedTuple):
     """Of the constraint and of failure: above it, a trial is infeasible or has failed."""
     scale: float = 1.0
     """The deviation before it was standardised."""
+    errors: Array | None = None
+    """The standard errors of ``y``, if any trial reported one."""
 
 
 class Warp:
@@ -63,6 +65,11 @@ class Warp:
         known = y[~np.isnan(y)] if finite.any() else np.zeros(1)
         self._mean, self._scale = known.mean(), known.std() or 1.0
         self.y: Array = (y - self._mean) / self._scale
+
+    def errors(self, errors: Array) -> Array:
+        """Return the standard errors of ``y``, for those of the values."""
+        gaps = self._knee * np.expm1(np.nan_to_num(self.y) * self._scale + self._mean)
+        return np.asarray(np.log1p(errors / 2 / (self._knee + gaps)) / self._scale)
 
     def values(self, y: Array) -> Array:
         """Undo the warp."""
@@ -101,7 +108,8 @@ class Targets:
         limits = [-np.inf] * objectives if kept is None else kept
         self.warps = [Warp(*pair) for pair in zip(self.values.T, limits, strict=True)]
         self.columns: dict[Output, Column] = {
-            i: Column(warp.y, self._pruned) for i, warp in enumerate(self.warps)
+            i: Column(warp.y, self._pruned, errors=self._errors(i))
+            for i, warp in enumerate(self.warps)
         }
         constraints = {f"constraint {i}": c for i, c in enumerate(_constraints(self.trials))}
         self.constraints = list(constraints)
@@ -112,6 +120,15 @@ class Targets:
             self.columns["failure"] = _standardised(failed.astype(float), 0.5)
         if with_cost and np.isfinite(costs := log_costs(self.trials)).any():
             self.columns["cost"] = _standardised(costs)._replace(estimated=self._pruned)
+
+    def _errors(self, objective: int) -> Array | None:
+        """A trial that reported no error is taken to be as noisy as the others typically are."""
+        told = [trial.errors[objective] for trial in self.trials if trial.errors]
+        if not any(told):
+            return None
+        typical = np.median(told)
+        errors = [trial.errors[objective] if trial.errors else typical for trial in self.trials]
+        return self.warps[objective].errors(np.array(errors))
 
 
 def _standardised(y: Array, limit: float = 0.0) -> Column:

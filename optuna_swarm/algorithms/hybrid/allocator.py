@@ -16,10 +16,18 @@ from optuna_swarm.algorithms.base import Context, Cube, Observation, Proposal
 from optuna_swarm.algorithms.best_particle import BestParticle
 from optuna_swarm.algorithms.gp.trend import Trend
 from optuna_swarm.algorithms.hybrid.descents import Descents
-from optuna_swarm.algorithms.hybrid.explorers import ModelSteps, ParticleMoves, Scatter, TrendSteps
+from optuna_swarm.algorithms.hybrid.explorers import (
+    Confirmations,
+    IdleTests,
+    ModelSteps,
+    ParticleMoves,
+    Scatter,
+    TrendSteps,
+)
 from optuna_swarm.algorithms.hybrid.gains import Gains
 from optuna_swarm.algorithms.hybrid.idle import IdleParameters
 from optuna_swarm.algorithms.hybrid.model import Model
+from optuna_swarm.algorithms.hybrid.repeats import Repeats
 from optuna_swarm.algorithms.hybrid.state import Bid, Bidder, State
 from optuna_swarm.algorithms.hybrid.trust_region import TrustRegion
 from optuna_swarm.algorithms.local.base import LocalMethod
@@ -28,6 +36,7 @@ from optuna_swarm.algorithms.notes import Source
 
 _SHARPNESS = 2
 _GAINER = 1.0
+
 
 def choose(bids: Mapping[Source, Bid], rng: np.random.Generator) -> Source:
     """Decide which source gets a trial.
@@ -43,7 +52,9 @@ def choose(bids: Mapping[Source, Bid], rng: np.random.Generator) -> Source:
     highest = max(bid.rate for bid in bids.values()) or 1.0
     weights = [bid.floor + _GAINER * (bid.rate / highest) ** _SHARPNESS for bid in bids.values()]
     ends = list(itertools.accumulate(weights))
-    return list(bids)[min(bisect.bisect(ends, (draw - claim) / (1 - claim) * ends[-1]), len(ends) - 1)]
+    return list(bids)[
+        min(bisect.bisect(ends, (draw - claim) / (1 - claim) * ends[-1]), len(ends) - 1)
+    ]
 
 
 class Allocator:
@@ -59,12 +70,17 @@ class Allocator:
         ledger = Ledger()
         self._model = model = Model(cube, ledger, cost_aware=cost_aware)
         idle = IdleParameters(cube, ledger, model.pool)
-        self._state = state = State(cube, population, ledger, model.pool, Trend(cube), Gains(), idle)
+        self._repeats = repeats = Repeats(cube)
+        state = State(
+            cube, population, ledger, model.pool, Trend(cube), Gains(), repeats.noise, idle
+        )
+        self._state = state
         self._descents = descents = Descents(state, methods, n_startup_trials)
         self._particle = particle = BestParticle(cube, ledger.trials)
         # Of two sources with the same pace, the earlier one leads. The last one always bids.
         self._sources: dict[Source, Bidder] = {
-            Source.IDLE_TEST: idle,
+            Source.REPEAT: Confirmations(state, repeats),
+            Source.IDLE_TEST: IdleTests(state),
             Source.SEARCH: descents,
             Source.TRUST_REGION: TrustRegion(state, is_enabled=not n_startup_trials),
             Source.MODEL: ModelSteps(state, model, descents.optima),
@@ -76,12 +92,22 @@ class Allocator:
 
     def tell(self, observation: Observation) -> None:
         state = self._state
-        for part in (state.ledger, state.gains, state.trend, state.idle, self._model, self._particle):
+        for part in (
+            state.ledger,
+            state.gains,
+            state.trend,
+            state.idle,
+            self._model,
+            self._particle,
+            self._repeats,
+        ):
             part.tell(observation)
 
     def ask(self, context: Context) -> Proposal:
         bids = {name: bid for name, source in self._sources.items() if (bid := source.bid(context))}
-        while (proposal := self._sources[name := choose(bids, context.rng)].propose(context)) is None:
+        while (
+            proposal := self._sources[name := choose(bids, context.rng)].propose(context)
+        ) is None:
             del bids[name]
         note = proposal.note
         note.source = name

@@ -110,7 +110,9 @@ class Descents(LocalSearches):
         A search that closes in on a constraint from outside gains by halving its violation.
         """
         slots = replay.search.slots
-        trials = [t for slot in range(len(slots) - 2 * window, len(slots)) if (t := slots.get(slot))]
+        trials = [
+            t for slot in range(len(slots) - 2 * window, len(slots)) if (t := slots.get(slot))
+        ]
         earlier = [self._ledger.trials[replay.search.plan.start], *trials[:-window]]
         bar = min((trial.merit for trial in earlier if not trial.violation), default=math.inf)
         bar = min(bar * (1 - _ROUNDING), bar * (1 + _ROUNDING))
@@ -127,16 +129,23 @@ class Descents(LocalSearches):
         is_given = best.note.is_external and self.can_start(best, movable)
         has_model = self._has_own_model(best)
         if ledger.current is None:
-            least = self._n_startup_trials or (state.population, 3, 1)[(has_model and best.gradient is None) * (1 + is_given)]
+            least = (
+                self._n_startup_trials
+                or (state.population, 3, 1)[(has_model and best.gradient is None) * (1 + is_given)]
+            )
             if len(ledger.trials) - len(context.wasted) < least:
                 return None
-        elif not is_given and context.since(ledger.current.latest) < self._pause(self.can_start(best, movable)):
+        elif not is_given and context.since(ledger.current.latest) < self._pause(
+            self.can_start(best, movable)
+        ):
             return None
         if state.pool.resolution() is not None:
             return None
         if is_given or has_model or (self._n_startup_trials and ledger.current is None):
             return Bid(pace=1e300, claim=1.0)
-        if context.since(ledger.current.latest if ledger.current else 0) >= _LONGEST_WAIT * state.window(best):
+        if context.since(
+            ledger.current.latest if ledger.current else 0
+        ) >= _LONGEST_WAIT * state.window(best):
             return Bid(pace=1e300, claim=1.0)
         return Bid(pace=_FIRST_GAIN * state.spread(best) / state.window(best), claim=1.0)
 
@@ -144,15 +153,28 @@ class Descents(LocalSearches):
         """Tell whether a trial tells a local method far more than it tells a model of the values."""
         if best.gradient is not None:
             return True
-        if self._futile_searches() and not self._ledger.optima and self._ledger.endings[self._ledger.last_ended].outcome is StopReason.ROUGH:
+        if (
+            self._futile_searches()
+            and not self._ledger.optima
+            and self._ledger.endings[self._ledger.last_ended].outcome is StopReason.ROUGH
+        ):
             return False
-        return bool(best.fit or (best.constraints and self._state.float_share(best) >= (0.5 if _MIXED & 2 else 1)))
+        return bool(
+            best.fit
+            or (best.constraints and self._state.float_share(best) >= (0.5 if _MIXED & 2 else 1))
+        )
 
     def _futile_searches(self) -> int:
         """Count the last searches, in a row, that found the objective rough or got stuck."""
         endings, last = self._ledger.endings, self._ledger.last_ended
         indices = range(last, last - _REMEMBERED, -1)
-        useful = (i for i in indices if i not in endings or endings[i].outcome not in _FUTILE or (endings[i].outcome is StopReason.STALLED and self._ledger.optima))
+        useful = (
+            i
+            for i in indices
+            if i not in endings
+            or endings[i].outcome not in _FUTILE
+            or (endings[i].outcome is StopReason.STALLED and self._ledger.optima)
+        )
         return last - next(useful, last - _REMEMBERED)
 
     def _pause(self, is_new: bool) -> float:
@@ -183,7 +205,9 @@ class Descents(LocalSearches):
         workers = (1 - _EXPLORING_WORKERS) * self._cube.continuous.mean() * ledger.workers.count()
         if sum(needs) + max(needs) > workers:
             return None
-        return self._new_region(self._state.pool.best, movable, [*starts, *(r.here for r in replays)])
+        return self._new_region(
+            self._state.pool.best, movable, [*starts, *(r.here for r in replays)]
+        )
 
     def _new_region(
         self, good: Iterable[Observation], movable: Mask, busy: Sequence[Observation] = ()

@@ -16,6 +16,7 @@ from optuna_swarm.algorithms.best_particle import BestParticle
 from optuna_swarm.algorithms.gp.cost import near_middle
 from optuna_swarm.algorithms.hybrid.model import Model
 from optuna_swarm.algorithms.hybrid.paper import local_diversity
+from optuna_swarm.algorithms.hybrid.repeats import LEADERS, Repeats, can_repeat, repeat
 from optuna_swarm.algorithms.hybrid.state import Bid, State
 from optuna_swarm.algorithms.notes import Note, Source
 
@@ -33,6 +34,7 @@ _CROSSED_SHARE = 0.5
 # On a plateau, a trial is the one of this many random points that is farthest from all others.
 _SPREAD_CANDIDATES = 30
 _PARTICLE_START = 30
+_REPEAT_FLOOR = 0.2
 _FEW = 15
 _SHRINK = 2
 
@@ -103,14 +105,19 @@ class ModelSteps:
         weight = _model_weight(state, context)
         if not (weight and best and self.model.is_ready()):
             return None
-        bid, window = state.measured(Source.MODEL, context, _MODEL_FLOOR, weight), state.window(best)
+        bid, window = (
+            state.measured(Source.MODEL, context, _MODEL_FLOOR, weight),
+            state.window(best),
+        )
         if len(state.pool.latest) < state.population + window and best.usable:
-            return bid._replace(pace=max(bid.pace, _UNTRIED_MODEL_GAIN * state.spread(best) / window))
+            return bid._replace(
+                pace=max(bid.pace, _UNTRIED_MODEL_GAIN * state.spread(best) / window)
+            )
         return bid
 
     def propose(self, context: Context) -> Proposal:
         state = self.state
-        proposal = self.model.improve(context, self.optima())
+        proposal = self.model.improve(context, self.optima(), is_noisy=state.is_noisy())
         if len(latest := state.pool.latest[-state.population :]) == state.population:
             proposal.note.diversity = round(local_diversity(latest, state.cube), 6)
         return proposal
@@ -145,7 +152,9 @@ class ParticleMoves:
 
     def bid(self, context: Context) -> Bid | None:
         best = self.state.ledger.incumbent
-        if not (best and best.usable and context.since(0) >= _PARTICLE_START) or _has_context(self.state, context):
+        if not (best and best.usable and context.since(0) >= _PARTICLE_START) or _has_context(
+            self.state, context
+        ):
             return None
         if not self._movable(best, context).any():
             return None
@@ -167,6 +176,53 @@ class ParticleMoves:
         kind = self.state.cube.ordered == (self.source is Source.STEP)
         movable = kind & best.active & ~self.state.idle.mask(best)
         return movable if context.fixed is None else movable & np.isnan(context.fixed)
+
+
+@dataclass
+class Confirmations:
+    """Repeats of good settings, which tell if there is noise and then keep luck from leading."""
+
+    state: State
+    repeats: Repeats
+
+    def bid(self, context: Context) -> Bid | None:
+        state, best = self.state, self.state.ledger.incumbent
+        if best is None:
+            return None
+        if self.repeats.is_test_due(context, best):
+            return Bid(pace=math.inf, claim=1.0)
+        is_noisy = state.is_noisy() or any(map(state.is_noisy, best.constraints))
+        return Bid(floor=_REPEAT_FLOOR) if is_noisy and self._leaders(context) else None
+
+    def propose(self, context: Context) -> Proposal:
+        return repeat(self.repeats.leader(self._leaders(context), context))
+
+    def _leaders(self, context: Context) -> list[Observation]:
+        state, best = self.state, self.state.ledger.incumbent
+        assert best is not None
+        others = (t for t in state.pool.best[:LEADERS] if t.violation <= best.violation)
+        good = (best, *others) if state.noise.deviation() or state.noise.repeated else (best,)
+        return [trial for trial in good if can_repeat(trial, context, state.cube)]
+
+
+@dataclass
+class IdleTests:
+    state: State
+
+    def bid(self, context: Context) -> Bid | None:
+        """Only an exact objective can tie. A fit needs all its parameters, for their errors."""
+        state, best = self.state, self.state.ledger.incumbent
+        if not (best and best.usable and state.noise.kind() == "exact") or best.fit:
+            return None
+        if state.cube.known_constraints or state.gains.is_level or context.differs_from(best):
+            return None
+        return None if state.idle.suspects(best, context) is None else Bid(math.inf, claim=1.0)
+
+    def propose(self, context: Context) -> Proposal | None:
+        idle, best = self.state.idle, self.state.ledger.incumbent
+        if best is None or (suspects := idle.suspects(best, context)) is None:
+            return None
+        return idle.test(best, suspects, context)
 
 
 def _model_weight(state: State, context: Context) -> float:

@@ -24,6 +24,7 @@ from optuna_swarm.algorithms.base import Array, Context, Cube, Mask, Observation
 from optuna_swarm.algorithms.clpso import CLPSO
 from optuna_swarm.algorithms.hybrid.model import Model
 from optuna_swarm.algorithms.hybrid.paper import RepulsedSwarm
+from optuna_swarm.algorithms.hybrid.repeats import Repeats, repeat
 from optuna_swarm.algorithms.hybrid.searches import LocalSearches, Review
 from optuna_swarm.algorithms.local.base import LocalMethod, Result
 from optuna_swarm.algorithms.local.replay import Ledger, Replay
@@ -84,14 +85,16 @@ class FrontHybrid:
         self._searches = _ShortSearches(cube, self._ledger, methods, len(self._swarm.particles))
         self._n_startup_trials = n_startup_trials
         self._guided = guided
+        self._repeats = Repeats(cube)
 
     def tell(self, observation: Observation) -> None:
         note = observation.note
         self._ledger.tell(observation)
         self._model.tell(observation)
+        self._repeats.tell(observation)
         if note.claim:
             self._swarm.tell_searched(observation)
-        if note.claim or note.role == "model":
+        if note.claim or note.role in ("model", "repeat"):
             self._archive.tell(observation)
         else:
             self._clpso.tell(observation)
@@ -100,7 +103,11 @@ class FrontHybrid:
         review = self._searches.review(context)
         if review.movable is not None and not review.replays:
             self._begin_search(review, review.movable)
-        proposal = self._searches.step(review) or self._explore(context)
+        best = self._ledger.incumbent
+        if self._guided and best and self._repeats.is_test_due(context, best):
+            proposal = repeat(best)
+        else:
+            proposal = self._searches.step(review) or self._explore(context)
         self._searches.annotate(review, proposal.note)
         return proposal
 

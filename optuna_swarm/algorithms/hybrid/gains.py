@@ -46,7 +46,10 @@ class Gains:
         records = self.records
         place = bisect.bisect(records, trial.number, key=number_of)
         if trial.usable and (place == 0 or trial.rank < records[place - 1].rank):
-            records[place:] = [trial, *(later for later in records[place:] if later.rank < trial.rank)]
+            records[place:] = [
+                trial,
+                *(later for later in records[place:] if later.rank < trial.rank),
+            ]
             self._gains = None
 
     def trials(self, source: Source, start: int = 0) -> int:

@@ -46,13 +46,21 @@ class Model:
 
     def is_ready(self) -> bool:
         """Tell whether enough is known for a surrogate. A failure tells half as much as a value."""
-        if len(self.pool.latest) >= _STARTUP:
+        latest = self.pool.latest
+        if latest and len(latest) < 3 * _STARTUP and self.pool.best[0].note.suggestion is None:
+            # Suggestions that misled are no substitute for scattered trials.
+            misled = sum(trial.note.suggestion is not None for trial in latest)
+            if misled and len(latest) - misled < _STARTUP:
+                return False
+        if len(latest) >= _STARTUP:
             return self._cube.size > 0
         trials = self.pool.sample()
         informative = sum(trial.at_its_place.informative for trial in trials)
         return bool(self._cube.size and informative) and informative + len(trials) >= 2 * _STARTUP
 
-    def improve(self, context: Context, optima: Sequence[Observation] = ()) -> Proposal:
+    def improve(
+        self, context: Context, optima: Sequence[Observation], *, is_noisy: bool
+    ) -> Proposal:
         """Return the candidate of the highest expected improvement."""
         trials, objectives = self._best_first(optima), self._cube.objectives
         best = trials[0] if trials[0].usable else None
@@ -61,7 +69,10 @@ class Model:
             targets = Targets(trials, objectives, kept, with_cost=self._cost_aware, incumbent=best)
             pending = self._pending(context)
             surrogate = self._surrogate(context, targets, pending)
-            acquisition = ExpectedImprovement(surrogate)
+            now = None
+            if is_noisy or context.differs_from(trials[0]):
+                now = np.where(np.isnan(surrogate.x), np.nan, context.held(surrogate.x))
+            acquisition = ExpectedImprovement(surrogate, now)
             return self._step(context, surrogate, acquisition, pending, _PARENTS)
 
     def extend_front(self, context: Context, archive: Archive) -> Proposal:

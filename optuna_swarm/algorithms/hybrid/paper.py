@@ -72,7 +72,9 @@ class RepulsedSwarm:
     def diversity(self) -> float:
         """Return the local diversity index, which is infinite until all particles are placed."""
         placed = [particle.last for particle in self.particles if particle.last]
-        return local_diversity(placed, self._cube) if len(placed) == len(self.particles) else math.inf
+        return (
+            local_diversity(placed, self._cube) if len(placed) == len(self.particles) else math.inf
+        )
 
 
 class PublishedHybrid:

@@ -13,12 +13,15 @@ from optuna_swarm.algorithms.gp.trend import Trend
 from optuna_swarm.algorithms.hybrid.gains import Gains
 from optuna_swarm.algorithms.hybrid.idle import IdleParameters
 from optuna_swarm.algorithms.local.replay import Ledger
+from optuna_swarm.algorithms.noise import Noise
 from optuna_swarm.algorithms.notes import Source
 
 # In a space without floats, the window is this many trials longer. Gains come seldom there.
 _DISCRETE_WINDOW = 25
 # A descent that ends nearer to its start than this share of the diagonal was in a narrow valley.
 _SHORT_DESCENT = 0.1
+# Noise below this share of the values' spread is left to the local methods, which allow for it.
+_SLIGHT_NOISE = 3e-3
 
 
 class Bid(NamedTuple):
@@ -52,6 +55,7 @@ class State:
     pool: TrialPool
     trend: Trend
     gains: Gains
+    noise: Noise
     idle: IdleParameters
 
     def measured(self, source: Source, context: Context, floor: float, weight: float = 1) -> Bid:
@@ -69,7 +73,9 @@ class State:
 
         It is about what one iteration of a search costs, and more the less a search can move.
         """
-        return round(2 + best.active.sum() + _DISCRETE_WINDOW * math.sqrt(1 - self.float_share(best)))
+        return round(
+            2 + best.active.sum() + _DISCRETE_WINDOW * math.sqrt(1 - self.float_share(best))
+        )
 
     def float_share(self, trial: Observation) -> float:
         """Return the share of floats among the parameters that a trial has, and that matter."""
@@ -80,6 +86,16 @@ class State:
         """Return how far the values of the latest trials typically are from the best."""
         gaps = [abs(trial.value - best.value) for trial in self.pool.latest if trial.usable]
         return min(statistics.median_high(gaps or [0.0]), 1e300)
+
+    def is_noisy(self, constraint: str | None = None) -> bool:
+        """Tell whether the value, or a constraint, is noisy enough to change which trials lead."""
+        deviation, best = self.noise.deviation(constraint or 0), self.ledger.incumbent
+        if not (deviation and best):
+            return False
+        if constraint is None:
+            return deviation > _SLIGHT_NOISE * self.spread(best)
+        sizes = [abs(trial.constraints.get(constraint, 0.0)) for trial in self.pool.latest]
+        return deviation > _SLIGHT_NOISE * statistics.median_high(sizes or [0.0])
 
     def is_rugged(self) -> bool:
         """Tell whether the last search ended so near to its start that valleys must be narrow."""

@@ -113,7 +113,11 @@ def _suits(state: State, context: Context, best: Observation) -> bool:
     movable = context.movable
     if movable is None or best.note.is_external or not state.ledger.is_new(best):
         return False
-    return _is_plain(state, best) and bool(movable.all()) and not context.failing() > 1 + 2 * _workers(state)
+    return (
+        _is_plain(state, best)
+        and bool(movable.all())
+        and not context.failing() > 1 + 2 * _workers(state)
+    )
 
 
 def _is_informed(state: State, window: list[Observation]) -> bool:
