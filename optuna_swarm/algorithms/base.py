@@ -215,6 +215,10 @@ class Context:
         pairs = zip(reversed(self.wasted), range(self.number - 1, -1, -1), strict=False)
         return sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
 
+    def unfixed(self, cube: Cube) -> Mask:
+        """Return the coordinates that the user does not hold."""
+        return np.ones(cube.size, dtype=bool) if self.fixed is None else np.isnan(self.fixed)
+
     def held(self, x: Array) -> Array:
         """Return points with the fixed coordinates in their places."""
         return x if self.fixed is None else np.where(np.isnan(self.fixed), x, self.fixed)

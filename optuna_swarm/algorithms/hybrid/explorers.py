@@ -174,8 +174,7 @@ class ParticleMoves:
 
     def _movable(self, best: Observation, context: Context) -> Mask:
         kind = self.state.cube.ordered == (self.source is Source.STEP)
-        movable = kind & best.active & ~self.state.idle.mask(best)
-        return movable if context.fixed is None else movable & np.isnan(context.fixed)
+        return kind & best.active & ~self.state.idle.mask(best) & context.unfixed(self.state.cube)
 
 
 @dataclass

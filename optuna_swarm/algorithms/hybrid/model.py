@@ -20,7 +20,7 @@ from optuna_swarm.algorithms.gp.pool import TrialPool
 from optuna_swarm.algorithms.gp.surrogate import Surrogate, points, single_threaded
 from optuna_swarm.algorithms.gp.targets import Targets
 from optuna_swarm.algorithms.local.replay import Ledger
-from optuna_swarm.algorithms.notes import Note
+from optuna_swarm.algorithms.notes import Note, Source
 
 # With fewer trials than this, a model knows too little.
 _STARTUP = 6
@@ -63,6 +63,8 @@ class Model:
     ) -> Proposal:
         """Return the candidate of the highest expected improvement."""
         trials, objectives = self._best_first(optima), self._cube.objectives
+        if not is_noisy:
+            trials = _without_repeats(trials)
         best = trials[0] if trials[0].usable else None
         kept = [best.value] * objectives if best else None
         with single_threaded():
@@ -81,6 +83,7 @@ class Model:
         others = self.pool.sample(members)[len(members) :]
         lags = dict(zip(others, archive.lags(others), strict=True))
         trials = [*members, *sorted(others, key=lambda t: (t.violation, lags[t], t.number))]
+        trials = _without_repeats(trials)
         with single_threaded():
             reference = reference_point(archive, trials, context.rng)
             kept = archive.unscale(reference)
@@ -131,3 +134,8 @@ class Model:
         outputs = len(targets.columns) - max(len(targets.constraints) - 1, 0)
         refit = max(newer, context.since(number)) > outputs * known // _GROWTH
         return Surrogate(self._cube, targets, stored, refit=refit, others=pending)
+
+
+def _without_repeats(trials: list[Observation]) -> list[Observation]:
+    """A tie would rule out the noise term, which a model needs for an objective's roughness."""
+    return [trial for trial in trials if trial.note.source is not Source.REPEAT] or trials
