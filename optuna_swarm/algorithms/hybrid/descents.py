@@ -8,6 +8,7 @@ has begun, what a first iteration should gain. It keeps the trials while no riva
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -30,20 +31,38 @@ from optuna_swarm.algorithms.notes import StopReason
 
 # The share of the values' spread that a first iteration on differences is expected to gain.
 _FIRST_GAIN = 0.02
+# A search begins after this many windows, even if a rival still seems to gain faster.
+_LONGEST_WAIT = 5
+# With residuals or constraints, the first search starts from the best of this many trials.
+_INFORMED_STARTUP = 3
+
 # A search's pace is measured over this many iterations and this many further trials.
 _PACE_ITERATIONS, _PACE_TRIALS = 3, 30
+# A search that has gained nothing in this many iterations claims no more trials.
+_IDLE_ITERATIONS = 8
 _FLOOR = 0.08
+# Past this many probes for a gradient, each further one leaves the rivals this share of the
+# trials, up to a limit. Otherwise their pace would be unknown for hundreds of trials.
+_CHEAP_PROBES, _SHARE_FOR_A_PROBE, _MOST_SHARE_FOR_PROBES = 10, 1 / 150, 0.2
+# While no trial is feasible, a search that has had this many iterations claims only this share.
+# It nears the limits from outside, whereas the model aims inside them.
+_INFEASIBLE_ITERATIONS, _INFEASIBLE_SHARE = 2, 0.6
 # A gain of less than this share of the value is rounding.
 _ROUNDING = 1e-12
 # After this many failures in a row, a search waits for a trial that works.
 _OUTAGE = 4
+
 # Trials between two searches, for each trial of the first; and at most this many for each search
-# so far. Where valleys are narrow, one more search gains little, and the pause is longer.
-_PAUSE, _PAUSE_FOR_EACH_SEARCH, _RUGGED_PAUSE = 0.35, 3, 1.0
+# so far, since many searches point to many optima.
+_PAUSE, _PAUSE_FOR_EACH_SEARCH = 0.35, 3
+# Where valleys are narrow, one more search gains little, so the pause is this many times longer.
+# It is longer still if the rivals have since done better than the last search.
+_RUGGED_PAUSE, _OVERTAKEN_PAUSE = 3, 7
 # A start in a new region is this share of the diagonal away from earlier starts and ends.
 _TERRITORY = 0.2
 # Only this many searches and optima are avoided, which keeps the cost per trial flat.
 _REMEMBERED = 32
+
 # Workers, beside those for a step and its probes. More hardly help, and plain BFGS gains by none.
 _SPARE_STEPS = 2
 # Further searches leave this share of the workers to the other sources.
@@ -52,10 +71,6 @@ _EXPLORING_WORKERS = 1 / 8
 _WRONG_WIDTH = 3
 # Two searches this near to each other, on the unit cube, would end alike.
 _JOINED = 0.005
-_MIXED = 0
-_NEW_PAUSE = 0
-_LONGEST_WAIT = 5
-_FUTILE = (StopReason.ROUGH, StopReason.STALLED)
 
 
 class Descents(LocalSearches):
@@ -78,7 +93,9 @@ class Descents(LocalSearches):
                 self._begin_at(start)
             elif not review.replays:
                 return self._bid_to_begin(context, best, review.movable)
-        return self._bid_to_go_on(review.vacancy.replay, context) if review.vacancy else None
+        if review.vacancy is None:
+            return None
+        return self._bid_to_go_on(review.vacancy.replay, best, context)
 
     def propose(self, context: Context) -> Proposal | None:
         review, best = self.current, self._ledger.incumbent
@@ -89,20 +106,29 @@ class Descents(LocalSearches):
                 self._begin_at(start)
         return self.step(review)
 
-    def _bid_to_go_on(self, replay: Replay, context: Context) -> Bid:
-        plan, here = replay.search.plan, replay.here
+    def _bid_to_go_on(self, replay: Replay, best: Observation, context: Context) -> Bid:
+        plan, here, spent = replay.search.plan, replay.here, len(replay.search.slots)
         working = sum(bool(n.claim and n.claim.plan == plan) for n in context.running.values())
         if working < plan.width > 1:  # half a round would be of no use to it
             return Bid(pace=math.inf, claim=1.0)
-        iteration = self._cube.floats(here.active) + 2 + plan.width
-        slots = len(replay.search.slots)
-        window = min(_PACE_ITERATIONS * iteration + _PACE_TRIALS, slots)
-        pace = self._pace(replay, window) if slots > iteration + _PACE_TRIALS // 2 else math.inf
+        floats = self._cube.floats(here.active)
+        iteration = floats + 2 + plan.width
+        patience = _IDLE_ITERATIONS * iteration
+        if spent > patience and not self._pace(replay, patience):
+            return Bid(floor=_FLOOR)
+
         # A search holds the discrete parameters, so it must not take all trials from them.
-        share = 1.0 if _MIXED & 1 and here.constraints else self._state.float_share(here)
-        probes = self._cube.floats(here.active) * (here.gradient is None and here.fit is None)
-        share *= 1 - min(max(probes - 10, 0) / 150, 0.2)
-        return Bid(pace, claim=share if pace else 0.0, floor=_FLOOR)
+        claim = self._state.float_share(here)
+        probes = floats if here.gradient is None and here.fit is None else 0
+        claim *= 1 - min(max(probes - _CHEAP_PROBES, 0) * _SHARE_FOR_A_PROBE, _MOST_SHARE_FOR_PROBES)
+        if best.violation and spent > _INFEASIBLE_ITERATIONS * iteration:
+            claim = min(claim, _INFEASIBLE_SHARE)
+
+        is_informed = self._is_informed(here)
+        if spent <= (patience if is_informed else iteration + _PACE_TRIALS // 2):
+            return Bid(math.inf, claim, floor=_FLOOR)
+        window = min(_PACE_ITERATIONS * iteration + _PACE_TRIALS, spent)
+        return Bid(self._pace(replay, window), claim, floor=_FLOOR)
 
     def _pace(self, replay: Replay, window: int) -> float:
         """Return what a search's last ``window`` trials have each gained on as many before them.
@@ -123,71 +149,61 @@ class Descents(LocalSearches):
         return (bar - now[1]) / window if now[0] < before[0] / 2 else 0.0
 
     def _bid_to_begin(self, context: Context, best: Observation, movable: Mask) -> Bid | None:
-        state, ledger = self._state, self._ledger
+        state, last = self._state, self._ledger.current
         if not (best.usable and self.free(best, movable).any()):
             return None
-        is_given = best.note.is_external and self.can_start(best, movable)
-        has_model = self._has_own_model(best)
-        if ledger.current is None:
-            least = (
-                self._n_startup_trials
-                or (state.population, 3, 1)[(has_model and best.gradient is None) * (1 + is_given)]
-            )
-            if len(ledger.trials) - len(context.wasted) < least:
+        is_new = self.can_start(best, movable)
+        is_given = is_new and best.note.is_external
+        waited = context.since(last.latest if last else 0)
+        if last is None:
+            if len(self._ledger.trials) - len(context.wasted) < self._startup(best, is_given):
                 return None
-        elif not is_given and context.since(ledger.current.latest) < self._pause(
-            self.can_start(best, movable)
-        ):
+        elif not is_given and waited < self._pause(is_new):
             return None
         if state.pool.resolution() is not None:
             return None
-        if is_given or has_model or (self._n_startup_trials and ledger.current is None):
-            return Bid(pace=1e300, claim=1.0)
-        if context.since(
-            ledger.current.latest if ledger.current else 0
-        ) >= _LONGEST_WAIT * state.window(best):
-            return Bid(pace=1e300, claim=1.0)
+        is_asked_for = is_given or (self._n_startup_trials and last is None)
+        if is_asked_for or self._is_informed(best) or waited >= _LONGEST_WAIT * state.window(best):
+            return Bid(pace=sys.float_info.max, claim=1.0)  # only the trust region goes first
         return Bid(pace=_FIRST_GAIN * state.spread(best) / state.window(best), claim=1.0)
 
-    def _has_own_model(self, best: Observation) -> bool:
+    def _startup(self, best: Observation, is_given: bool) -> int:
+        """Return how many trials finish before the first search."""
+        if self._n_startup_trials:
+            return self._n_startup_trials
+        if best.gradient is None and self._is_informed(best):
+            return 1 if is_given else _INFORMED_STARTUP
+        return self._state.population
+
+    def _is_informed(self, trial: Observation) -> bool:
         """Tell whether a trial tells a local method far more than it tells a model of the values."""
-        if best.gradient is not None:
+        if trial.gradient is not None:
             return True
-        if (
-            self._futile_searches()
-            and not self._ledger.optima
-            and self._ledger.endings[self._ledger.last_ended].outcome is StopReason.ROUGH
-        ):
+        last = self._ledger.endings.get(self._ledger.last_ended)
+        if last and last.outcome is StopReason.ROUGH and not self._ledger.optima:
             return False
-        return bool(
-            best.fit
-            or (best.constraints and self._state.float_share(best) >= (0.5 if _MIXED & 2 else 1))
-        )
+        return bool(trial.fit or (trial.constraints and self._state.float_share(trial) == 1))
 
     def _futile_searches(self) -> int:
-        """Count the last searches, in a row, that found the objective rough or got stuck."""
-        endings, last = self._ledger.endings, self._ledger.last_ended
-        indices = range(last, last - _REMEMBERED, -1)
-        useful = (
-            i
-            for i in indices
-            if i not in endings
-            or endings[i].outcome not in _FUTILE
-            or (endings[i].outcome is StopReason.STALLED and self._ledger.optima)
-        )
-        return last - next(useful, last - _REMEMBERED)
+        """Count the last searches, in a row, that found it rough or got stuck short of any optimum."""
+        ledger = self._ledger
+        futile = [StopReason.ROUGH] if ledger.optima else [StopReason.ROUGH, StopReason.STALLED]
+        for count in range(_REMEMBERED):
+            ending = ledger.endings.get(ledger.last_ended - count)
+            if ending is None or ending.outcome not in futile:
+                return count
+        return _REMEMBERED
 
-    def _pause(self, is_new: bool) -> float:
+    def _pause(self, is_overtaken: bool) -> float:
         """Return how many trials come between the last search and the next."""
-        ledger, population = self._ledger, self._state.population
+        ledger = self._ledger
         length = len(ledger.current.slots) if ledger.current else 0
+        pause = max(_PAUSE * length, self._state.population)
         if futile := self._futile_searches():
-            return max(_PAUSE * length, population) * 2.0**futile
-        if is_new and _NEW_PAUSE:
-            return _NEW_PAUSE * population
+            return pause * 2.0**futile
         if self._state.is_rugged():
-            return _RUGGED_PAUSE * max(length, 3 * population)
-        return min(_PAUSE_FOR_EACH_SEARCH * len(ledger.endings), max(_PAUSE * length, population))
+            return pause * (_OVERTAKEN_PAUSE if is_overtaken else _RUGGED_PAUSE)
+        return min(pause, _PAUSE_FOR_EACH_SEARCH * len(ledger.endings))
 
     def _urgent_start(self, review: Review, movable: Mask) -> Observation | None:
         """Return where an interrupted search goes on, or a start for workers that are left over."""
@@ -249,9 +265,6 @@ class Descents(LocalSearches):
         workers = self._ledger.workers.count() * floats // max(int(start.active.sum()), 1)
         is_plain = not (start.gradients or start.constraints or start.fit)
         return max(min(workers, 1 + floats + (0 if is_plain else _SPARE_STEPS)), 1)
-
-    def free(self, start: Observation, movable: Mask) -> Mask:
-        return super().free(start, movable)
 
     def optima(self, before: float = math.inf) -> list[Observation]:
         ledger = self._ledger

@@ -25,7 +25,7 @@ _MODEL_FLOOR, _TREND_FLOOR, _PARTICLE_FLOOR, _RESTART_FLOOR = 0.4, 0.3, 0.03, 0.
 # as much. Past the first number of trials its weight falls by the power, and at the last it is 0.
 _FULL_MODEL_TRIALS, _FADING_POWER, _LAST_MODEL_TRIAL = 200, 2.5, 800
 # After a local search converges, the model would keep proposing points beside that optimum.
-_MODEL_WEIGHT_AFTER_CONVERGENCE = 0.3
+_MODEL_WEIGHT_AFTER_CONVERGENCE = 0.15
 # The pace, in spreads for each window, that the model is credited with until it has been tried.
 _UNTRIED_MODEL_GAIN = 0.1
 # This share of the restarts keep half of the best trial's parameters, which are often right
@@ -36,6 +36,8 @@ _SPREAD_CANDIDATES = 30
 _PARTICLE_START = 30
 _REPEAT_FLOOR = 0.2
 _FEW = 15
+_CM = 0
+_RUGGED_TREND_FLOOR = 2.0
 _SHRINK = 2
 
 Optima = Callable[[], Sequence[Observation]]
@@ -109,7 +111,8 @@ class ModelSteps:
             state.measured(Source.MODEL, context, _MODEL_FLOOR, weight),
             state.window(best),
         )
-        if len(state.pool.latest) < state.population + window and best.usable:
+        is_untried = len(state.pool.latest) < state.population + window and not state.ledger.current
+        if is_untried and best.usable:
             return bid._replace(
                 pace=max(bid.pace, _UNTRIED_MODEL_GAIN * state.spread(best) / window)
             )
@@ -130,7 +133,8 @@ class TrendSteps:
 
     def bid(self, context: Context) -> Bid | None:
         weight = 1 - _model_weight(self.state, context)
-        return self.state.measured(Source.TREND, context, _TREND_FLOOR, weight) if weight else None
+        floor = _RUGGED_TREND_FLOOR if self.state.is_rugged() else _TREND_FLOOR
+        return self.state.measured(Source.TREND, context, floor, weight) if weight else None
 
     def propose(self, context: Context) -> Proposal:
         trend, rng = self.state.trend, context.rng
@@ -232,7 +236,7 @@ def _model_weight(state: State, context: Context) -> float:
     if trials >= _LAST_MODEL_TRIAL:
         return 0.0
     weight: float = min((_FULL_MODEL_TRIALS / (trials + 1)) ** _FADING_POWER, 1.0)
-    if state.ledger.optima and state.cube.continuous.all():
+    if state.ledger.optima and state.cube.continuous.all() and not (_CM and state.ledger.incumbent.constraints):
         weight *= _MODEL_WEIGHT_AFTER_CONVERGENCE
     return weight
 

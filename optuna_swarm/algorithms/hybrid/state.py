@@ -102,5 +102,8 @@ class State:
         ledger = self.ledger
         if (ending := ledger.endings.get(ledger.last_ended)) is None or ledger.awaited:
             return True
-        distance = math.dist(ledger.trials[ending.start].x, ledger.trials[ending.end].x)
+        start = ledger.trials[ending.start]
+        if start.note.source is Source.TRUST_REGION:  # whose steps had made most of the descent
+            return False
+        distance = math.dist(start.x, ledger.trials[ending.end].x)
         return distance < _SHORT_DESCENT * math.sqrt(self.cube.ordered.sum())
