@@ -44,9 +44,6 @@ _FLOOR = 0.08
 # Past this many probes for a gradient, each further one leaves the rivals this share of the
 # trials, up to a limit. Otherwise their pace would be unknown for hundreds of trials.
 _CHEAP_PROBES, _SHARE_FOR_A_PROBE, _MOST_SHARE_FOR_PROBES = 10, 1 / 150, 0.2
-# While no trial is feasible, a search that has had this many iterations claims only this share.
-# It nears the limits from outside, whereas the model aims inside them.
-_INFEASIBLE_ITERATIONS, _INFEASIBLE_SHARE = 2, 0.6
 # A gain of less than this share of the value is rounding.
 _ROUNDING = 1e-12
 # After this many failures in a row, a search waits for a trial that works.
@@ -95,7 +92,7 @@ class Descents(LocalSearches):
                 return self._bid_to_begin(context, best, review.movable)
         if review.vacancy is None:
             return None
-        return self._bid_to_go_on(review.vacancy.replay, best, context)
+        return self._bid_to_go_on(review.vacancy.replay, context)
 
     def propose(self, context: Context) -> Proposal | None:
         review, best = self.current, self._ledger.incumbent
@@ -106,7 +103,7 @@ class Descents(LocalSearches):
                 self._begin_at(start)
         return self.step(review)
 
-    def _bid_to_go_on(self, replay: Replay, best: Observation, context: Context) -> Bid:
+    def _bid_to_go_on(self, replay: Replay, context: Context) -> Bid:
         plan, here, spent = replay.search.plan, replay.here, len(replay.search.slots)
         working = sum(bool(n.claim and n.claim.plan == plan) for n in context.running.values())
         if working < plan.width > 1:  # half a round would be of no use to it
@@ -121,8 +118,6 @@ class Descents(LocalSearches):
         claim = self._state.float_share(here)
         probes = floats if here.gradient is None and here.fit is None else 0
         claim *= 1 - min(max(probes - _CHEAP_PROBES, 0) * _SHARE_FOR_A_PROBE, _MOST_SHARE_FOR_PROBES)
-        if best.violation and spent > _INFEASIBLE_ITERATIONS * iteration:
-            claim = min(claim, _INFEASIBLE_SHARE)
 
         is_informed = self._is_informed(here)
         if spent <= (patience if is_informed else iteration + _PACE_TRIALS // 2):

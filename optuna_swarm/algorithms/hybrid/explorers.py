@@ -36,7 +36,7 @@ _SPREAD_CANDIDATES = 30
 _PARTICLE_START = 30
 _REPEAT_FLOOR = 0.2
 _FEW = 15
-_CM = 0
+_PARTICLE_FEW, _PARTICLE_POWER = 8, 2
 _RUGGED_TREND_FLOOR = 2.0
 _SHRINK = 2
 
@@ -132,9 +132,13 @@ class TrendSteps:
     optima: Optima
 
     def bid(self, context: Context) -> Bid | None:
-        weight = 1 - _model_weight(self.state, context)
-        floor = _RUGGED_TREND_FLOOR if self.state.is_rugged() else _TREND_FLOOR
-        return self.state.measured(Source.TREND, context, floor, weight) if weight else None
+        state = self.state
+        weight = (1 - _model_weight(state, context)) * state.cube.ordered.sum() / max(state.cube.size, 1)
+        if not weight:
+            return None
+        is_rugged = state.ledger.endings and state.is_rugged() and state.cube.size <= _FEW
+        floor = _RUGGED_TREND_FLOOR if is_rugged else _TREND_FLOOR
+        return state.measured(Source.TREND, context, floor, weight)
 
     def propose(self, context: Context) -> Proposal:
         trend, rng = self.state.trend, context.rng
@@ -160,9 +164,10 @@ class ParticleMoves:
             self.state, context
         ):
             return None
-        if not self._movable(best, context).any():
+        if not (count := int(self._movable(best, context).sum())):
             return None
-        return self.state.measured(self.source, context, _PARTICLE_FLOOR)
+        floor = min(_PARTICLE_FLOOR * max(count / _PARTICLE_FEW, 1) ** _PARTICLE_POWER, 1.0)
+        return self.state.measured(self.source, context, floor)
 
     def propose(self, context: Context) -> Proposal | None:
         best = self.state.ledger.incumbent
@@ -236,7 +241,7 @@ def _model_weight(state: State, context: Context) -> float:
     if trials >= _LAST_MODEL_TRIAL:
         return 0.0
     weight: float = min((_FULL_MODEL_TRIALS / (trials + 1)) ** _FADING_POWER, 1.0)
-    if state.ledger.optima and state.cube.continuous.all() and not (_CM and state.ledger.incumbent.constraints):
+    if state.ledger.optima and state.cube.continuous.all():
         weight *= _MODEL_WEIGHT_AFTER_CONVERGENCE
     return weight
 

@@ -18,6 +18,7 @@ from optuna_swarm.algorithms.notes import Source
 
 # In a space without floats, the window is this many trials longer. Gains come seldom there.
 _DISCRETE_WINDOW = 25
+_WINDOWS_BESIDE_SEARCH = 4
 # A descent that ends nearer to its start than this share of the diagonal was in a narrow valley.
 _SHORT_DESCENT = 0.1
 # Noise below this share of the values' spread is left to the local methods, which allow for it.
@@ -64,6 +65,9 @@ class State:
             return Bid(floor=weight * floor)
         window = self.window(best)
         start = context.back(window)
+        if starts := [search.plan.start + 1 for search in self.ledger.open.values()]:
+            # Beside a search it has few trials, so its pace is measured over a longer time.
+            start = min(start, max(min(starts), context.back(_WINDOWS_BESIDE_SEARCH * window)))
         pace = self.gains.since(source, start) / max(self.gains.trials(source, start), window / 3)
         rate = self.gains.long_run_rate(source, context.number)
         return Bid(pace, 0.0, math.sqrt(weight) * rate, weight * floor)
