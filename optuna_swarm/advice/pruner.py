@@ -3,33 +3,37 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
-from datetime import datetime
-from typing import Any
+from dataclasses import replace
 
-import moocore
 import numpy as np
 from optuna import Study, Trial
 from optuna.pruners import BasePruner, NopPruner
-from optuna.study import StudyDirection
-from optuna.trial import BaseTrial, FrozenTrial, TrialState
+from optuna.trial import BaseTrial, FrozenTrial
 
+from optuna_swarm.advice.curves import Run, Sample, Spending, front_of, read_sample
 from optuna_swarm.advice.forecast import Standing, draw_ends
 from optuna_swarm.algorithms.base import Array
 from optuna_swarm.algorithms.gp.cost import growth
-from optuna_swarm.samplers import internals, records
-from optuna_swarm.samplers.reports.cost import read_cost, read_surge
-from optuna_swarm.samplers.reports.steps import read_curve
+from optuna_swarm.samplers import internals
+from optuna_swarm.samplers.reports.cost import read_surge
 
-_MOST_COMPLETE = 40  # the best and the latest trials; the bound keeps a decision's cost flat
-_SMOOTHING = 0.2  # the share of the steps so far over which a curve's noise is averaged out
-_FAIR_CHANCE = 0.2  # of becoming the best, for which a typical trial's whole cost is worth paying
-_AFFORDABLE = 0.3  # of what the study has spent: what a sure gain is worth, if that is more
-_OPTION = 0.6  # the power of the share done that discounts the rest: a trial can yet be stopped
-_GRACE = 0.06  # of a typical trial's cost: too little to save, and many curves start flat
-_SURGING = 1.01  # more than rounding
-_REPEAT = 1e-3  # of a curve's recent change: by less, it only repeats a run and does not beat it
-_DIVERGED = 1e100  # stands for NaN and infinities, and still leaves room for sums
+# The forecast is fitted to the front, and to the latest other complete curves up to this number.
+_CURVES_IN_FORECAST = 40
+# A curve's level is its mean over this share of the steps so far, which averages out noise.
+_SMOOTHING_SHARE = 0.2
+# This chance of becoming the best is worth the whole cost of a typical trial.
+_FAIR_CHANCE = 0.2
+# A sure gain is worth at least this share of what the study has spent.
+_AFFORDABLE_SHARE = 0.3
+# A trial can still be stopped later, so its remaining cost is multiplied by the share that is done,
+# raised to this power.
+_DISCOUNT_POWER = 0.6
+# Many curves start flat, so no trial is stopped before it has cost this share of a typical one.
+_GRACE_SHARE = 0.06
+# A smaller rise in the cost of a step may be a rounding error.
+_LEAST_SURGE = 1.01
+# A curve must win by this share of its recent change. Otherwise it only repeats an earlier run.
+_LEAST_LEAD = 1e-3
 
 
 class SwarmPruner(BasePruner):
@@ -56,53 +60,34 @@ class SwarmPruner(BasePruner):
     >>> study.optimize(objective, n_trials=20)
     """
 
-    def __init__(self) -> None:
-        self._read: dict[int, _Run] = {}  # only a cache of finished trials
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {"_read": {}}
-
     def prune(self, study: Study, trial: FrozenTrial) -> bool:
-        signs = np.array([-1.0 if d == StudyDirection.MAXIMIZE else 1.0 for d in study.directions])
-        own = _Run.of(trial, signs)
+        own = Run.of(study, trial)
         if not len(own.steps):
             return False
-        step, runs = own.steps[-1], self._finished(study, signs)
-        begun = [run for run in runs if len(run.steps) and run.steps[0] <= step]
-        complete = [run for run in begun if run.finals]
+        step = own.steps[-1]
+        sample = read_sample(study, trial.number)
+        complete = [run for run in sample.complete if run.steps[0] <= step]
         ends = [run.steps[-1] for run in complete if run.steps[-1] > step]
-        feasible = [run for run in complete if run.is_feasible and not run.has_diverged]
-        if not (ends and feasible):  # nothing is left to save, or there is nothing to beat
+        front = front_of(complete)
+        if not (ends and front):  # nothing is left to save, or there is nothing to beat
             return False
         if own.has_diverged:
             return not any(step in run.gaps for run in complete)
 
-        # Where steps count from 0, the first report has cost a step too.
-        from_zero = [run.steps[1] for run in complete if len(run.steps) > 1 and run.steps[0] == 0]
-        start = -min(from_zero, default=0.0)
-        left = float(np.mean(ends)) - step
-        lengths = np.array([run.steps[-1] - start or 1.0 for run in (*begun, own)])
-        timed = bool(getattr(study.sampler, "_cost_aware", False))
-        costs = _costs([*begun, own], lengths, timed=timed)
-        rest, typical = _outlook(costs, lengths, left, _surge(trial, own.steps - start))
-        # Only complete curves can show that the forecast is wrong, so now and then one is bought.
-        is_due = costs[begun.index(complete[-1]) + 1 :].sum() > (1 + len(complete)) * rest
-        if is_due or costs[-1] <= _GRACE * typical:
+        is_timed = bool(getattr(study.sampler, "_cost_aware", False))
+        costs = _Costs(sample, own, complete, is_timed=is_timed)
+        steps_left = float(np.mean(ends)) - step
+        remaining, typical = costs.outlook(steps_left, _surge(trial, own.steps - costs.origin))
+        # Only complete curves can show that the forecast is wrong, so now and then a trial is left
+        # to finish. The more there are, the longer the wait for the next.
+        must_finish = costs.total(sample.spent_since_complete) > (1 + sample.n_complete) * remaining
+        if must_finish or costs.own <= _GRACE_SHARE * typical:
             return False
-        done = lengths[-1] / (lengths[-1] + left)
-        chance = _chance(own, complete, feasible, left, 1 - done)
+        share_done = costs.own_length / (costs.own_length + steps_left)
+        chance = _chance_of_front(own, complete, front, steps_left, 1 - share_done)
         # The longer a study has run, the longer it is likely to go on, and the more it can afford.
-        worth = max(typical / _FAIR_CHANCE, _AFFORDABLE * costs[:-1].sum())
-        return bool(chance * worth < rest * done**_OPTION)
-
-    def _finished(self, study: Study, signs: Array) -> list[_Run]:
-        runs = []
-        for trial in study.get_trials(False, (TrialState.COMPLETE, TrialState.PRUNED)):
-            run = self._read.get(trial.number)
-            if run is None or run.trial is not trial:
-                run = self._read[trial.number] = _Run.of(trial, signs)
-            runs.append(run)
-        return runs
+        worth = max(typical / _FAIR_CHANCE, _AFFORDABLE_SHARE * costs.total(sample.spent))
+        return bool(chance * worth < remaining * share_done**_DISCOUNT_POWER)
 
 
 def should_prune(trial: BaseTrial) -> bool:
@@ -139,118 +124,93 @@ def should_prune(trial: BaseTrial) -> bool:
     return pruner.prune(study, latest)
 
 
-@dataclass(frozen=True, eq=False)
-class _Run:
-    """A trial's curve, minimised."""
+class _Costs:
+    """What the running trial and the sample's finished ones have cost.
 
-    trial: FrozenTrial
-    steps: Array
-    values: Array
-    gaps: Array
-    """Steps left out, which had no finite value though a later one has."""
-    finals: tuple[float, ...]
-    """Empty unless the trial is complete."""
-    is_feasible: bool
-    cost: float | None
-    seconds: float
+    A trial whose cost is not known is taken to have the others' cost for each step.
+    """
 
-    @classmethod
-    def of(cls, trial: FrozenTrial, signs: Array) -> _Run:
-        curve = read_curve(trial)
-        steps = np.array(list(curve), dtype=float)
-        values = np.reshape(list(curve.values()), (-1, len(signs))) * signs
-        is_number = np.abs(values) < _DIVERGED
-        is_whole = is_number.all(axis=1)
-        is_gap = ~is_whole & (steps < steps[is_whole].max(initial=-1))
-        is_complete = trial.state == TrialState.COMPLETE
-        finals = (signs * trial.values).clip(-_DIVERGED, _DIVERGED) if is_complete else ()
-        end = trial.datetime_complete or datetime.now()
-        return cls(
-            trial,
-            steps[~is_gap],
-            np.where(is_number, values, _DIVERGED)[~is_gap],
-            steps[is_gap],
-            tuple(finals),
-            not records.violation(trial),
-            read_cost(trial),
-            (end - (trial.datetime_start or end)).total_seconds(),
-        )
+    def __init__(self, sample: Sample, own: Run, complete: list[Run], *, is_timed: bool) -> None:
+        # Where steps count from 0, the first report has cost a step too.
+        from_zero = [run.steps[1] for run in complete if len(run.steps) > 1 and run.steps[0] == 0]
+        self.origin = -min(from_zero, default=0.0)
+        """The step at which a trial has cost nothing."""
+        runs = [*dict.fromkeys([*complete, *sample.latest]), own]
+        self._lengths = np.array([run.steps[-1] - self.origin or 1.0 for run in runs])
+        reported, seconds = np.transpose([run.costs for run in runs])
+        uses_seconds = is_timed and np.isnan(reported).all()
+        self._unit = 1 if uses_seconds else 0  # the place in ``Run.costs``
+        costs = seconds if uses_seconds else reported
+        known = costs > 0
+        self._per_step = costs[known].sum() / self._lengths[known].sum() if known.any() else 1.0
+        self._costs = np.where(known, costs, self._per_step * self._lengths)
+        self.own = self._costs[-1]
+        self.own_length = self._lengths[-1]
 
-    @property
-    def has_diverged(self) -> bool:
-        return bool(self.values[-1].max() == _DIVERGED)
+    def total(self, spending: Spending) -> float:
+        unknown_length = spending.unknown_steps - self.origin * spending.n_unknown
+        return float((spending.known + self._per_step * unknown_length)[self._unit])
+
+    def outlook(self, steps_left: float, surge: float) -> tuple[float, float]:
+        """Return the cost of the running trial's remaining steps, and that of a typical trial."""
+        stretches = np.maximum((self.own_length + steps_left) / self._lengths, 1.0)
+        totals = self._costs * stretches ** growth(self._costs[:-1], self._lengths[:-1])
+        remaining = totals[-1] - self.own
+        if surge > _LEAST_SURGE:  # steps that have grown more expensive are likely to do so again
+            remaining = max(remaining, self.own * steps_left / self.own_length * surge**2)
+        return remaining, np.median(totals[:-1])
 
 
 def _surge(trial: FrozenTrial, lengths: Array) -> float:
-    """Return how much dearer a trial's steps have grown, beyond what their spacing explains."""
+    """Return the factor by which the cost of a step has risen, beyond what its length explains."""
     spacing = len(lengths) * (1 - lengths[-2] / lengths[-1]) if len(lengths) > 1 else 1.0
     return read_surge(trial) / max(float(spacing), 1.0)
 
 
-def _outlook(costs: Array, lengths: Array, left: float, surge: float) -> tuple[float, float]:
-    """Return what the last trial's ``left`` steps will cost, and what a typical whole one does."""
-    stretches = np.maximum((lengths[-1] + left) / lengths, 1.0)
-    totals = costs * stretches ** growth(costs[:-1], lengths[:-1])
-    rest = totals[-1] - costs[-1]
-    if surge > _SURGING:  # its steps have grown dearer, and are likely to do as much again
-        rest = max(rest, costs[-1] * left / lengths[-1] * surge**2)
-    return rest, np.median(totals[:-1])
-
-
-def _chance(
-    own: _Run, complete: list[_Run], feasible: list[_Run], left: float, share: float
+def _chance_of_front(
+    own: Run, complete: list[Run], front: list[Run], steps_left: float, share_left: float
 ) -> float:
-    """Return the chance that no feasible trial will dominate a run.
-
-    It has ``left`` steps to go, which are a ``share`` of all.
-    """
-    is_best = moocore.is_nondominated([run.finals for run in feasible])
-    front = [run for run, best in zip(feasible, is_best, strict=True) if best]
-    others = [run for run in reversed(complete) if run not in front]
-    runs = [*front, *others[: max(_MOST_COMPLETE - len(front), 0)]]
+    """Return the chance that no run of the front will dominate the running one at its end."""
+    on_front = set(front)
+    others = [run for run in reversed(complete) if run not in on_front]
+    runs = [*front, *others[: max(_CURVES_IN_FORECAST - len(front), 0)]]
     returned = np.array([run.finals for run in runs])
-    curves = _counted([*runs, own], returned)
-    standing = _standing(curves, left, share)
+    curves = _as_returned([*runs, own], returned)
+    standing = _standing(curves, steps_left, share_left)
 
     # What a trial returns may be in other units than what it reports, so only its rank is used.
     lasts = np.sort([run.values[-1] for run in curves[:-1]], axis=0)
     finals = np.take_along_axis(lasts, (returned[:, None] > returned).sum(axis=1), axis=0)
-    ends = draw_ends(standing, finals) + _REPEAT * np.abs(standing.changes[-1])
+    ends = draw_ends(standing, finals) + _LEAST_LEAD * np.abs(standing.changes[-1])
     return float((ends[:, None] < finals[: len(front)]).any(axis=2).all(axis=1).mean())
 
 
-def _counted(runs: list[_Run], returned: Array) -> list[_Run]:
-    """Return the curves, as their best so far where trials return their best report, not the last.
+def _as_returned(runs: list[Run], returned: Array) -> list[Run]:
+    """Return curves of what each trial would have returned, had it ended at each step.
 
-    All runs but the last have ``returned``. Early stopping returns the best.
+    That is its report or, where trials return their best report as with early stopping, the best
+    so far. ``returned`` has a row for each run but the last.
     """
     is_last = np.isclose(returned, [run.values[-1] for run in runs[:-1]], atol=0).all(axis=0)
     if is_last.all():
         return runs
     bests = [np.minimum.accumulate(run.values) for run in runs]
     is_best = np.isclose(returned, [best[-1] for best in bests[:-1]], atol=0).all(axis=0)
-    counts, pairs = is_best & ~is_last, zip(runs, bests, strict=True)
-    return [replace(run, values=np.where(counts, best, run.values)) for run, best in pairs]
+    return [
+        replace(run, values=np.where(is_best & ~is_last, best, run.values))
+        for run, best in zip(runs, bests, strict=True)
+    ]
 
 
-def _standing(runs: list[_Run], left: float, share: float) -> Standing:
-    """Return where curves stand at the last one's last steps, and how far they came since halfway.
+def _standing(runs: list[Run], steps_left: float, share_left: float) -> Standing:
+    """Return each curve's level at the last run's latest steps, and its change since halfway there.
 
     Between its reports a curve is taken to be straight, and after its end to be flat.
     """
     steps = runs[-1].steps
-    recent = steps[-math.ceil(_SMOOTHING * len(steps)) :]
+    recent = steps[-math.ceil(_SMOOTHING_SHARE * len(steps)) :]
     at = np.append(steps[(len(steps) - 1) // 2], recent)
     values = np.array([[np.interp(at, run.steps, v) for v in run.values.T] for run in runs])
-    levels, stretch = values[..., 1:].mean(axis=2), recent.mean() - at[0]
-    return Standing(levels, levels - values[..., 0], left / (stretch or math.inf), share)
-
-
-def _costs(runs: list[_Run], lengths: Array, *, timed: bool) -> Array:
-    """Return what trials have cost. One that does not say has the others' cost for each step."""
-    costs = np.array([run.cost for run in runs], dtype=float)
-    if timed and np.isnan(costs).all():
-        costs = np.array([run.seconds for run in runs])
-    known = costs > 0
-    rate = costs[known].sum() / lengths[known].sum() if known.any() else 1.0
-    return np.where(known, costs, rate * lengths)
+    levels = values[..., 1:].mean(axis=2)
+    stretch = recent.mean() - at[0]
+    return Standing(levels, levels - values[..., 0], steps_left / (stretch or math.inf), share_left)

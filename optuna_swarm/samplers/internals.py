@@ -92,7 +92,7 @@ def read_trials(
     """
     storage, study_id = identity(study)
     has_client_cache = isinstance(storage, _CachedStorage | GrpcStorageProxy)
-    expected = len(numbers) + (own or 0) - start
+    expected = len(numbers) + max((own or 0) - start, 0)
     if own is None or expected > (2 if has_client_cache else 64):
         trials = storage.get_all_trials(study_id, deepcopy=False)
         return [t for t in trials if t.number != own and (t.number >= start or t.number in numbers)]

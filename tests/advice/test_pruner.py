@@ -8,9 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from optuna.pruners import NopPruner
 from optuna.samplers import RandomSampler
-from optuna.trial import TrialState
+from optuna.trial import TrialState, create_trial
 
 from optuna_swarm import SwarmPruner, report_cost, report_step, should_prune
+from optuna_swarm.advice import curves
 from tests.advice.support import constrained, run
 
 STEPS = range(1, 13)
@@ -196,10 +197,10 @@ def test_a_slow_learner_is_kept_though_the_first_trial_has_levelled_out():
     assert np.mean([regret(pruned(learning, 20, s, range(1, 31))) for s in range(4)]) < 0.1
 
 
-def test_a_new_pruner_decides_as_the_old_one_would():
+def test_a_study_that_is_loaded_again_is_pruned_as_before():
     study = pruned(falling, 10)
     for _ in range(10):
-        study.pruner = pickle.loads(pickle.dumps(study.pruner))
+        study = pickle.loads(pickle.dumps(study))
         study.optimize(training(falling), n_trials=1)
     assert lengths(study) == lengths(pruned(falling, 20))
 
@@ -228,3 +229,69 @@ def test_should_prune_takes_any_trial_and_nothing_else():
     assert not should_prune(optuna.trial.FixedTrial({}))
     with pytest.raises(TypeError, match="objective's trial"):
         should_prune(3)
+
+
+def add_curves(study, ends, state=TrialState.COMPLETE, steps=STEPS[:4]):
+    for end in ends:
+        reports = {step: end + 1 / step - 1 / 4 for step in steps}
+        value = end if state == TrialState.COMPLETE else None
+        study.add_trial(create_trial(state=state, value=value, intermediate_values=reports))
+
+
+def is_stopped(study, end):
+    trial = study.ask()
+    trial.report(end + 1 - 1 / 4, 1)
+    return trial.should_prune()
+
+
+def test_the_best_trial_of_a_long_study_is_remembered():
+    study = optuna.create_study(pruner=SwarmPruner())
+    add_curves(study, [0, *np.linspace(5, 6, 250)])
+    assert is_stopped(study, 4)
+    assert not is_stopped(study, -1)
+
+
+def test_a_trial_that_finishes_after_later_ones_is_still_read():
+    study = optuna.create_study(pruner=SwarmPruner())
+    slow = study.ask()
+    add_curves(study, np.linspace(5, 6, 10))
+    assert not is_stopped(study, 4)
+    for step in STEPS[:4]:
+        slow.report(1 / step - 1 / 4, step)
+    study.tell(slow, 0)
+    assert is_stopped(study, 4)
+
+
+def test_all_pruned_trials_count_towards_the_next_that_may_finish():
+    """After 50 complete trials, pruned ones must cost 51 times the 3 steps that are left."""
+    study = optuna.create_study(pruner=SwarmPruner())
+    add_curves(study, np.linspace(0, 1, 50))
+    add_curves(study, [5] * 153, TrialState.PRUNED, steps=[1])
+    assert is_stopped(study, 5)
+    add_curves(study, [5], TrialState.PRUNED, steps=[1])
+    assert not is_stopped(study, 5)
+
+
+@pytest.mark.parametrize("pruner", [SwarmPruner(), None])
+def test_a_decision_reads_only_new_trials_and_compares_a_bounded_number(pruner, monkeypatch):
+    def on_the_front(trial):
+        for step in (1, 4):
+            report_step(trial, values := [trial.number + 1 / step, -trial.number], step)
+        return values
+
+    def read_curve(trial, original=curves.read_curve):
+        read.append(trial.number)
+        return original(trial)
+
+    study = run(on_the_front, 300, directions=["minimize"] * 2, pruner=pruner)
+    trial, read = study.ask(), []
+    report_step(trial, [500, 500], 1)
+    assert should_prune(trial)
+    study.optimize(on_the_front, n_trials=1)
+    monkeypatch.setattr(curves, "read_curve", read_curve)
+    monkeypatch.delattr(type(study._storage), "get_all_trials")
+    assert should_prune(trial)
+    assert read == [300, 301]
+    sample = curves.read_sample(study, trial.number)
+    assert len(sample.latest) == 100
+    assert len(sample.complete) <= 200
