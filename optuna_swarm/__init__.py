@@ -2,16 +2,16 @@
 
 from optuna_swarm.advice.findings import Advice, advise
 from optuna_swarm.advice.model import Effect, StudyModel
+from optuna_swarm.advice.optima import LocalOptimum, local_optima
 from optuna_swarm.advice.pruner import SwarmPruner, should_prune
-from optuna_swarm.advice.recommendation import Recommendation, recommend
+from optuna_swarm.advice.recommendation import recommend
+from optuna_swarm.advice.result import Recommendation
 from optuna_swarm.advice.stopping import StopWhenDone
 from optuna_swarm.samplers import (
     APSSampler,
     CLPSOBFGSSampler,
     CLPSOSampler,
-    LocalOptimum,
     PSOSampler,
-    local_optima,
     report_gradient,
     report_residuals,
 )

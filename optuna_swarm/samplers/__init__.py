@@ -1,6 +1,6 @@
 """The algorithms as Optuna samplers, and what can be read from their studies."""
 
-from optuna_swarm.samplers.inspection import LocalOptimum, Step, local_optima, search_trace
+from optuna_swarm.samplers.inspection import Step, search_trace
 from optuna_swarm.samplers.reports.gradient import report_gradient
 from optuna_swarm.samplers.reports.residuals import report_residuals
 from optuna_swarm.samplers.samplers import (
@@ -17,10 +17,8 @@ __all__ = [
     "APSSampler",
     "CLPSOBFGSSampler",
     "CLPSOSampler",
-    "LocalOptimum",
     "PSOSampler",
     "Step",
-    "local_optima",
     "make_sampler",
     "report_gradient",
     "report_residuals",

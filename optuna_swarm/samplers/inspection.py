@@ -1,111 +1,13 @@
-"""Reads from a stored study what the search did and what it found."""
+"""Reads from a stored study what part each trial played in the search."""
 
 from __future__ import annotations
 
-import itertools
-import math
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
-import numpy as np
 from optuna import Study
-from optuna.distributions import FloatDistribution
 from optuna.trial import FrozenTrial
 
-from optuna_swarm.algorithms.local.optima import distinct_optima
-from optuna_swarm.algorithms.local.uncertainty import Uncertainty, uncertainty
 from optuna_swarm.samplers import records
-from optuna_swarm.samplers.history import History
-from optuna_swarm.samplers.reports import arrays
-from optuna_swarm.samplers.space import Space
-
-_VAGUE = 0.25  # of the range: with such a standard error, a 95% interval is as wide as the range
-
-
-@dataclass(frozen=True)
-class LocalOptimum:
-    """One of the optima that :func:`local_optima` returns."""
-
-    params: dict[str, Any]
-    value: float
-    trial_number: int
-    converged: bool = True
-    """False for a best trial at which no local search has converged."""
-    standard_errors: dict[str, float] | None = None
-    """Of every float, at a least-squares fit whose trials called :func:`report_residuals`.
-    NaN for one that the search held, such as a float with a step."""
-    correlations: dict[str, dict[str, float]] | None = None
-    """Between those floats' estimates. NaN for one whose standard error is not finite."""
-    undetermined: tuple[str, ...] = ()
-    """The floats that the data do not determine."""
-
-
-def local_optima(study: Study) -> list[LocalOptimum]:
-    """Return the distinct optima that a study has found, best first.
-
-    These are the points at which local searches converged, and the best trial. A valley or
-    plateau counts once. If any trial is feasible, so is every optimum. If reported residuals are
-    noisy, an optimum is the trial that is best on average, and not the luckiest. Only the stored
-    trials are needed: the study may have been loaded with any sampler.
-
-    Examples
-    --------
-    >>> import optuna
-    >>> from optuna_swarm import CLPSOBFGSSampler
-    >>> study = optuna.create_study(sampler=CLPSOBFGSSampler(seed=0))
-    >>> study.optimize(lambda t: (t.suggest_float("x", -2, 2) ** 2 - 1) ** 2, n_trials=150)
-    >>> sorted(round(optimum.params["x"], 3) for optimum in local_optima(study))
-    [-1.0, 1.0]
-    """
-    if len(study.directions) > 1:
-        raise ValueError(
-            "local_optima needs a single-objective study: with several objectives, the best trials "
-            "form a front rather than separate optima. They are in study.best_trials."
-        )
-    history = History(study, {})
-    history.refresh(study)
-    trials = {trial.number: trial for trial in history.finished}
-    observations = [history.observe(trial) for trial in history.finished]
-    optima: list[LocalOptimum] = []
-    fits: dict[int, Uncertainty] = {}  # by their places among the optima
-    for seen, converged in distinct_optima(observations, cube := history.space.cube):
-        trial, found = trials[seen.number], None
-        if seen.fit:
-            absolute = arrays.read_residuals(trial).is_absolute
-            with np.errstate(all="ignore"):
-                found = uncertainty(
-                    seen, observations, cube, converged=converged, absolute=absolute
-                )
-        seen = found.trial if found else seen
-        if (same := next((i for i, fit in fits.items() if fit.covers(seen)), None)) is not None:
-            optima[same] = replace(optima[same], converged=optima[same].converged or converged)
-            continue
-        trial = trials[seen.number]
-        optimum = LocalOptimum(dict(trial.params), trial.values[0], seen.number, converged)
-        if found:
-            fits[len(optima)], optimum = found, _with_errors(optimum, trial, found, history.space)
-        optima.append(optimum)
-    return optima
-
-
-def _with_errors(
-    optimum: LocalOptimum, trial: FrozenTrial, found: Uncertainty, space: Space
-) -> LocalOptimum:
-    floats = {
-        n: d for n, d in sorted(trial.distributions.items()) if isinstance(d, FloatDistribution)
-    }
-    errors = {name: 0.0 if held.single() else math.nan for name, held in floats.items()}
-    correlations = {name: dict.fromkeys(floats, math.nan) | {name: 1.0} for name in floats}
-    names, undetermined = list(itertools.compress(space.axes, found.coordinates)), []
-    for name, share, row in zip(names, found.errors.tolist(), found.correlations, strict=True):
-        axis, param = space.axes[name], optimum.params[name]
-        errors[name] = share * axis.stretch(param)
-        correlations[name] |= zip(names, row.tolist(), strict=True)
-        if share > _VAGUE or (axis.log and errors[name] > param):
-            undetermined.append(name)
-    return replace(
-        optimum, standard_errors=errors, correlations=correlations, undetermined=tuple(undetermined)
-    )
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,8 @@
 import numpy as np
 import optuna
 
-from optuna_swarm import CLPSOBFGSSampler, report_residuals
+from optuna_swarm import CLPSOBFGSSampler, local_optima, report_residuals
 from optuna_swarm.report import DashboardPanels, plot_residuals
-from optuna_swarm.samplers import local_optima
 
 TIMES = np.linspace(0, 1, 5000)
 DATA = 2 * TIMES + 0.01 * np.sin(1e3 * TIMES) + (np.arange(5000) == 1234)

@@ -7,10 +7,10 @@ import math
 import numpy as np
 from optuna import Study
 
+from optuna_swarm.advice.optima import LocalOptimum, local_optima
 from optuna_swarm.report.figures import style
 from optuna_swarm.report.figures.result import estimate
 from optuna_swarm.report.figures.style import go
-from optuna_swarm.samplers import LocalOptimum, local_optima
 from optuna_swarm.samplers.reports.arrays import has_residuals, read_residuals
 
 TITLE = "Residuals"

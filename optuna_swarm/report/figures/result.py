@@ -11,12 +11,12 @@ from optuna import Study
 
 from optuna_swarm.advice.findings import advise
 from optuna_swarm.advice.model import StudyModel
+from optuna_swarm.advice.optima import LocalOptimum, local_optima
 from optuna_swarm.advice.recommendation import recommend
 from optuna_swarm.labels import shortened
 from optuna_swarm.report.figures import style
 from optuna_swarm.report.figures.style import go
 from optuna_swarm.report.trials import attr, has_values, holds_result, losses_of, on_front
-from optuna_swarm.samplers import LocalOptimum, local_optima
 from optuna_swarm.samplers.records import CONSTRAINTS_KEY, read_constraints, violation
 
 _MOST_PARAMS = 12

@@ -11,11 +11,12 @@ import numpy as np
 from optuna import Study
 from optuna.trial import FrozenTrial, TrialState
 
+from optuna_swarm.advice.optima import local_optima
 from optuna_swarm.report.figures import style
 from optuna_swarm.report.figures.axes import PlotAxis, choose_axes
 from optuna_swarm.report.figures.style import go
 from optuna_swarm.report.trials import improvements, sign_of, value_of
-from optuna_swarm.samplers import Step, local_optima, search_trace
+from optuna_swarm.samplers import Step, search_trace
 from optuna_swarm.samplers.records import violation
 
 TITLE = "Search"
