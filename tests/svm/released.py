@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import optuna
 from optuna.storages.journal import JournalFileBackend, JournalStorage
-from sklearn.model_selection import GroupKFold
+from sklearn.model_selection import PredefinedSplit
 
 from optuna_swarm import CLPSOBFGSSampler
 from optuna_swarm.svm import KernelSVC, RadiusMarginBound, SwarmSVC
@@ -20,6 +20,9 @@ X = np.random.default_rng(0).normal(size=(80, 4)).round(3)
 y = (X[:, 0] * X[:, 1] > 0).astype(int)
 REPEATED = np.r_[0:80, 0:20]
 TYPO = np.where(np.arange(320).reshape(80, 4) == 6, 5000.0, X)
+GROUPS = np.arange(80) // 4
+# The folds that GroupKFold(3) gave. Older versions of scikit-learn order equal groups otherwise.
+GROUP_FOLDS = PredefinedSplit((19 - GROUPS) % 3)
 
 
 def hits(model, X, y):
@@ -31,7 +34,7 @@ FITS = {
     "default": ({}, {"X": X, "y": y}, 12),
     "repeated rows": ({}, {"X": X[REPEATED], "y": y[REPEATED]}, 4),
     "wild cell": ({"widths": "shared"}, {"X": TYPO, "y": y}, 3),
-    "groups": ({"cv": GroupKFold(3)}, {"X": X, "y": y, "groups": np.arange(80) // 4}, 3),
+    "groups": ({"cv": GROUP_FOLDS}, {"X": X, "y": y, "groups": GROUPS}, 3),
     "named": ({"study_name": "named"}, {"X": X[REPEATED], "y": y[REPEATED]}, 3),
     "own scorer": ({"objective": "cv", "scoring": hits, "cv": 2}, {"X": X, "y": y}, 2),
 }

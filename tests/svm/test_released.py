@@ -34,6 +34,7 @@ def storage(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:Study .* began under", "ignore:Cells that look like typing")
+@pytest.mark.filterwarnings("ignore:The groups parameter is ignored")
 @pytest.mark.parametrize("case", FITS)
 def test_the_same_call_finds_its_stopped_studies_and_they_converge(storage, case):
     facts = FACTS[case]
