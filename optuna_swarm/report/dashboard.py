@@ -6,8 +6,10 @@ import math
 import threading
 import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
+from itertools import count
 from typing import Any
 
 from optuna import Study
@@ -18,19 +20,19 @@ from optuna_swarm.report.figures.front import plot_front, plot_hypervolume
 from optuna_swarm.report.figures.progress import plot_diversity, plot_iterations
 from optuna_swarm.report.figures.rankings import RELEVANCE, plot_importances, plot_relevances
 from optuna_swarm.report.figures.residuals import plot_residuals
-from optuna_swarm.report.figures.result import plot_result
+from optuna_swarm.report.figures.result import result_pages
 from optuna_swarm.report.figures.search import plot_search
-from optuna_swarm.report.figures.style import empty_figure, go
-from optuna_swarm.report.trials import attr, holds_result
-from optuna_swarm.samplers.internals import identity
+from optuna_swarm.report.figures.style import empty_figure, go, stamp
+from optuna_swarm.report.snapshot import Snapshot
+from optuna_swarm.report.storage import PanelStorage, fits_one_attribute
+from optuna_swarm.report.trials import holds_result, is_stage, svm_mark
 
 MAX_POINTS = 400  # The dashboard fetches every panel again on each poll.
 TIME_SHARE = 0.05  # The most of a run's time that refreshing may take.
+_FEWEST_POINTS = 25
 # The dashboard draws panels in the order of a set of their ids, which changes at each start.
-# Only the empty string has the same hash in every process, 0, which puts it first. The
-# dashboard's public function refuses that id.
-_FIRST = ""
-_KEY = "dashboard:plot_data:"
+# Only the empty string has the same hash in every process, 0, which puts it first.
+_FIRST_PANEL = ""
 
 
 class DashboardPanels:
@@ -39,7 +41,9 @@ class DashboardPanels:
     The panels are those of `plot_result`, `plot_search`, `plot_iterations`, `plot_diversity`,
     `plot_residuals`, `plot_relevances`, `plot_importances` and `plot_effects`; one with nothing to
     show is left out. With several objectives, `plot_front` and `plot_hypervolume` take the
-    search's place.
+    search's place. Each panel names the last trial that it knows of, and a long result is split
+    into several. Any number of workers may write the same study's panels.
+
     The study's note and user attributes are not touched. If a refresh fails, it gives a warning
     and the study goes on.
 
@@ -69,7 +73,7 @@ class DashboardPanels:
         self._lock = threading.Lock()
 
     def __call__(self, study: Study, trial: FrozenTrial) -> None:
-        """Refresh the panels if that is due, and no other thread is at it."""
+        """Refresh the panels if that is due, and no other thread is refreshing them."""
         if time.monotonic() >= self._due and self._lock.acquire(blocking=False):
             try:
                 self._refresh(study)
@@ -79,57 +83,112 @@ class DashboardPanels:
     def update(self, study: Study) -> None:
         """Refresh the panels now. Call it after ``optimize``, or on any stored study."""
         with self._lock:
-            self._refresh(study)
+            shown = self._refresh(study)
+            # A worker that finished a trial meanwhile may have stored newer panels, which these
+            # have just replaced.
+            with _failure_as_warning("result"):
+                trials = study.get_trials(deepcopy=False)
+                if shown is not None and shown < sum(t.state.is_finished() for t in trials):
+                    self._refresh(study)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Copy and pickle the settings only, for scikit-learn's ``clone`` and worker processes."""
         return partial(type(self), interval=self._interval), (self._params,)
 
-    def _refresh(self, study: Study) -> None:
+    def _refresh(self, study: Study) -> int | None:
+        """Store all panels. Return how many finished trials they show, or None if none was read."""
         start = time.monotonic()
-        panels: dict[str, Callable[[Study], go.Figure]] = {
-            "search": partial(plot_search, params=self._params, max_points=MAX_POINTS),
-            "iterations": partial(plot_iterations, max_points=MAX_POINTS),
-            "diversity": partial(plot_diversity, max_points=MAX_POINTS),
-            "residuals": partial(plot_residuals, max_points=MAX_POINTS),
-            "relevances": _relevances,
-        }
-        if len(study.directions) > 1:
-            panels = {
-                "front": partial(plot_front, max_points=MAX_POINTS),
-                "hypervolume": plot_hypervolume,
-            }
-        if "stage" not in study.user_attrs and "features" not in attr(study, "swarm_svm"):
-            # An SVM's widths are ranked by column instead.
-            panels |= {"importances": plot_importances, "effects": plot_effects}
-        for name, plot in ({"result": plot_result} | panels).items():
-            save_panel(study, name, plot)
+        n_finished = None
+        with _failure_as_warning("result"):  # If the study cannot be read, no panel can be drawn.
+            snapshot, storage = Snapshot(study), PanelStorage(study)
+            n_finished = len(snapshot.finished)
+            last_trial = max(snapshot.finished, default=None)
+            with _failure_as_warning("result"):
+                _save_result(storage, result_pages(snapshot), last_trial)
+            for name, plot in self._plots(snapshot).items():
+                with _failure_as_warning(name):
+                    _save(storage, _panel_id(name), plot(), last_trial)
         end = time.monotonic()
         self._due = end + max(self._interval, (end - start) / TIME_SHARE)
+        return n_finished
+
+    def _plots(self, snapshot: Snapshot) -> dict[str, Callable[[], go.Figure]]:
+        study = snapshot.study
+        plots: dict[str, Callable[[], go.Figure]]
+        if len(study.directions) > 1:
+            plots = {
+                "front": partial(_small_enough, plot_front, snapshot),
+                "hypervolume": partial(plot_hypervolume, study),
+            }
+        else:
+            plots = {
+                "search": partial(_small_enough, plot_search, snapshot, self._params),
+                "iterations": partial(_small_enough, plot_iterations, study),
+                "diversity": partial(_small_enough, plot_diversity, study),
+                "residuals": partial(_small_enough, plot_residuals, snapshot),
+                "relevances": partial(_relevances, snapshot),
+            }
+        # An SVM's widths are ranked by column instead, as relevances.
+        if not is_stage(study) and "features" not in svm_mark(study):
+            plots["importances"] = partial(plot_importances, snapshot)
+            plots["effects"] = partial(plot_effects, snapshot)
+        return plots
 
 
 def save_panel(study: Study, name: str, plot: Callable[[Study], go.Figure]) -> None:
     """Draw a panel and store it, unless it has nothing to show. A failure is only a warning."""
-    try:
-        import optuna_dashboard  # Slow to import, and not needed for figures alone.
+    with _failure_as_warning(name):
+        _save(PanelStorage(study), _panel_id(name), plot(study), last_trial=None)
 
-        figure, (storage, study_id) = plot(study), identity(study)
-        panel = f"optuna-swarm-{name}"
-        # An earlier panel can only be replaced, not removed.
-        is_stored = f"{_KEY}{panel}:0" in storage.get_study_system_attrs(study_id)
-        if name == "result" and figure.data:
-            save = optuna_dashboard._custom_plot_data.save_graph_object_json
-            save(storage, study_id, f"{_KEY}{_FIRST}:", figure.to_json())
-            figure = empty_figure("Result", "It is in the first panel.")
-        if figure.data or is_stored:
-            optuna_dashboard.save_plotly_graph_object(study, figure, graph_object_id=panel)
+
+@contextmanager
+def _failure_as_warning(name: str) -> Iterator[None]:
+    try:
+        yield
     except Exception as error:  # A picture is never worth a study.
         message = f"The dashboard's {name} panel was not refreshed: {error}"
-        warnings.warn(message, RuntimeWarning, stacklevel=4)
+        warnings.warn(message, RuntimeWarning, stacklevel=5)
 
 
-def _relevances(study: Study) -> go.Figure:
+def _panel_id(name: str) -> str:
+    return f"optuna-swarm-{name}"
+
+
+def _save(storage: PanelStorage, panel: str, figure: go.Figure, last_trial: int | None) -> None:
+    """A panel cannot be removed, so one that is stored is replaced even by an empty figure."""
+    if figure.data or storage.has(panel):
+        if last_trial is not None:
+            stamp(figure, last_trial)
+        storage.write(panel, figure)
+
+
+def _save_result(storage: PanelStorage, pages: list[go.Figure], last_trial: int | None) -> None:
+    for number in count(1):
+        panel = _FIRST_PANEL if number == 1 else _panel_id(f"result-{number}")
+        if number <= len(pages):
+            _save(storage, panel, pages[number - 1], last_trial)
+        elif storage.has(panel):
+            unused = empty_figure("Result", "It no longer needs this part.")
+            _save(storage, panel, unused, last_trial)
+        else:
+            break
+    # Earlier releases stored the result under this id.
+    moved = empty_figure("Result", "It is in the first panel.")
+    _save(storage, _panel_id("result"), moved, last_trial=None)
+
+
+def _small_enough(plot: Callable[..., go.Figure], *arguments: Any) -> go.Figure:
+    """Draw a figure with as many points as can be stored in one step."""
+    max_points = MAX_POINTS
+    figure = plot(*arguments, max_points=max_points)
+    while max_points > _FEWEST_POINTS and not fits_one_attribute(figure):
+        max_points //= 2
+        figure = plot(*arguments, max_points=max_points)
+    return figure
+
+
+def _relevances(snapshot: Snapshot) -> go.Figure:
     """Of an estimator's studies, only that of the result ranks the features."""
-    if "stage" in study.user_attrs and not holds_result(study):
+    if is_stage(snapshot.study) and not holds_result(snapshot.study):
         return empty_figure(RELEVANCE, "The ranking is in the study of the result.")
-    return plot_relevances(study)
+    return plot_relevances(snapshot)

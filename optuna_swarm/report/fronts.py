@@ -10,10 +10,14 @@ import numpy as np
 
 from optuna_swarm.report.trials import Array, on_front
 
-REFERENCE = 1.1  # In each objective, with the front scaled to run from 0 to 1.
-MOST_EXACT = 4  # With more objectives an exact hypervolume takes too long, so it is estimated.
-DIRECTIONS = 2048  # Of the estimate, which is then good to about 1%.
-MOST_MEASUREMENTS = 100  # Of the hypervolume, along one study.
+# The reference point in each objective, with the front scaled to run from 0 to 1.
+REFERENCE = 1.1
+# With more objectives than this an exact hypervolume takes too long, so it is estimated.
+MOST_EXACT = 4
+# With this many directions the estimate is good to about 1%.
+DIRECTIONS = 2048
+# The hypervolume is measured at most this often along one study.
+MOST_MEASUREMENTS = 100
 
 
 @dataclass(frozen=True)

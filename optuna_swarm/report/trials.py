@@ -61,8 +61,22 @@ def attr(study: Study, key: str) -> Any:
     return without_breaks(study.user_attrs.get(key) or {})
 
 
+def svm_mark(study: Study) -> dict[str, Any]:
+    """Return the attribute by which an SVM objective has marked a study, or {}."""
+    mark = study.user_attrs.get("swarm_svm")
+    return attr(study, "swarm_svm") if isinstance(mark, dict) and "objective" in mark else {}
+
+
+def is_stage(study: Study) -> bool:
+    """Tell whether an estimator ran the study. Only then are "stage", "result" and so on its own.
+
+    A user's study may have attributes of the same names, and may use an SVM objective too.
+    """
+    return bool(svm_mark(study)) and "result_study" in str(study.user_attrs.get("stage"))
+
+
 def holds_result(study: Study) -> bool:
-    return bool(attr(study, "result_study") == study.study_name)
+    return is_stage(study) and attr(study, "result_study") == study.study_name
 
 
 def improvements(trials: Iterable[FrozenTrial], sign: int) -> list[FrozenTrial]:

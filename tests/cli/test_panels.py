@@ -12,7 +12,7 @@ import pytest
 
 from optuna_swarm.cli.progress import Progress
 from optuna_swarm.cli.storage import open_storage
-from tests.report.helpers import lines_of
+from tests.report.helpers import by_name, whole_result
 
 STEM = "Größe 体重 🌡 of the specimen, as measured on day"
 
@@ -23,10 +23,8 @@ def panels(location, name):
         environ = {"PATH_INFO": f"/api/studies/{storage.get_study_id_from_name(name)}"}
         setup_testing_defaults(environ)
         reply = b"".join(optuna_dashboard.wsgi(storage)(environ, lambda *_: None))
-    return {
-        item["id"].removeprefix("optuna-swarm-") or "result": json.loads(item["graph_object"])
-        for item in json.loads(reply)["plotly_graph_objects"]
-    }
+    items = json.loads(reply)["plotly_graph_objects"]
+    return by_name({item["id"]: item["graph_object"] for item in items})
 
 
 @pytest.fixture
@@ -51,7 +49,7 @@ def test_a_regression_has_one_study_that_agrees_with_the_terminal(where, table, 
     result = tune(table, *flags, "--trials", 12)
     assert "Warning" not in result["told"]
     shown = panels(location, result["result_study"])
-    assert f"RMSE {result['rmse']:.4g}, against" in lines_of(shown["result"])
+    assert f"RMSE {result['rmse']:.4g}, against" in whole_result(shown)
     assert sum(len(trace["x"]) for trace in shown["test"]["data"][1:]) == result["test_rows"]
     bars, names = shown["relevances"]["data"][0], shown["relevances"]["layout"]["yaxis"]["ticktext"]
     assert bars["x"] == pytest.approx(list(result["relevances"].values()), rel=1e-5)
@@ -59,7 +57,7 @@ def test_a_regression_has_one_study_that_agrees_with_the_terminal(where, table, 
 
     (other,) = set(result["studies"]) - {result["result_study"]}
     shown = panels(location, other)
-    assert f"in study {result['result_study']}" in lines_of(shown["result"])
+    assert f"in study {result['result_study']}" in whole_result(shown)
     assert "test" not in shown
     assert not any(bars.get("x") for bars in shown.get("relevances", {}).get("data", []))
 
@@ -78,4 +76,4 @@ def test_ctrl_c_brings_the_panels_up_to_date(command, clean_file, monkeypatch):
     assert command("tune", clean_file, "--study-name", "s", "--storage", "s.log").status == 130
     shown = panels("s.log", "s")
     assert [len(t["x"]) for t in shown["search"]["data"] if t["name"] == "trials"] == [4]
-    assert "not yet chosen" in lines_of(shown["result"])
+    assert "not yet chosen" in whole_result(shown)

@@ -37,14 +37,18 @@ def browser():
 
 
 @pytest.fixture
-def page(browser):
-    """A tab that reaches only loopback, and lists its ``errors`` and ``refused`` addresses."""
+def page(browser, request):
+    """A tab that reaches only loopback, and lists its ``errors`` and ``refused`` addresses.
+
+    It is 1280 px wide, unless a test parametrizes it with other options.
+    """
 
     def refuse(route):
         page.refused.append(route.request.url)
         route.abort()
 
-    with browser.new_page(viewport={"width": 1280, "height": 700}) as page:
+    options = {"viewport": {"width": 1280, "height": 700}} | getattr(request, "param", {})
+    with browser.new_page(**options) as page:
         page.set_default_timeout(60_000)
         page.errors, page.refused = [], []
         page.route(lambda url: urlsplit(url).hostname != "127.0.0.1", refuse)

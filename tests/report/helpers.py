@@ -1,6 +1,8 @@
+import json
 import re
 
 import optuna
+from optuna_dashboard._custom_plot_data import get_plotly_graph_objects
 
 HOSTILE = [
     "<script>window.hacked=1</script>",
@@ -45,3 +47,22 @@ def lines_of(result):
     """Return the text of a result panel, given as Plotly's JSON."""
     text = "\n".join(result["data"][0]["cells"]["values"][0])
     return re.sub("</?b>", "", text).replace("\xa0", " ")
+
+
+def by_name(figures):
+    """Parse panels that are given as JSON by their ids."""
+    return {
+        key.removeprefix("optuna-swarm-") or "result": json.loads(text)
+        for key, text in figures.items()
+    }
+
+
+def stored_panels(study):
+    """Return a study's panels by their names, as the dashboard's server reads them."""
+    return by_name(get_plotly_graph_objects(study._storage.get_study_system_attrs(study._study_id)))
+
+
+def whole_result(panels):
+    """Return the text of all parts of the result."""
+    parts = [name for name in panels if name.startswith("result") and panels[name]["data"]]
+    return "\n".join(lines_of(panels[name]) for name in sorted(parts, key=lambda n: (len(n), n)))

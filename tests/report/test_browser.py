@@ -12,22 +12,26 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import numpy as np
+import optuna
 import optuna_dashboard
 import pandas as pd
 import pytest
+from optuna.samplers import RandomSampler
 from optuna.storages import JournalStorage
 from optuna.storages.journal import JournalFileBackend
 from sklearn.datasets import load_iris
 
-from optuna_swarm import CLPSOBFGSSampler, local_optima, recommend, report_residuals
+from optuna_swarm import CLPSOBFGSSampler, advise, local_optima, recommend, report_residuals
 from optuna_swarm.cli import main
 from optuna_swarm.report import DashboardPanels, compare
+from optuna_swarm.report.figures.digits import with_error
 from optuna_swarm.svm import RadiusMarginBound
-from tests.report.helpers import HOSTILE, himmelblau, hostile, run
+from tests.report.helpers import HOSTILE, himmelblau, hostile
 
 pytestmark = [pytest.mark.browser, pytest.mark.slow]
 
 RIGHT_EDGES = "all => all.map(item => item.getBoundingClientRect().right)"
+BOTTOM_EDGES = "all => all.map(item => item.getBoundingClientRect().bottom)"
 
 
 def panel(page, name):
@@ -36,14 +40,27 @@ def panel(page, name):
     return found
 
 
-def result_text(page):
-    """Return the text of the first panel, which must be the result and lie within its frame."""
+def result_parts(page):
+    """Return the panels of the result in their order. The first panel of all must be its start."""
     first = page.locator('[id^="user-defined-plot:"]').first
     first.locator(".table").wait_for()
-    assert_within(first, ".cell-text")
+    count = re.search(r"part 1 of (\d+)$", first.locator(".gtitle").text_content())
+    return [
+        first,
+        *(panel(page, f"result-{i + 1}") for i in range(1, int(count[1]) if count else 1)),
+    ]
+
+
+def result_text(page):
+    """Return the text of the result, all of which must lie within its frames."""
     lines = "all => all.map(cell => [...cell.childNodes].map(line => line.textContent).join(' '))"
-    text = " ".join(first.locator(".cell-text").evaluate_all(lines))
-    return " ".join(text.replace("\u200b", "").split()).replace(" :", ":")
+    texts = []
+    for part in result_parts(page):
+        assert_within(part, ".cell-text")
+        box, cells = part.bounding_box(), part.locator(".cell-text")
+        assert max(cells.evaluate_all(BOTTOM_EDGES)) <= box["y"] + box["height"]
+        texts += cells.evaluate_all(lines)
+    return " ".join(" ".join(texts).replace("\u200b", "").split()).replace(" :", ":")
 
 
 def assert_within(frame, selector):
@@ -62,7 +79,8 @@ def show(page, serve, tmp_path):
     address, numbers = serve(optuna_dashboard.wsgi(storage)), itertools.count()
 
     def start(objective, sampler, n_trials):
-        study = run(objective, sampler, n_trials, storage=storage)
+        study = optuna.create_study(sampler=sampler, storage=storage)
+        study.optimize(objective, n_trials=n_trials, catch=ArithmeticError)
         DashboardPanels().update(study)
         page.goto(f"{address}/dashboard/studies/{next(numbers)}")
         return study
@@ -77,8 +95,8 @@ def test_the_dashboard_shows_trials_phases_and_panels_and_text_stays_text(page, 
     study = show(objective, sampler, 24)
     search = panel(page, "search")
     legend = search.locator(".legendtext").all_text_contents()
-    assert legend[:3] == ["particle paths", "trials", "BFGS descents"]
-    assert search.locator(".scatterlayer .trace").nth(1).locator(".point").count() == 24
+    assert legend[:2] == ["trials", "BFGS descents"]
+    assert search.locator(".scatterlayer .trace").first.locator(".point").count() == 24
     assert panel(page, "iterations").locator(".scatterlayer .js-line").count() >= 2
     assert panel(page, "diversity").locator(".scatterlayer .js-fill").count() >= 1
     relevances = panel(page, "relevances")
@@ -119,7 +137,11 @@ def test_the_best_feasible_trial_is_named_however_the_constraint_is_set(page, sh
     assert f"Best feasible trial: #{best.number}, with {best.value:.6g}" in text
     assert f"x = {best.params['x']:.6g}, y = {best.params['y']:.6g}" in text
     assert f"Feasible trials: {len(feasible)} of 40" in text
-    assert '"Best Trial" ignores constraints' in text
+    lowest = min(study.trials, key=lambda trial: trial.value)
+    page.get_by_text(f"Best Trial (number={lowest.number})").wait_for()
+    assert text.startswith(
+        f'Beware: the dashboard\'s "Best Trial", #{lowest.number}, is infeasible.'
+    )
     assert panel(page, "iterations").locator(".trace").first.locator(".point").count() >= 10
 
     star = panel(page, "search").locator(".scatterlayer .trace").last.locator(".point").last
@@ -132,6 +154,62 @@ def test_the_best_feasible_trial_is_named_however_the_constraint_is_set(page, sh
     assert "draws infeasible trials as feasible" not in result_text(page)
     assert history(page) == expected
     assert [trial.value for trial in feasible] in expected
+
+
+def test_a_constrained_study_that_is_resumed_with_another_range_has_one_answer(page, show):
+    def objective(trial, low=-5):
+        x, y = trial.suggest_float("x", low, 5), trial.suggest_float("y", -5, 5)
+        trial.set_user_attr("excess", x * x + y * y - 2)
+        return -x - y
+
+    sampler = CLPSOBFGSSampler(seed=0, constraints_func=lambda t: [t.user_attrs["excess"]])
+    study = show(objective, sampler, 40)
+    before = recommend(study)
+    assert f"Best feasible trial: #{before.number}," in result_text(page)
+
+    study.enqueue_trial({"x": 1.3, "y": 0.0})
+    study.optimize(lambda trial: objective(trial, low=1.2), n_trials=8)
+    DashboardPanels().update(study)
+    page.reload()
+    best, text = recommend(study), result_text(page)
+    assert before.params["x"] < 1.2 <= best.params["x"]
+    assert study.trials[best.number].user_attrs["excess"] <= 0
+    assert re.findall(r"(?:Best feasible trial|Recommended): #(\d+)", text) == [str(best.number)]
+    assert "As of trial 47: 48 complete" in text
+    star = panel(page, "search").evaluate("plot => plot.data.at(-1).x.at(-1)")
+    assert star == pytest.approx(best.params["x"], rel=1e-6)
+
+
+PHONE = {"viewport": {"width": 390, "height": 700}, "is_mobile": True, "has_touch": True}
+
+
+@pytest.mark.parametrize("page", [{}, PHONE], ids=["1280 px", "phone"], indirect=True)
+def test_a_long_result_is_all_in_sight_and_is_not_drawn_again_on_a_poll(page, show):
+    names = [f"regularisation_of_layer_{i}" for i in range(20)]
+    names += ["MAXIMUM_WIDTH_OF_MEMORY_WINDOW", "四半期ごとの顧客満足度調査の平均値", HOSTILE[0]]
+
+    def objective(trial):
+        x = [trial.suggest_float(name, 0, 1) for name in names]
+        trial.suggest_categorical("path", ["/data/" + "measurements_" * 8])
+        if x[2] > 0.7:
+            raise ArithmeticError
+        return np.random.default_rng(trial.number).normal(x[0] + x[1], 0.1)
+
+    study = show(objective, RandomSampler(seed=0), 60)
+    text, parts = result_text(page), result_parts(page)
+    assert len(parts) > 1
+    assert text.count(" = ") >= len(names) + 1
+    assert all(name in text.replace(" ", "") for name in names[:-1])
+    findings = advise(study)
+    assert findings
+    assert all(advice.text in text for advice in findings)
+    assert text.endswith("not what matters.")
+
+    parts[0].evaluate("plot => plot.on('plotly_afterplot', () => window.redrawn = true)")
+    parts[0].evaluate("plot => plot.on('plotly_react', () => window.polled = true)")
+    page.wait_for_function("window.polled")
+    assert page.evaluate("window.redrawn") is None
+    assert (page.evaluate("window.hacked"), page.errors) == (None, [])
 
 
 def test_there_is_no_star_without_a_feasible_trial(page, show):
@@ -152,7 +230,7 @@ def test_the_recommendation_the_advice_and_the_effects(page, show):
     study = show(objective, CLPSOBFGSSampler(seed=0), 60)
     best, text = recommend(study), result_text(page)
     assert f"Recommended: #{best.number}," in text
-    assert f"expect {best.value:.4g} ± {best.error:.2g}" in text
+    assert f"expect {with_error(best.value, best.error)}" in text
     assert "If width can go past 1, widen the range." in text
     effects = panel(page, "effects")
     titles = effects.locator(".xtitle, .x2title, .x3title").all_text_contents()
@@ -176,7 +254,7 @@ def test_a_fits_estimates_are_whole_and_its_band_is_as_wide_as_it_says(page, sho
     value, error = best.params["decay_constant"], best.standard_errors["decay_constant"]
     residuals = panel(page, "residuals")
     for text in (result_text(page), residuals.locator(".annotation").text_content()):
-        assert f"decay_constant = {value:.5g} ± {error:.2g}" in text
+        assert f"decay_constant = {with_error(value, error)}" in text
     assert_within(residuals, ".annotation-text")
     edge = residuals.evaluate("plot => Math.max(...plot.data[0].y)")
     assert residuals.locator(".legendtext").text_content().startswith(f"±{edge:.3g},")

@@ -57,9 +57,9 @@ def test_the_share_rises_to_one(objectives, n):
 
 def test_three_objectives_are_lines_or_a_chosen_pair():
     study = run(CLPSOBFGSSampler(seed=0), mixed_front, 25)
-    front = [trial.values for trial in study.best_trials if np.isfinite(trial.values).all()]
+    front = {tuple(trial.values) for trial in study.best_trials if np.isfinite(trial.values).all()}
     assert len(plot_front(study).data[0].x) == 4 * len(front)
-    assert sorted(plot_front(study, (2, 0)).data[-1].x) == pytest.approx(
+    assert sorted(plot_front(study, (2, 0)).data[-2].x) == pytest.approx(
         sorted(f[2] for f in front)
     )
     with pytest.raises(ValueError, match="from 0 to 2"):

@@ -1,5 +1,6 @@
 import numpy as np
 import optuna
+import pytest
 
 from optuna_swarm import CLPSOBFGSSampler, local_optima, report_residuals
 from optuna_swarm.report import DashboardPanels, plot_residuals
@@ -24,7 +25,7 @@ def test_thinning_keeps_an_outlier_and_the_estimates_are_listed():
     assert len(points) <= 100
     assert points[1234] < -0.98
     best, text = local_optima(study)[0], figure.layout.annotations[0].text
-    assert f"slope = {best.params['slope']:.5g} ± {best.standard_errors['slope']:.2g}" in text
+    assert f"slope = {best.params['slope']:.5f} ± {best.standard_errors['slope']:.5f}" in text
     assert "&lt;b&gt;idle: not determined" in text
 
 
@@ -35,3 +36,16 @@ def test_only_a_fit_gets_the_panel():
         DashboardPanels().update(study)
         keys = study._storage.get_study_system_attrs(study._study_id)
         assert any("optuna-swarm-residuals" in key for key in keys) == expected
+
+
+@pytest.mark.filterwarnings("ignore:4 of 20 residuals")
+@pytest.mark.parametrize("max_points", [2000, 6])
+def test_a_residual_is_drawn_at_its_measurements_place(max_points):
+    data = np.where(np.arange(20) == 15, 9.0, 1.0)
+    data[[0, 4, 5, 19]] = np.nan
+    study = optuna.create_study(sampler=CLPSOBFGSSampler(seed=0))
+    study.optimize(lambda t: report_residuals(t, t.suggest_float("level", 0, 2) - data), n_trials=5)
+    band, points = plot_residuals(study, max_points=max_points).data
+    assert points.x[np.argmin(points.y)] == 15
+    assert not {0, 4, 5, 19} & set(points.x)
+    assert (min(band.x), max(band.x)) == (-0.5, 19.5)

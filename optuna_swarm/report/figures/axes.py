@@ -18,9 +18,9 @@ from optuna.distributions import (
 from optuna.trial import FrozenTrial
 
 from optuna_swarm.report.figures.style import distinct, titled, value_axis
-from optuna_swarm.report.trials import attr, value_of
+from optuna_swarm.report.trials import svm_mark, value_of
 
-MARGIN = 0.03  # Of the range, so that markers on a bound are drawn whole.
+MARGIN = 0.03  # This share of a range is added at each end, so that markers there are drawn whole.
 ZOOM = 0.25  # Trials within this share of a range get the whole axis to themselves.
 
 
@@ -56,7 +56,7 @@ def choose_axes(
         if name not in seen:
             raise ValueError(f"The study has no parameter {name!r}; it has {sorted(seen)}.")
     axes = [_parameter_axis(name, list(seen[name]), trials) for name in params]
-    features = attr(study, "swarm_svm").get("features", [])
+    features = svm_mark(study).get("features", [])
     widths = {f"gamma_{k}": f"gamma of {feature}" for k, feature in enumerate(features)}
     for axis, title in zip(axes, distinct(widths.get(name, name) for name in params), strict=True):
         axis.layout["title"]["text"] = title

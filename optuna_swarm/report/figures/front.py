@@ -13,21 +13,24 @@ from optuna.trial import FrozenTrial
 from optuna_swarm.report.figures import style
 from optuna_swarm.report.figures.style import go
 from optuna_swarm.report.fronts import BestFront
+from optuna_swarm.report.snapshot import Snapshot
 from optuna_swarm.report.trials import has_values, losses_of, on_front
 
 TITLE = "Pareto front"
 NO_TRIAL = "No trial is complete and feasible yet."
 MAX_LINES = 100  # More lines than this across the objectives are a tangle.
-SURROUND = 0.5  # Of the front's length, shown beyond it. Far worse trials would squeeze it flat.
+# The axes reach beyond the front by this share of its length. Far worse trials would flatten it.
+SURROUND = 0.5
 
 
 def plot_front(
-    study: Study, objectives: Sequence[int] | None = None, *, max_points: int = 2000
+    study: Study | Snapshot, objectives: Sequence[int] | None = None, *, max_points: int = 2000
 ) -> go.Figure:
     """Plot the trials that no other beats in all objectives.
 
     Two objectives are drawn against each other, with the other trials behind the front. With more,
     each trial of the front is a line across the objectives, from its worst to its best in each.
+    Stars mark the trial that `recommend` gives.
 
     Parameters
     ----------
@@ -42,27 +45,33 @@ def plot_front(
     --------
     >>> plot_front(study).show()  # doctest: +SKIP
     """
+    snapshot = Snapshot.of(study)
+    study = snapshot.study
     count = _count_objectives(study)
     style.check_max_points(max_points)
     if objectives is not None and (len(objectives) != 2 or set(objectives) - set(range(count))):
         raise ValueError(
             f"objectives must be two numbers from 0 to {count - 1}, not {objectives!r}."
         )
-    trials = [trial for trial in study.get_trials(deepcopy=False) if has_values(trial)]
+    trials = list(filter(has_values, snapshot.finished.values()))
     losses = losses_of(study, trials)
     best, feasible = on_front(losses), np.isfinite(losses[:, 0])
     front = sorted(compress(trials, best), key=lambda trial: trial.values)
     if not front:
         return style.empty_figure(TITLE, NO_TRIAL)
+    recommended = snapshot.best_trial if snapshot.result and snapshot.result.feasible else None
     if objectives is None and count > 2:
-        return _across_objectives(study, front, min(max_points, MAX_LINES))
+        return _across_objectives(study, front, recommended, min(max_points, MAX_LINES))
 
     x, y = objectives or (0, 1)
-    figure = style.new_figure(TITLE, _axis(study, front, x), _axis(study, front, y))
+    stars = [recommended] if recommended else []
+    in_view = [*front, *stars]  # Under noise, or in a narrowed range, it need not be on the front.
+    figure = style.new_figure(TITLE, _axis(study, in_view, x), _axis(study, in_view, y))
     kinds = {
         "infeasible": (compress(trials, ~feasible), style.CROSS),
         "other trials": (compress(trials, feasible & ~best), {"color": style.SKY, "opacity": 0.6}),
         f"front ({len(front):,} trials)": (front, {"color": style.RED, "size": 7}),
+        "recommended": (stars, style.STAR | {"size": 17}),
     }
     for name, (members, marker) in kinds.items():
         if shown := style.thinned(list(members), max_points):
@@ -122,34 +131,42 @@ def _axis(study: Study, front: Sequence[FrozenTrial], objective: int) -> dict[st
     return axis
 
 
-def _across_objectives(study: Study, front: Sequence[FrozenTrial], limit: int) -> go.Figure:
-    losses = losses_of(study, front)
+def _across_objectives(
+    study: Study, front: Sequence[FrozenTrial], recommended: FrozenTrial | None, limit: int
+) -> go.Figure:
+    in_view = [*front, recommended] if recommended else front
+    losses = losses_of(study, in_view)
     heights = 1 - (losses - losses.min(axis=0)) / np.ptp(losses, axis=0).clip(min=1e-300)
     shown = style.thinned(range(len(front)), limit)
     places = list(range(losses.shape[1]))
-    ends = zip(losses.argmax(axis=0), losses.argmin(axis=0), strict=True)
-    labels = [
-        f"{name}<br>{front[worst].values[i]:.3g} to {front[best].values[i]:.3g}"
-        for i, (name, (worst, best)) in enumerate(
-            zip(style.objective_names(study), ends, strict=True)
-        )
-    ]
+    labels = []
+    for place, name in enumerate(style.objective_names(study)):
+        worst = in_view[losses[:, place].argmax()].values[place]
+        best = in_view[losses[:, place].argmin()].values[place]
+        labels.append(f"{name}<br>{worst:.3g} to {best:.3g}")
     thinning = f"{len(shown):,} of " if len(shown) < len(front) else ""
     figure = style.new_figure(
         f"{TITLE} ({thinning}{len(front):,} trials)",
         {"tickvals": places, "ticktext": labels},
         {"tickvals": [0, 1], "ticktext": ["worst", "best"]},
     )
-    figure.add_scatter(
-        name="front",
-        x=[*places, None] * len(shown),
-        y=style.rounded(height for i in shown for height in (*heights[i], None)),
-        text=[
-            f"#{front[i].number}: {value:.6g}" for i in shown for value in (*front[i].values, 0.0)
-        ],
-        hoverinfo="text",
-        mode="lines+markers",
-        line={"color": style.translucent(style.RED, 0.35), "width": 1},
-        marker={"size": 4, "color": style.RED},
-    )
-    return figure.update_layout(showlegend=False)
+
+    def add_lines(name: str, rows: Sequence[int], **look: object) -> None:
+        """Add a line for each row. A last point without a place ends the line."""
+        trials = [in_view[row] for row in rows]
+        figure.add_scatter(
+            name=name,
+            x=[*places, None] * len(rows),
+            y=style.rounded(height for row in rows for height in (*heights[row], None)),
+            text=[f"#{t.number}: {value:.6g}" for t in trials for value in (*t.values, 0.0)],
+            hoverinfo="text",
+            mode="lines+markers",
+            **look,
+        )
+
+    faint = {"color": style.translucent(style.RED, 0.35), "width": 1}
+    add_lines("front", shown, line=faint, marker={"size": 4, "color": style.RED})
+    if recommended:
+        bold = {"color": style.BLACK, "width": 2}
+        add_lines("recommended", [len(front)], line=bold, marker=style.STAR | {"size": 14})
+    return figure

@@ -14,6 +14,7 @@ from optuna_swarm.report.figures import style
 from optuna_swarm.report.figures.style import go
 from optuna_swarm.report.trials import improvements, sign_of, value_of
 from optuna_swarm.samplers import Step, search_trace
+from optuna_swarm.samplers.records import read_note
 
 MAX_SEARCHES = 50
 WINDOW = 10  # trials
@@ -27,8 +28,8 @@ def plot_iterations(study: Study, *, max_points: int = 2000) -> go.Figure:
     explores. A third line is the best of all trials so far, local searches included; on a log
     axis it is hidden until its name is clicked.
 
-    Where a model or local searches take most trials, as with the default sampler, there are few
-    iterations. The best and the mean are then those of the last ten trials, at each trial.
+    The default sampler has no iterations, and where local searches take most trials there are few.
+    The best and the mean are then those of the last ten trials with a value, at each trial.
 
     Parameters
     ----------
@@ -76,7 +77,8 @@ def _groups(steps: Sequence[Step]) -> tuple[str, str, Mapping[int, Sequence[int]
         if step.iteration is not None:
             iterations[step.iteration].append(place)
     phases = {step.phase for step in steps}
-    if "model" in phases or ("line" in phases and len(iterations) < LEAST_ITERATIONS):
+    is_default_sampler = "model" in phases or any(read_note(step.trial).source for step in steps)
+    if is_default_sampler or ("line" in phases and len(iterations) < LEAST_ITERATIONS):
         ends = range(len(steps) if len(steps) >= WINDOW else 0)
         windows = {steps[i].trial.number: range(max(i + 1 - WINDOW, 0), i + 1) for i in ends}
         return f"Best and mean of the last {WINDOW} trials", "trial", windows
@@ -87,7 +89,8 @@ def plot_diversity(study: Study, *, max_points: int = 2000) -> go.Figure:
     """Plot the local diversity index against trials, with the local searches shaded.
 
     The index (Li and Tan's Eq. 17) is the mean distance from the best particle to its two nearest
-    neighbours, as a share of the box's diagonal.
+    neighbours, as a share of the box's diagonal. The default sampler has no swarm that moves, so it
+    measures the index among its latest trials, whenever its model places one.
 
     Parameters
     ----------
@@ -111,7 +114,7 @@ def plot_diversity(study: Study, *, max_points: int = 2000) -> go.Figure:
         if step.search is not None:
             searches[step.search].append(step.trial)
     if not measured:
-        return style.empty_figure(title, "No particle of CLPSOBFGSSampler has recorded the index.")
+        return style.empty_figure(title, "No trial has recorded the index.")
 
     top = 1.1 * max(step.diversity or 0 for step in measured) or 1
     y_axis = style.titled("local diversity index") | {"range": [0, top]}

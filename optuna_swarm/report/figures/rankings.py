@@ -3,26 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import partial
 from itertools import cycle
 
 import numpy as np
 from optuna import Study
-from optuna.importance import get_param_importances
-from optuna.study import StudyDirection
-from optuna.trial import FrozenTrial
 
-from optuna_swarm.importance import SwarmImportanceEvaluator
 from optuna_swarm.report.figures import style
 from optuna_swarm.report.figures.style import go
-from optuna_swarm.report.trials import attr, has_values, holds_result, improvements, sign_of
+from optuna_swarm.report.snapshot import Snapshot
+from optuna_swarm.report.trials import attr, holds_result, svm_mark
 
 RELEVANCE = "Feature relevance"
 IMPORTANCE = "Parameter importance over the whole space"
+UNSURE_IMPORTANCE = "Parameter importance: only a guess so far"
 LEAST_TRIALS = 10  # Fewer give a ranking that is mostly chance.
 
 
-def plot_relevances(source: Study | Mapping[str, float], *, top: int = 20) -> go.Figure:
+def plot_relevances(source: Study | Snapshot | Mapping[str, float], *, top: int = 20) -> go.Figure:
     """Plot the most relevant features as bars.
 
     Parameters
@@ -38,15 +35,17 @@ def plot_relevances(source: Study | Mapping[str, float], *, top: int = 20) -> go
     >>> plot_relevances({"length": 0.7, "width": 0.3}).data[0].x
     (0.7, 0.3)
     """
-    relevances = _stored(source) if isinstance(source, Study) else source
+    relevances = _stored(Snapshot.of(source)) if isinstance(source, Study | Snapshot) else source
     if relevances is None:
         return _bars(RELEVANCE, {}, top, "No finished trial has a width per feature.")
     shares = {} if _are_equal(relevances) else {"relevance": relevances}
     return _bars(RELEVANCE, shares, top, "All features have the same width: there is no ranking.")
 
 
-def plot_importances(study: Study, *, top: int = 20) -> go.Figure:
-    """Plot the importances of `SwarmImportanceEvaluator` as bars, one for each objective.
+def plot_importances(study: Study | Snapshot, *, top: int = 20) -> go.Figure:
+    """Plot the importances of `StudyModel` as bars, one for each objective.
+
+    If the model cannot predict the study's own trials, the title calls the ranking a guess.
 
     Parameters
     ----------
@@ -58,21 +57,23 @@ def plot_importances(study: Study, *, top: int = 20) -> go.Figure:
     --------
     >>> plot_importances(study).show()  # doctest: +SKIP
     """
-    shares, trials = {}, study.get_trials(deepcopy=False)
-    if sum(has_values(t) and bool(t.params) for t in trials) >= LEAST_TRIALS:
-        for i, objective in enumerate(style.objective_names(study)):
-            loss = partial(_loss, i, study.directions[i])
-            evaluator = SwarmImportanceEvaluator()
-            shares[objective] = get_param_importances(study, evaluator=evaluator, target=loss)
-    return _bars(IMPORTANCE, shares, top, f"No ranking before {LEAST_TRIALS} complete trials.")
+    snapshot = Snapshot.of(study)
+    model = snapshot.model
+    if not model.is_possible or len(model.trials.complete) < LEAST_TRIALS:
+        return _bars(IMPORTANCE, {}, top, f"No ranking before {LEAST_TRIALS} complete trials.")
+    names = style.objective_names(snapshot.study)
+    shares = {name: model.importances(place) for place, name in enumerate(names)}
+    return _bars(IMPORTANCE if model.is_reliable else UNSURE_IMPORTANCE, shares, top, "")
 
 
-def _bars(title: str, shares: Mapping[str, Mapping[str, float]], top: int, lack: str) -> go.Figure:
-    """Draw each ranking of the same names in its own colour, or say ``lack`` if there is none."""
+def _bars(
+    title: str, shares: Mapping[str, Mapping[str, float]], top: int, why_not: str
+) -> go.Figure:
+    """Draw each ranking of the same names in its own colour. Without any, say ``why_not``."""
     if top < 1:
         raise ValueError(f"top must be at least 1, not {top}.")
     if not shares:
-        return style.empty_figure(title, lack)
+        return style.empty_figure(title, why_not)
     rankings = list(shares.values())
     ranked = sorted(rankings[0], key=lambda name: -max(each.get(name, 0.0) for each in rankings))
     labels = style.distinct(ranked)[:top]
@@ -95,21 +96,16 @@ def _bars(title: str, shares: Mapping[str, Mapping[str, float]], top: int, lack:
     return figure.update_layout(showlegend=len(shares) > 1)
 
 
-def _loss(objective: int, direction: StudyDirection, trial: FrozenTrial) -> float:
-    value: float = trial.values[objective]
-    return -value if direction == StudyDirection.MAXIMIZE else value
-
-
-def _stored(study: Study) -> Mapping[str, float] | None:
+def _stored(snapshot: Snapshot) -> Mapping[str, float] | None:
     """Return the relevances of the chosen model, or else those of the best trial; {} if equal."""
+    study = snapshot.study
     if holds_result(study) and "relevances" in study.user_attrs:
         return dict(attr(study, "relevances"))
-    mark = attr(study, "swarm_svm")
-    if not mark.get("features"):
+    mark = svm_mark(study)
+    if not mark.get("features") or snapshot.result is None:
         return None
-    if not (records := improvements(study.get_trials(deepcopy=False), sign_of(study))):
-        return None
-    widths = [records[-1].params.get(f"gamma_{k}", 1.0) for k in range(len(mark["features"]))]
+    params = snapshot.result.params
+    widths = [params.get(f"gamma_{k}", 1.0) for k in range(len(mark["features"]))]
     weights = np.multiply(widths, mark["variances"])
     if np.ptp(widths) == 0 or not weights.any():
         return {}
@@ -117,6 +113,6 @@ def _stored(study: Study) -> Mapping[str, float] | None:
 
 
 def _are_equal(relevances: Mapping[str, float]) -> bool:
-    """Whether one width gave all that vary the same share."""
+    """Tell whether all features that vary have the same share, as they do under one width."""
     shares = [share for share in relevances.values() if share]
     return not shares or (len(shares) > 1 and np.allclose(shares, shares[0], rtol=1e-6, atol=0))

@@ -2,25 +2,31 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import compress
 from typing import Any
 
+import moocore
 import numpy as np
 from optuna import Study
+from optuna.trial import FrozenTrial, TrialState
 
 from optuna_swarm.advice.findings import advise
-from optuna_swarm.advice.model import StudyModel
-from optuna_swarm.advice.optima import LocalOptimum, local_optima
-from optuna_swarm.advice.recommendation import recommend
+from optuna_swarm.advice.result import Recommendation
 from optuna_swarm.labels import shortened
-from optuna_swarm.report.figures import style
+from optuna_swarm.report.figures import digits, style, text
+from optuna_swarm.report.figures.rankings import LEAST_TRIALS
 from optuna_swarm.report.figures.style import go
-from optuna_swarm.report.trials import attr, has_values, holds_result, losses_of, on_front
+from optuna_swarm.report.snapshot import Snapshot
+from optuna_swarm.report.trials import attr, has_values, holds_result, is_stage, losses_of, on_front
+from optuna_swarm.samplers.internals import identity
 from optuna_swarm.samplers.records import CONSTRAINTS_KEY, read_constraints, violation
 
-_MOST_PARAMS = 12
-_LONG_WORD = re.compile(r"[^ \u2e80-\ud7ff]{60}(?! |$)|[\u2e80-\ud7ff][^ ]{24}(?! |$)")
+_MOST_PARAMS = 40
+_MOST_ADVICE = 10
+_MOST_NUMBERS = 5  # of trials in one list
+_NAME_LENGTH = 30
 _ABOUT_A_STAGE = (
     "The dashboard's \"Best Trial\" has the best value of this study's objective, which ranks "
     'settings and is no error estimate. Its "Hyperparameter Importance" is about this search, '
@@ -30,59 +36,56 @@ _ABOUT_A_STAGE = (
 Facts = Iterator[tuple[str, Any]]
 
 
-def plot_result(study: Study) -> go.Figure:
+def plot_result(study: Study | Snapshot) -> go.Figure:
     """Show a study's result as text, and say what optuna-dashboard's own figures mean beside it.
 
     Parameters
     ----------
     study : Study
         Of a tuned estimator or ``optuna-swarm tune``: the chosen model and its estimate or, for
-        another stage, where they are. Of any other: the best feasible trial, and what `recommend`
-        and `advise` say.
+        another stage, where they are. Of any other: the trial that `recommend` gives, the numbers
+        of complete, failed and pruned trials, and what `advise` says.
 
     Examples
     --------
     >>> plot_result(model.result_study_).show()  # doctest: +SKIP
     """
-    is_stage = "stage" in study.user_attrs
-    lines = [
-        f"<b>{_text(name if '_' in name else name[:1].upper() + name[1:])}</b>: {_text(value)}"
-        for name, value in (_of_estimator if is_stage else _of_trials)(study)
+    title, paragraphs = _describe(Snapshot.of(study))
+    if not paragraphs:
+        return style.empty_figure(title, "No trial has finished yet.")
+    return text.text_figure(title, paragraphs)
+
+
+def result_pages(snapshot: Snapshot) -> list[go.Figure]:
+    """Return the text of `plot_result` as figures that each fit a panel of the dashboard."""
+    title, paragraphs = _describe(snapshot)
+    pages = text.pages(paragraphs) if paragraphs else []
+    if len(pages) == 1:
+        return [text.text_figure(title, pages[0])]
+    return [
+        text.text_figure(f"{title}, part {number} of {len(pages)}", page)
+        for number, page in enumerate(pages, 1)
+    ]
+
+
+def _describe(snapshot: Snapshot) -> tuple[str, list[text.Paragraph]]:
+    """Return the title and the paragraphs of a study's result."""
+    study = snapshot.study
+    facts = _estimator_facts(study) if is_stage(study) else _trial_facts(snapshot)
+    paragraphs = [
+        text.Paragraph(name if "_" in name else name[:1].upper() + name[1:], _as_text(value))
+        for name, value in facts
         if value is not None
     ]
-    title = "One stage of the search" if is_stage and not holds_result(study) else "Result"
-    if not lines:
-        return style.empty_figure(title, "No trial has a value yet.")
-    # Only a table wraps its text to the panel's width, and scrolls.
-    plain = {"fill_color": "white", "line_width": 0}
-    figure = style.new_figure(title, {"visible": False}, {"visible": False})
-    figure.add_table(
-        header=plain | {"height": 0},
-        cells=plain | {"values": [lines], "align": "left", "font_size": 13, "height": 22},
-    )
-    return figure.update_layout(margin={"l": 4, "r": 12, "t": 40, "b": 0})
+    is_other_stage = is_stage(study) and not holds_result(study)
+    return "One stage of the search" if is_other_stage else "Result", paragraphs
 
 
-def estimate(optimum: LocalOptimum, name: str) -> str:
-    """Return a parameter's value, with its standard error if it has one."""
-    value, errors = optimum.params[name], optimum.standard_errors or {}
-    if name in optimum.undetermined:
-        return "not determined"
-    return f"{value:.5g} ± {errors[name]:.2g}" if name in errors else style.number(value)
+def _as_text(value: Any) -> str:
+    return "; ".join(map(str, value)) if isinstance(value, list) else style.number(value, ".4g")
 
 
-def _text(value: Any) -> str:
-    text = "; ".join(map(str, value)) if isinstance(value, list) else style.number(value, ".4g")
-    return style.escaped(_LONG_WORD.sub(r"\g<0> ", text))
-
-
-def _settings(params: Mapping[str, Any]) -> str:
-    """List the parameters, so that a line breaks only between two of them."""
-    pairs = zip(shortened(params, 30), params.values(), strict=True)
-    return re.sub("(?<!,) ", "\xa0", style.settings(dict(pairs), _MOST_PARAMS))
-
-
-def _of_estimator(study: Study) -> Facts:
+def _estimator_facts(study: Study) -> Facts:
     if holds_result(study):
         facts = dict(attr(study, "estimate"))  # PostgreSQL and MySQL may reorder the keys.
         for name in ("verdict", "error", "measured", "beware", "advice"):
@@ -93,54 +96,129 @@ def _of_estimator(study: Study) -> Facts:
         where = attr(study, "result_study")
         yield "result", f"in study {where}" if where else "not yet chosen"
         yield "On this page", _ABOUT_A_STAGE
-    # The attribute ends by pointing to another one, which this figure has followed.
+    # The last sentence of "stage" points to the attribute "result_study", which is shown above.
     sentences = attr(study, "stage").split(". ")
-    yield "this study", ". ".join(text for text in sentences if "result_study" not in text)
+    yield "this study", ". ".join(each for each in sentences if "result_study" not in each)
 
 
-def _advice(model: StudyModel) -> Facts:
-    if model.is_possible and model.trials.is_feasible.any():
-        best = recommend(model)
-        pairs = zip(np.ravel(best.value), np.ravel(best.error), strict=True)
-        values = ", ".join(f"{v:.4g} ± {error:.2g}" if error else f"{v:.6g}" for v, error in pairs)
-        if len(model.objectives) > 1 or best.error:
-            why = "the front's knee" if len(model.objectives) > 1 else "the best without its luck"
-            yield "Recommended", f"#{best.number}, {why}: expect {values}"
-            yield "Recommended parameters", _settings(best.params)
-        else:
-            yield "Recommended", "that trial, since the values show no noise"
-    for advice in advise(model):
-        yield "Advice", advice.text
-
-
-def _of_trials(study: Study) -> Facts:
-    trials = [trial for trial in study.get_trials(deepcopy=False) if has_values(trial)]
-    feasible = [trial for trial in trials if not violation(trial)]
-    constrained = [trial for trial in trials if read_constraints(trial)]
+def _trial_facts(snapshot: Snapshot) -> Facts:
+    trials = list(snapshot.finished.values())
     if not trials:
         return
-    if not feasible:
-        nearest = min(trials, key=violation)
-        excess = f"breaks its constraints by {violation(nearest):.3g} in all"
-        yield "No feasible trial yet", f"the nearest, #{nearest.number}, {excess}"
-    elif len(study.directions) > 1:
-        yield "Trials on the front", int(on_front(losses_of(study, trials)).sum())
-    elif optima := local_optima(study):
-        best = optima[0]
-        title = "Best feasible trial" if constrained else "Best trial"
-        yield title, f"#{best.trial_number}, with {best.value:.6g}"
-        title = "Parameters ± standard error" if best.standard_errors else "Parameters"
-        yield title, _settings({name: estimate(best, name) for name in best.params})
-    if constrained:
-        yield "Feasible trials", f"{len(feasible):,} of {len(trials):,}"
-    yield from _advice(StudyModel(study))
-    notes = []
-    if constrained:
-        notes.append('The dashboard\'s "Best Trial" ignores constraints, so it may be infeasible.')
-    if any(violation(t) and CONSTRAINTS_KEY not in t.system_attrs for t in constrained):
-        notes.append('Its "History" draws infeasible trials as feasible.')
-    notes.append(
-        '"Hyperparameter Importance" tells in which parameters the best trials agree; "Parameter '
-        'importance over the whole space" tells which ones move the value.'
+    valued = list(filter(has_values, trials))
+    is_constrained = any(map(read_constraints, valued))
+    on_card = _on_the_dashboards_card(snapshot)
+    yield "Beware", _name_the_infeasible(on_card)
+    yield from _best(snapshot, is_constrained=is_constrained)
+    yield f"As of trial {trials[-1].number}", _count_outcomes(trials)
+    if is_constrained:
+        n_feasible = sum(not violation(trial) for trial in valued)
+        yield "Feasible trials", f"{n_feasible:,} of {len(valued):,}"
+    if len(snapshot.study.directions) > 1 and valued:
+        yield "Trials on the front", int(on_front(losses_of(snapshot.study, valued)).sum())
+    yield from _parameters(snapshot)
+    findings = advise(snapshot.model)
+    for advice in findings[:_MOST_ADVICE]:
+        yield "Advice", advice.text
+    if len(findings) > _MOST_ADVICE:
+        yield "More advice", f"advise(study) has all {len(findings)} findings."
+    yield "On this page", " ".join(_caveats(snapshot, valued, on_card)) or None
+
+
+def _on_the_dashboards_card(snapshot: Snapshot) -> list[FrozenTrial]:
+    """Return the trials that the dashboard calls best. It looks at nothing but their values."""
+    study = snapshot.study
+    complete = [t for t in snapshot.finished.values() if t.state == TrialState.COMPLETE]
+    if not complete:
+        return []
+    if len(study.directions) == 1:
+        storage, study_id = identity(study)
+        return [storage.get_best_trial(study_id)]  # Storages break a tie in different ways.
+    losses = np.nan_to_num(snapshot.model.trials.signs * [trial.values for trial in complete])
+    return list(compress(complete, moocore.is_nondominated(losses, keep_weakly=True)))
+
+
+def _name_the_infeasible(on_card: Sequence[FrozenTrial]) -> str | None:
+    numbers = [f"#{trial.number}" for trial in on_card if violation(trial)]
+    if not numbers:
+        return None
+    if len(on_card) == 1:
+        return f'the dashboard\'s "Best Trial", {numbers[0]}, is infeasible.'
+    return f'the dashboard\'s "Best Trials" include infeasible ones: {_listed(numbers)}.'
+
+
+def _best(snapshot: Snapshot, *, is_constrained: bool) -> Facts:
+    result, trial = snapshot.result, snapshot.best_trial
+    if result is None or trial is None:
+        yield "No result yet", "no trial in today's ranges has a usable value"
+    elif not result.feasible:
+        excess = f"breaks its constraints by {violation(trial):.3g} in all"
+        reason = excess if violation(trial) else "may break a constraint if it is run again"
+        yield "No feasible trial yet", f"the nearest, #{trial.number}, {reason}"
+    elif len(snapshot.study.directions) > 1:
+        yield "Recommended", f"#{trial.number}, the front's knee, {_expectation(result)}"
+    elif result.noise == "exact":
+        label = "Best feasible trial" if is_constrained else "Best trial"
+        yield label, f"#{trial.number}, {_expectation(result)}"
+    else:
+        yield "Recommended", f"#{trial.number}, {_expectation(result)}"
+
+
+def _expectation(result: Recommendation) -> str:
+    values = ", ".join(map(digits.with_error, np.ravel(result.value), np.ravel(result.error)))
+    if result.noise == "exact":
+        return f"with {values}"
+    if result.noise == "noisy":
+        return f"expect {values}. The values are noisy."
+    return f"expect {values}. Whether the values are noisy is unknown: run this trial again."
+
+
+def _count_outcomes(trials: Sequence[FrozenTrial]) -> str:
+    def outcome(trial: FrozenTrial) -> str:
+        if trial.state == TrialState.COMPLETE:
+            return "complete" if has_values(trial) else "infinite"
+        return "pruned" if trial.state == TrialState.PRUNED else "failed"
+
+    counts = Counter(map(outcome, trials))
+    kinds = ["complete", *filter(counts.get, ("infinite", "failed", "pruned"))]
+    return ", ".join(f"{counts[kind]:,} {kind}" for kind in kinds)
+
+
+def _parameters(snapshot: Snapshot) -> Facts:
+    result, trial, optimum = snapshot.result, snapshot.best_trial, snapshot.best_optimum
+    if not (result and result.feasible and trial and trial.params):
+        return
+    pairs = []
+    for name, label in zip(trial.params, shortened(trial.params, _NAME_LENGTH), strict=True):
+        if optimum:
+            value = digits.estimate(optimum, name, trial.distributions[name])
+        else:
+            value = digits.parameter(trial.params[name], trial.distributions[name])
+        pairs.append(f"{label} = {value}".replace(" ", text.NO_BREAK))
+    has_errors = optimum and optimum.standard_errors
+    yield (
+        "Parameters ± standard error" if has_errors else "Parameters",
+        _listed(pairs, _MOST_PARAMS),
     )
-    yield "On this page", " ".join(notes)
+
+
+def _caveats(
+    snapshot: Snapshot, valued: Sequence[FrozenTrial], on_card: Sequence[FrozenTrial]
+) -> Iterator[str]:
+    """Yield a sentence for each of the dashboard's own figures that could mislead."""
+    best = snapshot.best_trial
+    card = on_card[0] if len(on_card) == 1 else None
+    if best and card and card.values != best.values and not violation(card):
+        yield (
+            f'The dashboard\'s "Best Trial", #{card.number}, goes by one value alone, and ignores '
+            "noise and today's ranges."
+        )
+    if any(violation(trial) and CONSTRAINTS_KEY not in trial.system_attrs for trial in valued):
+        yield '"History" draws infeasible trials as feasible.'
+    if len(valued) >= LEAST_TRIALS and len(snapshot.model.trials.names) > 1:
+        yield '"Hyperparameter Importance" shows where the best trials agree, not what matters.'
+
+
+def _listed(items: Sequence[str], most: int = _MOST_NUMBERS) -> str:
+    listed = ", ".join(items[:most])
+    return f"{listed} and {len(items) - most} more" if len(items) > most else listed

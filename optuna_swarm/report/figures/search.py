@@ -1,4 +1,4 @@
-"""The picture of a search: trials, particle paths, BFGS descents and optima."""
+"""The picture of a search: trials, particle paths, local searches and optima."""
 
 from __future__ import annotations
 
@@ -11,13 +11,13 @@ import numpy as np
 from optuna import Study
 from optuna.trial import FrozenTrial, TrialState
 
-from optuna_swarm.advice.optima import local_optima
 from optuna_swarm.report.figures import style
 from optuna_swarm.report.figures.axes import PlotAxis, choose_axes
 from optuna_swarm.report.figures.style import go
+from optuna_swarm.report.snapshot import Snapshot
 from optuna_swarm.report.trials import improvements, sign_of, value_of
 from optuna_swarm.samplers import Step, search_trace
-from optuna_swarm.samplers.records import violation
+from optuna_swarm.samplers.records import read_note
 
 TITLE = "Search"
 MAX_OPTIMA = 20
@@ -28,9 +28,11 @@ Axes = tuple[PlotAxis, PlotAxis]
 
 
 def plot_search(
-    study: Study, params: Sequence[str] | None = None, *, max_points: int = 2000
+    study: Study | Snapshot, params: Sequence[str] | None = None, *, max_points: int = 2000
 ) -> go.Figure:
-    """Plot particle paths and BFGS descents over the trials, with the optima marked.
+    """Plot particle paths and local searches over the trials, with the optima marked.
+
+    The largest star is the trial that `recommend` gives.
 
     Parameters
     ----------
@@ -46,16 +48,22 @@ def plot_search(
     --------
     >>> plot_search(study, ["C", "gamma"]).show()  # doctest: +SKIP
     """
+    snapshot = Snapshot.of(study)
+    study = snapshot.study
     sign = sign_of(study)
     style.check_max_points(max_points)
-    optima = local_optima(study)[:MAX_OPTIMA]  # Before the trace, which then holds their trials.
+    stars = _stars(snapshot)
     steps = search_trace(study)
     by_number = {step.trial.number: step.trial for step in steps}
     axes = choose_axes(study, list(by_number.values()), params)
     if axes is None:
         return style.empty_figure(TITLE, "No trial has parameters yet.")
 
-    steps = [step for step in steps if step.trial.state.is_finished() and _shows(axes, step.trial)]
+    steps = [
+        step
+        for step in steps
+        if step.trial.number in snapshot.finished and _shows(axes, step.trial)
+    ]
     shown = style.thinned(steps, max_points)
     figure = style.new_figure(TITLE, axes[0].layout, axes[1].layout)
     if len(shown) < len(steps):
@@ -67,18 +75,25 @@ def plot_search(
     _add_paths(
         figure,
         axes,
-        "BFGS descents",
+        _name_of_descents(steps),
         _descents(steps, by_number, sign, max_points),
         mode="lines+markers",
         line={"color": style.RED, "width": 2},
         marker={"size": 5},
     )
-    stars = [by_number[optimum.trial_number] for optimum in optima]
-    if stars and violation(stars[0]):
+    if snapshot.result and not snapshot.result.feasible:
         figure.layout.title.text += ". No feasible trial yet"
-    else:
-        _add_optima(figure, axes, stars)
+    _add_optima(figure, axes, stars)
     return figure
+
+
+def _stars(snapshot: Snapshot) -> list[FrozenTrial]:
+    """Return the result's trial and then the other optima, or none if the result is infeasible."""
+    best = snapshot.best_trial
+    if not (best and snapshot.result and snapshot.result.feasible):
+        return []
+    others = [found for found in snapshot.optima if found.params != best.params]
+    return [best, *(snapshot.finished[found.trial_number] for found in others)][:MAX_OPTIMA]
 
 
 def _shows(axes: Axes, trial: FrozenTrial) -> bool:
@@ -94,11 +109,22 @@ def _coordinates(axes: Axes, trials: Sequence[FrozenTrial | None]) -> dict[str, 
 
 
 def _particle_paths(steps: Sequence[Step]) -> list[list[FrozenTrial]]:
-    """Return each particle's first moves; later ones are shown as trials only."""
+    """Return each particle's first moves; later ones are shown as trials only.
+
+    The default sampler's trials, which name their source, have no paths: each of its particles is
+    placed anew, or beside the best trial.
+    """
+    moves = [s for s in steps if s.phase == "particle" and not read_note(s.trial).source]
     paths = defaultdict(list)
-    for step in [step for step in steps if step.phase == "particle"][:MAX_MOVES]:
+    for step in moves[:MAX_MOVES]:
         paths[step.particle].append(step.trial)
     return list(paths.values())
+
+
+def _name_of_descents(steps: Sequence[Step]) -> str:
+    claims = (read_note(step.trial).claim for step in steps if step.search is not None)
+    are_bfgs = all("bfgs" in claim.plan.method for claim in claims if claim)
+    return "BFGS descents" if are_bfgs else "local searches"
 
 
 def _descents(
@@ -157,9 +183,15 @@ def _add_trials(figure: go.Figure, axes: Axes, steps: Sequence[Step], sign: int)
 def _points(axes: Axes, steps: Sequence[Step]) -> dict[str, Any]:
     return {
         "hoverinfo": "text+x+y",
-        "text": [f"#{step.trial.number} {step.phase}: {_outcome(step.trial)}" for step in steps],
+        "text": [f"#{step.trial.number} {_origin(step)}: {_outcome(step.trial)}" for step in steps],
         **_coordinates(axes, [step.trial for step in steps]),
     }
+
+
+def _origin(step: Step) -> str:
+    """Return what placed a trial. For a local search's trial, the phase says more."""
+    source = read_note(step.trial).source
+    return step.phase if source is None or step.search is not None else source.value
 
 
 def _outcome(trial: FrozenTrial) -> str:
@@ -176,13 +208,7 @@ def _add_optima(figure: go.Figure, axes: Axes, optima: Sequence[FrozenTrial]) ->
         figure.add_scatter(
             name="optima" if len(ranked) > 1 else "best",
             mode="markers",
-            marker={
-                "symbol": "star",
-                "size": [19 if rank == 1 else 15 for rank, _ in ranked],
-                "color": "#ffd23f",
-                "opacity": 1,
-                "line": {"color": style.BLACK, "width": 1},
-            },
+            marker=style.STAR | {"size": [19 if rank == 1 else 15 for rank, _ in ranked]},
             hoverinfo="skip",
             **_coordinates(axes, [trial for _, trial in ranked]),
         )

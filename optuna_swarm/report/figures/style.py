@@ -15,6 +15,7 @@ import numpy as np
 from optuna import Study
 
 from optuna_swarm.labels import shortened
+from optuna_swarm.report.figures.digits import shared_digits
 
 try:
     import plotly.graph_objects as go
@@ -33,6 +34,8 @@ PALETTE = (RED, BLUE, GREEN, PINK, ORANGE, SKY, GREY, BLACK)
 CROSS = {"size": 6, "symbol": "x-thin", "line": {"color": GREY, "width": 1}}  # no usable value
 
 MAX_LABEL_LENGTH = 40
+STAMP_HEIGHT = 18  # pixels
+STAR = {"symbol": "star", "color": "#ffd23f", "opacity": 1, "line": {"color": BLACK, "width": 1}}
 
 
 def new_figure(title: str, x: dict[str, Any], y: dict[str, Any]) -> go.Figure:
@@ -48,7 +51,7 @@ def new_figure(title: str, x: dict[str, Any], y: dict[str, Any]) -> go.Figure:
     return go.Figure(
         layout={
             "template": {},
-            "title": {"text": title, "x": 0.02, "y": 0.97, "yanchor": "top", "font_size": 14},
+            "title": {"text": title, "x": 0.02, "y": 0.97, "yanchor": "top", "font_size": 13},
             "xaxis": axis | x,
             "yaxis": axis | y,
             "font": {"color": BLACK},
@@ -68,6 +71,20 @@ def empty_figure(title: str, reason: str) -> go.Figure:
     figure = new_figure(title, {"visible": False}, {"visible": False})
     figure.add_annotation(text=reason, showarrow=False, xref="paper", yref="paper", x=0.5, y=0.5)
     return figure
+
+
+def stamp(figure: go.Figure, trial_number: int) -> None:
+    """Put "As of trial N" above the title.
+
+    A touch screen always shows Plotly's buttons on that line, so the rarely used ones are removed.
+    """
+    note = f'<span style="font-size:11px;color:#666">As of trial {trial_number}</span>'
+    figure.update_layout(
+        title_text=f"{note}<br>{figure.layout.title.text}",
+        title_y=0.955,
+        margin_t=figure.layout.margin.t + STAMP_HEIGHT,
+        modebar_remove=["select", "lasso", "zoomin", "zoomout", "autoscale"],
+    )
 
 
 def add_trace(
@@ -134,11 +151,11 @@ def value_axis(study: Study, values: Iterable[float]) -> dict[str, Any]:
 
 
 def rounded(values: Numbers) -> list[float | None]:
-    """Keep seven digits of each number, and leave a gap for any that is not finite."""
-    return [
-        float(f"{value:.7g}") if value is not None and math.isfinite(value) else None
-        for value in values
-    ]
+    """Keep seven digits beyond those that all numbers share. Leave a gap for one not finite."""
+    numbers = [float(v) if v is not None and math.isfinite(v) else None for v in values]
+    finite = [number for number in numbers if number is not None] or [0.0]
+    digits = 7 + shared_digits(max(map(abs, finite)), max(finite) - min(finite))
+    return [None if number is None else float(f"{number:.{digits}g}") for number in numbers]
 
 
 def thinned(items: Sequence[T], limit: int) -> list[T]:
