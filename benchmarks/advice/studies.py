@@ -14,25 +14,37 @@ from benchmarks.common import Results
 from benchmarks.samplers import hpo_tasks
 from optuna_swarm.samplers import make_sampler
 
-METHODS = ("clpso-bfgs", "tpe")
+OURS, TPE = METHODS = ("clpso-bfgs", "tpe")
 LONG = 200  # trials
 
 
-def search(method: str, objective: Callable[[optuna.Trial], float], seed: int, trials: int) -> dict:
-    """Run a study, and return it in a form for JSON."""
+def search(
+    method: str, objective: Callable[[optuna.Trial], float], seed: int, trials: int, batch: int = 1
+) -> dict:
+    """Run a study, ``batch`` trials at a time, and return it in a form for JSON."""
     study = optuna.create_study(sampler=make_sampler(method, seed=seed))
-    study.optimize(objective, n_trials=trials)
-    ranges = {n: distribution_to_json(d) for t in study.trials for n, d in t.distributions.items()}
-    return {"ranges": ranges, "trials": [(t.params, t.value) for t in study.trials]}
+    for _ in range(trials // batch):
+        running = [(trial := study.ask(), objective(trial)) for _ in range(batch)]
+        for trial, value in running:
+            study.tell(trial, value)
+    found = study.get_trials(deepcopy=False)
+    return {
+        "ranges": {n: distribution_to_json(d) for t in found for n, d in t.distributions.items()},
+        "trials": [(trial.params, trial.value) for trial in found],
+        "attrs": [trial.system_attrs for trial in found],
+    }
 
 
 def restore(stored: dict, trials: int | None = None) -> optuna.Study:
     """Return a study of the first trials of a search."""
     study = optuna.create_study()
     ranges = {name: json_to_distribution(text) for name, text in stored["ranges"].items()}
-    for params, value in stored["trials"][:trials]:
+    for (params, value), attrs in zip(stored["trials"][:trials], stored["attrs"], strict=False):
         used = {name: ranges[name] for name in params}
-        study.add_trial(optuna.trial.create_trial(params=params, distributions=used, value=value))
+        made = optuna.create_trial(
+            params=params, distributions=used, value=value, system_attrs=attrs
+        )
+        study.add_trial(made)
     return study
 
 
@@ -47,22 +59,22 @@ def scale(task: str) -> tuple[float, float]:
 
 
 def _measure_scale(task: str) -> list[float]:
-    best = min(value for _, value in tuning("clpso-bfgs", task, 0, 0.0, LONG)["trials"])
+    best = min(value for _, value in tuning(OURS, task, 0, 0.0, LONG)["trials"])
     return [best, np.median(hpo_tasks.random_values(task))]
 
 
-def tuning(method: str, task: str, seed: int, noise: float, trials: int) -> dict:
+def tuning(method: str, task: str, seed: int, noise: float, trials: int, batch: int = 1) -> dict:
     """Return a search of a task, whose values have ``noise`` times the scale of regret added."""
-    return _results(method).get(_tune, method, task, seed, noise, trials)
+    return results(f"studies-{method}").get(_tune, method, task, seed, noise, trials, batch)
 
 
 @functools.cache
-def _results(method: str) -> Results:
-    return Results(f"studies-{method}")
+def results(name: str) -> Results:
+    return Results(name)
 
 
-def _tune(method: str, task: str, seed: int, noise: float, trials: int) -> dict:
+def _tune(method: str, task: str, seed: int, noise: float, trials: int, batch: int) -> dict:
     deviation = noise and noise * np.ptp(scale(task))
     rng, exact = np.random.default_rng([seed, zlib.crc32(task.encode())]), hpo_tasks.objective(task)
     own = hpo_tasks.seed(task, seed)
-    return search(method, lambda trial: exact(trial) + rng.normal(0, deviation), own, trials)
+    return search(method, lambda t: exact(t) + rng.normal(0, deviation), own, trials, batch)

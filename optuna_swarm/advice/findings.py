@@ -63,7 +63,7 @@ def advise(study: Study | StudyModel) -> list[Advice]:
     """
     model = study if isinstance(study, StudyModel) else StudyModel(study)
     found = list(_failures(model.trials))
-    if not (model.is_possible and model.trials.is_feasible.any()):
+    if not (model.is_possible and model.limits.is_feasible.any()):
         return found
     if model.is_reliable:
         has = ~np.isnan(model.trials.x)
@@ -130,7 +130,7 @@ def _no_effect(model: StudyModel, index: int, name: str) -> Iterator[Advice]:
     users = order[~np.isnan(trials.x[order, index])]
     tried, choices = np.unique(trials.x[users, index]), trials.space.cube.choices[index]
     # It may be there for a constraint's sake, or matter where no trial went.
-    if not trials.is_feasible.all() or len(tried) < choices or np.ptp(tried) < 0.5 - 1e-9:
+    if not model.limits.is_feasible.all() or len(tried) < choices or np.ptp(tried) < 0.5 - 1e-9:
         return
     good = users[: len(users) // 2]
     anchors = good[spread_out(trials.space.cube, trials.x[good], 0, 0.0, _ANCHORS)]
@@ -157,7 +157,7 @@ def _noise(model: StudyModel) -> Iterator[Advice]:
     trials, noise = model.trials, model.objectives[0].noise
     if len(model.objectives) > 1 or not noise:
         return
-    order = np.lexsort((trials.values[:, 0], ~trials.is_feasible))[: trials.is_feasible.sum()]
+    order = np.lexsort((trials.values[:, 0], ~model.limits.is_feasible))[: model.limits.is_feasible.sum()]
     firsts = {trials.settings[row]: row for row in reversed(order)}
     leaders = [row for row in order if firsts[trials.settings[row]] == row][:_LEADERS]
     expected = model.estimates[0][leaders, 0]

@@ -9,21 +9,27 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from optuna import Study
 
+from optuna_swarm.advice.drift import DriftModel, has_drifted
+from optuna_swarm.advice.limits import Limits
+from optuna_swarm.advice.noise import Measurement, measure, without_noise
 from optuna_swarm.advice.objective import ObjectiveModel
-from optuna_swarm.advice.trials import Trials
-from optuna_swarm.algorithms.base import Array
-from optuna_swarm.algorithms.gp.surrogate import single_threaded
+from optuna_swarm.advice.trials import Rows, Trials, keys
+from optuna_swarm.algorithms.base import Array, rank_of
+from optuna_swarm.algorithms.gp.surrogate import Prediction, single_threaded
+from optuna_swarm.algorithms.local.noisy_fit import Neighbours
+from optuna_swarm.algorithms.noise import NoiseKind
 from optuna_swarm.samplers.checks import check_flag, check_integer
 
 FEWEST_TRIALS = 8
-"""With a value. From fewer, no model can be told from chance."""
+"""A model needs this many trials with a value. From fewer, none can be told from chance."""
 
-_GRID = 41  # points along a parameter's range
+CAUTION = 1.0
+"""The deviations that count against a setting, so that a lone lucky trial does not win."""
 
-Rows = NDArray[np.intp]
+# The number of points along a parameter's range.
+_GRID = 41
 
 
 @dataclass(frozen=True)
@@ -50,7 +56,8 @@ class StudyModel:
     ----------
     study : optuna.Study
     noisy : bool, optional
-        Whether running a setting again gives another value. By default the trials tell.
+        Whether running a setting again gives another value. By default this is known only from
+        settings that were run again, and from :func:`report_standard_error`.
 
     Examples
     --------
@@ -65,6 +72,7 @@ class StudyModel:
     def __init__(self, study: Study, *, noisy: bool | None = None) -> None:
         self._noisy = None if noisy is None else check_flag("noisy", noisy)
         self.trials = Trials(study)
+        self._drift_models: dict[int, DriftModel] = {}
 
     @cached_property
     def objectives(self) -> list[ObjectiveModel]:
@@ -76,9 +84,38 @@ class StudyModel:
             )
         if not trials.space.axes:
             raise ValueError("A model needs a parameter that varies, and the study has none.")
-        cube, places = trials.space.cube, range(len(trials.signs))
         with single_threaded():
-            return [ObjectiveModel(cube, trials.rated, i, self._noisy) for i in places]
+            return [
+                ObjectiveModel(trials.space.cube, trials.rated, place, measured)
+                for place, measured in enumerate(self.measurements)
+            ]
+
+    @cached_property
+    def measurements(self) -> list[Measurement]:
+        """What repeats, reported errors and the user say of each objective's noise."""
+        trials = self.trials
+        if self._noisy is False:
+            return [Measurement("exact") for _ in trials.signs]
+        found = [measure(trials.noise, i, trials.x, each) for i, each in enumerate(trials.values.T)]
+        return [each._replace(kind="noisy") for each in found] if self._noisy else found
+
+    @cached_property
+    def drifts(self) -> list[bool]:
+        """Whether each objective has changed while the study ran."""
+        places = range(len(self.trials.signs))
+        return [self.is_possible and has_drifted(self.trials, place) for place in places]
+
+    @cached_property
+    def kinds(self) -> list[NoiseKind]:
+        """Each objective's kind of noise. An early tie does not show that a drifting one is exact."""
+        return [
+            "unknown" if kind == "exact" and self._noisy is None and self.drifts[place] else kind
+            for place, (kind, _, _) in enumerate(self.measurements)
+        ]
+
+    @cached_property
+    def limits(self) -> Limits:
+        return Limits(self.trials, has_model=self.is_possible, is_exact=self._noisy is False)
 
     @property
     def is_possible(self) -> bool:
@@ -97,7 +134,10 @@ class StudyModel:
 
     @property
     def noise(self) -> Any:
-        """The standard deviation of the noise among the best trials; 0 for an exact objective."""
+        """The standard deviation of the noise among the best trials. It is 0 if there is none.
+
+        If it is unknown whether there is any, this is how large it would be.
+        """
         return self.trials.one_or_all([model.noise for model in self.objectives])
 
     def predict(self, params: Any) -> tuple[Any, Any]:
@@ -149,19 +189,80 @@ class StudyModel:
         values = [axes[parameter].decode(u) for u in x[:, index].tolist()]
         return Effect(parameter, values, mean, deviation, self.trials.params(users[0]))
 
+    def if_noisy(self, place: int) -> Prediction:
+        """Return the complete trials' minimised values without their noise, if there is noise."""
+        trials, measured = self.trials, self.measurements[place]
+        values = trials.values[:, place]
+        runs = trials.runs(values, trials.reported_errors(place))
+        if not self.is_possible:
+            if measured.deviation:
+                return Prediction(runs.mean, runs.errors(measured.deviation))
+            # All of the spread of so few trials may be noise. Equal values give no bound at all.
+            with np.errstate(over="ignore"):
+                spread = values.std(ddof=1) if len(values) > 1 else 0.0
+            return Prediction(runs.mean, np.full(len(values), spread or np.inf))
+        if self.drifts[place]:
+            return self.untried(trials.x, place)
+        model = self.objectives[place]
+        return without_noise(runs, model.smooth(trials.x), model.unfitted, model.noise)
+
+    def untried(self, x: Array, place: int) -> Prediction:
+        """Return the minimised values that the model alone expects of some points, as of now."""
+        if not self.drifts[place]:
+            return self.objectives[place].predict(x)
+        if place not in self._drift_models:
+            self._drift_models[place] = DriftModel(self.trials, place)
+        return self._drift_models[place].predict(x)
+
     @cached_property
     def estimates(self) -> tuple[Array, Array]:
-        """The minimised values of the complete trials without their noise, and their deviations."""
+        """The complete trials' minimised values and their deviations, less any measured noise."""
         trials = self.trials
         mean, deviation = trials.values.copy(), np.zeros(trials.values.shape)
-        for place, model in enumerate(self.objectives):
-            if model.is_noisy:
-                mean[:, place], deviation[:, place] = model.predict(trials.x)
+        for place, measured in enumerate(self.measurements):
+            if measured.kind == "noisy":
+                mean[:, place], deviation[:, place] = self.if_noisy(place)
         return mean, deviation
 
+    @cached_property
+    def merits(self) -> Array:
+        """The minimised values by which the complete trials are compared."""
+        mean, deviation = self.estimates
+        return mean + CAUTION * np.where(np.isfinite(deviation), deviation, 0.0)
+
+    @cached_property
+    def tiers(self) -> Rows:
+        """A trial of a lower tier is better whatever its value.
+
+        Feasible trials come first. Among them come first those in today's ranges, and among those
+        the ones that are safely inside any noisy limit.
+        """
+        limits = self.limits
+        return np.asarray(4 * ~limits.is_feasible + 2 * ~self.trials.is_in_range + ~limits.is_safe)
+
     def ranking(self, place: int) -> Rows:
-        """Return the rows of the complete trials: the feasible first, and then the best first."""
-        return np.lexsort((self.estimates[0][:, place], ~self.trials.is_feasible))
+        """Return the rows of the complete trials, the best in one objective first."""
+        order = np.lexsort((self.merits[:, place], self.trials.violations, self.tiers))
+        if len(self.trials.signs) == 1 and self.best_fit is not None:
+            return np.array([self.best_fit, *order[order != self.best_fit]])
+        return order
+
+    @cached_property
+    def best_fit(self) -> int | None:
+        """The row of the best trial of a noisy fit, which residuals show better than values do."""
+        trials = self.trials
+        usable = [trial for trial in trials.observed if trial.usable]
+        luckiest = min(usable, key=rank_of, default=None)
+        if luckiest is None or luckiest.fit is None:
+            return None
+        if not (floats := luckiest.active & trials.space.cube.continuous).any():
+            return None
+        with np.errstate(all="ignore"):
+            found = Neighbours(luckiest, trials.observed, floats).least_on_average()
+        if found is None:
+            return None
+        row = int(np.argmax(trials.numbers == found[0].number))
+        return row if self.tiers[row] == self.tiers.min() else None
 
     def along(self, index: int, row: int, order: Rows) -> Array:
         """Return a complete trial's point, moved along one coordinate from end to end.
@@ -184,10 +285,24 @@ class StudyModel:
 
     def _predict(self, x: Array, place: int, *, as_tried: bool = True) -> Array:
         model = self.objectives[place]
-        mean, deviation = model.predict(x, as_tried=as_tried)
+        mean, deviation = self.untried(x, place)
         if not model.is_reliable:
-            deviation = np.where(deviation > 0, np.maximum(deviation, model.spread), 0.0)
+            deviation = np.maximum(deviation, model.spread)
+        known = dict(zip(keys(self.trials.x), self.trials.settings, strict=True))
+        rows = np.array([known.get(key, -1) for key in keys(x)], dtype=np.intp)
+        if as_tried and (is_tried := rows >= 0).any():
+            mean[is_tried], deviation[is_tried] = (e[rows[is_tried]] for e in self._tried(place))
         return np.array([self.trials.signs[place] * mean, deviation])
+
+    def _tried(self, place: int) -> Prediction:
+        """If the noise is unknown, the deviation reaches from a score to its value under noise."""
+        scored = self.trials.values[:, place]
+        if self.kinds[place] == "exact":
+            return Prediction(scored, np.zeros(len(scored)))
+        mean, deviation = self.if_noisy(place)
+        if self.kinds[place] == "noisy":
+            return Prediction(mean, deviation)
+        return Prediction(scored, np.hypot(mean - scored, deviation))
 
     def _encode(self, settings: Sequence[Mapping[str, Any]]) -> Array:
         names = list(self.trials.space.axes)

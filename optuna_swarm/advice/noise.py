@@ -1,61 +1,124 @@
-"""Tells a noisy objective from an exact one, however rough that is."""
+"""Reads what is known of an output's noise, and takes that noise out of the settings' values.
+
+An output is an objective or a constraint. Only repeats and reported errors decide whether it is
+noisy. A model only helps to say by how much, since what it cannot fit is noise or roughness:
+
+t    the deviation that the model cannot fit
+s    the deviation of the noise
+r    the roughness, which belongs to a setting and stays when it is run again: r^2 = t^2 - s^2
+"""
 
 from __future__ import annotations
 
+import math
+from typing import NamedTuple
+
 import numpy as np
 from scipy.spatial import KDTree
+from scipy.special import softmax
 
 from optuna_swarm.algorithms.base import Array, Cube
-from optuna_swarm.algorithms.gp.surrogate import Surrogate, distances
+from optuna_swarm.algorithms.gp.surrogate import Prediction, distances
+from optuna_swarm.algorithms.noise import Noise, NoiseKind
 
-_TIES = 3  # repeats that agree, where scores are so coarse that other settings tie too
-_MEDIAN_MISS = 0.675  # of a normal error, in deviations
-_NOISY_SHARE = 1 / 3  # the tuning tasks have at most about this when exact, and more with noise
-_NEAR, _HAIR = 1e-3, 1e-5  # on the unit cube
-_STEEPEST = 500  # slope of an exact objective, in distances from the best value to a typical one
-_NEGLIGIBLE, _SLIGHT = 1e-5, 1e-4  # of the distance from the best value to a typical one
-
-
-def keys(x: Array) -> list[bytes]:
-    """Return a key for each point, which is the same for trials of the same setting."""
-    return [row.tobytes() for row in np.nan_to_num(x, nan=-9.0)]
-
-
-def shown_by_repeats(cube: Cube, x: Array, values: Array, scale: float) -> bool | None:
-    """Tell whether there is noise, if settings were repeated or nearly so."""
-    runs: dict[bytes, list[float]] = {}
-    for key, value in zip(keys(x), values.tolist(), strict=True):
-        runs.setdefault(key, []).append(value)
-    repeats = [run for run in runs.values() if len(run) > 1]
-    if any(max(run) - min(run) > _NEGLIGIBLE * scale for run in repeats):
-        return True
-    if len(values) - len(runs) >= _TIES or any((values == r[0]).sum() == len(r) for r in repeats):
-        return False
-    # A local search ends with trials that are as good as the same.
-    near = values[distances(cube, x, x[values.argmin()]) < _NEAR]
-    if (near - values.min() <= _NEGLIGIBLE * scale).sum() >= _TIES:
-        return False
-    # Its probes lie a hair from their trial, and differ from it by a hair unless there is noise.
-    x = np.nan_to_num(x, nan=-9.0)
-    gaps, others = (each[:, -1] for each in KDTree(x).query(x, k=2, distance_upper_bound=_HAIR))
-    rows = np.flatnonzero((gaps > 0) & (gaps < _HAIR))
-    changes = np.abs(values[rows] - values[others[rows]]) / scale
-    if 2 * (changes > _STEEPEST * _HAIR).sum() > len(rows):
-        return True
-    # Noise may give a tie by chance, if scores are coarse, but hardly so slight a change.
-    is_slight = (changes > 0) & (changes < _SLIGHT)
-    return False if is_slight.any() or len(rows) >= 2 * _TIES else None
+# This many repeats that all tie are no accident, however coarse the scores are.
+_CONVINCING_TIES = 3
+# Two points this near on the unit cube are as good as the same setting, like a probe and its start.
+_PROBE_DISTANCE = 1e-5
+# The scale of the Cauchy prior on log(s / t). On the tuning tasks s is mostly within 40% of t, and
+# the heavy tails let a few repeats overrule the model.
+_PRIOR_SCALE = 0.35
+# Values of s over the measured deviation. One repeat can understate the noise fiftyfold.
+_RATIOS = np.exp(np.linspace(-2, 4, 61))
+# The values of this many neighbouring trials span more than the noise in 98% of studies.
+_NEIGHBOURS = 6
+# Unknown noise is never taken to be less than this share of t, so that its error is not 0.
+_LEAST_UNKNOWN_SHARE = 1e-9
+# r^2 is at least this share of s^2, since a model smooths away some of what is real.
+_LEAST_ROUGHNESS = 0.05
 
 
-def shown_by_model(surrogate: Surrogate) -> bool:
-    """Tell whether noise is much of the reason why left-out trials are missed.
+class Measurement(NamedTuple):
+    """What repeats and reported errors say of one output's noise."""
 
-    A model fits some noise to any objective that is rougher than it expects. But then it is unsure
-    mostly for lack of neighbours, and where there are neighbours it misses by less than it claims.
+    kind: NoiseKind = "unknown"
+    deviation: float = 0.0
+    """0 if it was not measured."""
+    freedom: float = 0.0
+    """The degrees of freedom of ``deviation``. Infinite if it was reported."""
+
+
+class Runs(NamedTuple):
+    """For each trial, a summary of all runs of its setting."""
+
+    mean: Array
+    counts: Array
+    reported: Array | None = None
+    """The standard error of ``mean``, if trials reported theirs."""
+
+    def errors(self, noise: float) -> Array:
+        return noise / np.sqrt(self.counts) if self.reported is None else self.reported
+
+
+def measure(noise: Noise, output: int | str, x: Array, values: Array) -> Measurement:
+    """Return what is known of the noise of an output that has ``values`` at the points ``x``."""
+    kind, freedom = noise.kind(output), noise.freedom(output)
+    if kind == "exact" and freedom < _CONVINCING_TIES and _may_tie_by_chance(x, values):
+        return Measurement()
+    return Measurement(kind, noise.deviation(output) or 0.0, freedom)
+
+
+def _may_tie_by_chance(x: Array, values: Array) -> bool:
+    """Tell whether scores are coarse, as an accuracy is, and jump between near-equal settings.
+
+    An exact coarse score is flat around almost every setting, so its probes tie with their start.
     """
-    process, column = surrogate.processes[0], surrogate.targets.columns[0]
-    mean, deviation = (each[~column.estimated] for each in process.leave_one_out())
-    shares = process.noise / deviation**2
-    misses = np.abs(column.y[~column.estimated] - mean) / deviation
-    typical = np.median(misses[shares >= np.median(shares)]) / _MEDIAN_MISS
-    return bool(shares.mean() * typical > _NOISY_SHARE)
+    if not x.shape[1]:
+        return False
+    x, firsts = np.unique(np.nan_to_num(x, nan=-9.0), axis=0, return_index=True)
+    values = values[firsts]
+    gaps, others = KDTree(x).query(x, k=[2], distance_upper_bound=_PROBE_DISTANCE)
+    is_probe = np.isfinite(gaps[:, 0])
+    if len(np.unique(values[~is_probe])) == (~is_probe).sum():
+        return False
+    jumps = np.abs(values[is_probe] / 2 - values[others[is_probe, 0]] / 2)
+    steps = np.diff(np.unique(values[~is_probe]) / 2)
+    # A smooth output changes between a probe and its start by far less than between other trials.
+    return bool(len(jumps) and len(steps) and np.median(jumps) >= np.median(steps) / 2)
+
+
+def likely_deviation(measured: Measurement, unfitted: float, most: float) -> float:
+    """Return s, for t = ``unfitted``. Noise that was not measured is at ``most`` so large."""
+    if measured.kind == "exact":
+        return 0.0
+    if not measured.deviation:
+        return max(min(unfitted, most), _LEAST_UNKNOWN_SHARE * unfitted)
+    if measured.freedom == math.inf:
+        return measured.deviation
+    likelihood = -measured.freedom * (np.log(_RATIOS) + 0.5 / _RATIOS**2)
+    distance = np.log(_RATIOS) + math.log(measured.deviation) - math.log(unfitted)
+    weights = softmax(likelihood - np.log1p((distance / _PRIOR_SCALE) ** 2))
+    return measured.deviation * math.sqrt(weights @ _RATIOS**2)
+
+
+def largest_possible(cube: Cube, x: Array, values: Array, row: int) -> float:
+    """Return a bound on the noise: the range of the values that were measured around a trial."""
+    nearest = np.argsort(distances(cube, x, x[row]), kind="stable")[:_NEIGHBOURS]
+    return float(values[nearest].max()) - float(values[nearest].min())
+
+
+def without_noise(runs: Runs, smooth: Prediction, unfitted: float, noise: float) -> Prediction:
+    """Return each setting's true value: between its runs' mean and the model's ``smooth`` value."""
+    unit = max(unfitted, noise)  # so that no square overflows
+    if runs.reported is None:
+        roughness = max((unfitted / unit) ** 2 - (noise / unit) ** 2, 0.0)
+    else:  # the model was given the reported errors, so t is roughness alone
+        roughness = (unfitted / unit) ** 2
+    roughness += _LEAST_ROUGHNESS * (noise / unit) ** 2
+    errors = runs.errors(noise)
+    variances = (errors / unit) ** 2
+    trust = variances / (roughness + variances)  # in the model
+    # A model that has fitted less noise than there is, is too sure by as much.
+    doubt = smooth.deviation * (unit / unfitted if runs.reported is None else 1.0)
+    deviation = np.hypot(trust * doubt, np.sqrt(1 - trust) * errors)
+    return Prediction(runs.mean + trust * (smooth.mean - runs.mean), np.minimum(deviation, errors))

@@ -14,7 +14,8 @@ from copy import copy
 
 import numpy as np
 
-from optuna_swarm.advice import noise
+from optuna_swarm.advice.noise import Measurement, largest_possible, likely_deviation
+from optuna_swarm.advice.trials import Rows
 from optuna_swarm.algorithms.base import Array, Cube, Observation
 from optuna_swarm.algorithms.gp.surrogate import (
     Prediction,
@@ -26,96 +27,110 @@ from optuna_swarm.algorithms.gp.surrogate import (
 )
 from optuna_swarm.algorithms.gp.targets import Column, Targets
 
-_MODELLED = 250  # trials; the bound keeps the cost flat
-_CROWDED = 0.02  # without noise, a trial this near to a better one says nothing new
-_APART = 0.15  # trials this far from each other show what a typical value is
-_SOFTNESS = (0.05, 0.3, 2.0, 20.0)  # choices of k, in distances from the best to a typical value
-_FURTHEST = 50.0  # in the logarithm, so that no prediction overflows
-_SIGNIFICANT = 2.5  # standard errors by which left-out predictions must beat chance
+# At most this many trials are modelled, so that the cost does not grow with the study.
+_MOST_MODELLED = 250
+# Without noise, a trial this near to a better one on the unit cube says nothing new.
+_CROWDED_DISTANCE = 0.02
+# Trials this far from each other show what a typical value is, wherever the search has crowded.
+_APART_DISTANCE = 0.15
+# One trial in this many counts as a leader, around which noisy trials are kept.
+_TRIALS_PER_LEADER = 50
+# The choices of k, in distances from the best value to a typical one.
+_SOFTNESSES = (0.05, 0.3, 2.0, 20.0)
+# Logarithms are cut off here, so that no prediction overflows.
+_LARGEST_LOGARITHM = 50.0
+# A reliable model's left-out predictions beat chance by this many standard errors.
+_SIGNIFICANCE = 2.5
+
+_UNKNOWN = Measurement()
 
 
 class ObjectiveModel:
     """``trials`` have values or were pruned. Points are as :class:`Surrogate` takes them."""
 
     def __init__(
-        self, cube: Cube, trials: Sequence[Observation], place: int, is_noisy: bool | None = None
+        self,
+        cube: Cube,
+        trials: Sequence[Observation],
+        place: int,
+        measured: Measurement = _UNKNOWN,
     ) -> None:
-        complete = [seen for seen in trials if seen.usable]
-        self._x, self._values = points(complete), np.array([s.values[place] for s in complete])
-        self._cube, self._low = cube, self._values.min()
-        apart = spread_out(cube, self._x, int(self._values.argmin()), _APART, _MODELLED)
-        gaps = self._values / 2 - self._low / 2  # halved, so that no difference overflows
-        self.scale = float(2 * (np.median(gaps[apart]) or gaps.max()) or 1.0)
+        complete = [trial for trial in trials if trial.usable]
+        x, values = points(complete), np.array([trial.values[place] for trial in complete])
+        violations = np.array([trial.violation for trial in complete])
+        self._cube, self._place, self._low = cube, place, values.min()
+        self.scale = typical_gap(cube, x, values)
         """The distance from the best value to a typical one."""
-        self.spread = self.scale * float(np.std(gaps / (self.scale / 2)))
+        self.spread = self.scale * float(np.std((values / 2 - self._low / 2) / (self.scale / 2)))
         """The deviation of the values."""
 
-        if is_noisy is None:
-            is_noisy = noise.shown_by_repeats(cube, self._x, self._values, self.scale)
-        chosen = self._choose(trials, complete, has_crowds=is_noisy is not False)
-        self._fit(Targets(chosen, len(complete[0].values)), place)
+        order = np.lexsort((values, violations))
+        rows = rows_to_model(cube, x, order, is_exact=measured.kind == "exact")
+        pruned = [trial for trial in reversed(trials) if trial.pruned]
+        chosen = [*(complete[row] for row in rows), *pruned][:_MOST_MODELLED]
+        self._fit(Targets(chosen, len(complete[0].values)))
         self._validate()
-        if is_noisy is None:
-            is_noisy = noise.shown_by_model(self.surrogate)
-        self.is_noisy = is_noisy
-        self.noise = self._noise() if is_noisy else 0.0
-        """The deviation of the noise among the best trials."""
 
-    def predict(self, x: Array, *, as_tried: bool = True) -> Prediction:
-        """Return the noise-free value. An exact one is ``as_tried`` where there was a trial."""
-        mean, deviation = self._unwarp(*self._warped(x))
-        if as_tried and not self.is_noisy:
-            known = dict(zip(noise.keys(self._x), self._values, strict=True))
-            seen = np.array([known.get(key, np.nan) for key in noise.keys(x)])
-            is_new = np.isnan(seen)
-            mean, deviation = np.where(is_new, mean, seen), np.where(is_new, deviation, 0.0)
-        return Prediction(mean, deviation)
+        feasible = x[violations == violations.min()]
+        slope = self.smooth(feasible).mean.min() - self._low + self._softness
+        self.unfitted = float(slope * self._unit * np.sqrt(self.surrogate.processes[0].noise))
+        """The deviation of the best trials from the model: their noise and their roughness."""
+        most = largest_possible(cube, x, values, order[0])
+        self.noise = likely_deviation(measured, self.unfitted, most)
+        """The deviation of the noise among the best trials. If unknown, the most it may be."""
+        self._rough_share = 1.0
+        if measured.kind == "noisy" and measured.freedom < np.inf:
+            self._rough_share -= min(self.noise / self.unfitted, 1.0) ** 2
+
+    def predict(self, x: Array) -> Prediction:
+        """Return the noise-free value of settings that have not been tried."""
+        return self._predict(x, self._rough_share)
+
+    def smooth(self, x: Array) -> Prediction:
+        """Return the value without noise and without the roughness that the model cannot fit."""
+        return self._predict(x, 0.0)
 
     def differences(self, x: Array) -> Prediction:
         """Return how much higher the model's value is at each point than at the first."""
         features = self.surrogate.inputs.features(x)
-        values = self._unwarp(self._warped(x)[0], np.zeros(len(x)))[0]
-        slopes = values - self._low + self._softness
+        warped = self._centre + self._unit * self.surrogate.predict(x)[0].mean
+        values = self._unwarp(warped, np.zeros(len(x))).mean
+        slopes = (values - self._low + self._softness) / self.scale
         covariance = self.surrogate.processes[0].covariance(features) * np.outer(slopes, slopes)
         variance = covariance.diagonal() + covariance[0, 0] - 2 * covariance[0]
-        return Prediction(values - values[0], self._unit * np.sqrt(variance.clip(min=0.0)))
-
-    def _choose(
-        self, trials: Sequence[Observation], complete: list[Observation], *, has_crowds: bool
-    ) -> list[Observation]:
-        """Take trials that cover the space and, as they average noise out, those round the best."""
-        best = int(self._values.argmin())
-        rows = spread_out(self._cube, self._x, best, _CROWDED, _MODELLED // (1 + has_crowds))
-        if has_crowds:  # by place, since a choice by value would keep only the lucky ones
-            leaders = self._x[np.argsort(self._values)[: 1 + len(complete) // 50]]
-            nearness = np.mean([distances(self._cube, self._x, x) for x in leaders], axis=0)
-            rows = list(dict.fromkeys([*rows, *nearness.argsort(kind="stable").tolist()]))
-        pruned = [seen for seen in reversed(trials) if seen.pruned]
-        return [*(complete[row] for row in sorted(rows[:_MODELLED])), *pruned][:_MODELLED]
+        deviation = self.scale * self._unit * np.sqrt(variance.clip(min=0.0))
+        return Prediction(values - values[0], deviation)
 
     def total_effects(self) -> Array:
-        """Return each coordinate's, under a warp that does not depend on where trials crowd."""
+        """Return each coordinate's total effect, under a warp that is the same for any sampler."""
         return total_effects(Surrogate(self._cube, self._targets(self.scale)[0]))
 
     def _targets(self, softness: float) -> tuple[Targets, Array]:
-        alone, y = copy(self._all), np.log1p(self._gaps / (softness / 2))
-        alone.columns = {0: Column((y - y.mean()) / (y.std() or 1.0), self._estimated)}
-        return alone, y
+        """Return the targets under a warp, and the warped values before they were standardised."""
+        y = np.log1p(self._half_gaps / (softness / 2))
+        unit, column = y.std() or 1.0, self._all.columns[self._place]
+        errors = None
+        if column.errors is not None:
+            told = np.array([t.errors[self._place] if t.errors else np.nan for t in self._all.trials])
+            told = np.nan_to_num(told, nan=np.nanmedian(told))
+            errors = np.log1p(told / 2 / (self._half_gaps + softness / 2)) / unit
+        standardised = Column((y - y.mean()) / unit, column.estimated, errors=errors)
+        return with_column(self._all, standardised), y
 
-    def _fit(self, targets: Targets, place: int) -> None:
+    def _fit(self, targets: Targets) -> None:
+        self._all = targets
         # The estimate for a pruned trial is no evidence of a new best.
-        self._gaps = np.maximum(targets.values[:, place] / 2 - self._low / 2, 0.0)
-        self._all, self._estimated = targets, targets.columns[place].estimated
+        self._half_gaps = np.maximum(targets.values[:, self._place] / 2 - self._low / 2, 0.0)
 
         def evidence(softness: float) -> float:
-            alone, y = self._targets(softness)
-            stretch = -y.sum() - len(y) * np.log(softness * (y.std() or 1.0))  # its Jacobian
-            return float(Surrogate(self._cube, alone, stored=()).processes[0].evidence + stretch)
+            warped, y = self._targets(softness)
+            log_jacobian = -y.sum() - len(y) * np.log(softness * (y.std() or 1.0))
+            return Surrogate(self._cube, warped, stored=()).processes[0].evidence + float(log_jacobian)
 
-        self._softness = max((self.scale * k for k in _SOFTNESS), key=evidence)
-        alone, y = self._targets(self._softness)
+        self._softness = max((self.scale * k for k in _SOFTNESSES), key=evidence)
+        warped, y = self._targets(self._softness)
         self._centre, self._unit = y.mean(), y.std() or 1.0
-        self.surrogate = Surrogate(self._cube, alone)
+        self.surrogate = Surrogate(self._cube, warped)
 
     def _validate(self) -> None:
         column = self.surrogate.targets.columns[0]
@@ -124,26 +139,50 @@ class ObjectiveModel:
         y, misses = column.y[measured], (column.y - mean)[measured]
         self.score = float(1 - np.mean(misses**2) / y.var()) if y.var() else 0.0
         """The share of the variance of left-out trials that is predicted."""
-        self.is_reliable = self.score * len(y) > _SIGNIFICANT**2
+        self.is_reliable = self.score * len(y) > _SIGNIFICANCE**2
         self._inflation = max(1.0, float(np.mean((misses / deviation[measured]) ** 2)) ** 0.5)
 
-    def _noise(self) -> float:
-        best = self._unwarp(*self._warped(self.surrogate.x, rough=False))[0].min()
-        deviation = self._unit * np.sqrt(self.surrogate.processes[0].noise)
-        return float((best - self._low + self._softness) * deviation)
+    def _predict(self, x: Array, rough_share: float) -> Prediction:
+        """Of the unfitted variance, ``rough_share`` adds to the doubt, and the rest is averaged."""
+        mean, deviation = self.surrogate.predict(x)[0]
+        unfitted = self._unit**2 * self.surrogate.processes[0].noise
+        mean = self._centre + self._unit * mean + (1 - rough_share) * unfitted / 2
+        variance = (self._unit * self._inflation * deviation) ** 2 + rough_share * unfitted
+        return self._unwarp(mean, variance)
 
-    def _warped(self, x: Array, *, rough: bool | None = None) -> tuple[Array, Array]:
-        """What is fitted as noise is part of an exact objective, and else is averaged over."""
-        (mean, deviation), rest = self.surrogate.predict(x)[0], self.surrogate.processes[0].noise
-        mean, deviation = self._centre + self._unit * mean, self._inflation * deviation
-        if not self.is_noisy if rough is None else rough:
-            return mean, self._unit * np.sqrt(deviation**2 + rest)
-        return mean + self._unit**2 * rest / 2, self._unit * deviation
-
-    def _unwarp(self, mean: Array, deviation: Array) -> tuple[Array, Array]:
+    def _unwarp(self, mean: Array, variance: Array) -> Prediction:
         """Return the moments of the value, which is a shifted log-normal."""
-        variance = np.minimum(deviation**2, _FURTHEST)
-        growth = np.expm1(np.minimum(mean + variance / 2, _FURTHEST))
+        variance = np.minimum(variance, _LARGEST_LOGARITHM)
+        growth = np.expm1(np.minimum(mean + variance / 2, _LARGEST_LOGARITHM))
         spread = (1 + growth) * np.sqrt(np.expm1(variance))
         with np.errstate(over="ignore"):
-            return self._low + self._softness * growth, self._softness * spread
+            return Prediction(self._low + self._softness * growth, self._softness * spread)
+
+
+def typical_gap(cube: Cube, x: Array, values: Array) -> float:
+    """Return the distance from the best value to a typical one, or 1 if all are equal."""
+    apart = spread_out(cube, x, int(values.argmin()), _APART_DISTANCE, _MOST_MODELLED)
+    gaps = values / 2 - values.min() / 2  # halved, so that no difference overflows
+    return float(2 * (np.median(gaps[apart]) or gaps.max()) or 1.0)
+
+
+def rows_to_model(cube: Cube, x: Array, order: Rows, *, is_exact: bool) -> list[int]:
+    """Return rows that cover the space and, to average noise out, those around the best.
+
+    ``order`` has the rows, best first.
+    """
+    if is_exact:
+        return sorted(spread_out(cube, x, int(order[0]), _CROWDED_DISTANCE, _MOST_MODELLED))
+    rows = spread_out(cube, x, int(order[0]), _CROWDED_DISTANCE, _MOST_MODELLED // 2)
+    # The others are chosen by place, since a choice by value would keep only the lucky ones.
+    leaders = x[order[: 1 + len(x) // _TRIALS_PER_LEADER]]
+    nearness = np.mean([distances(cube, x, leader) for leader in leaders], axis=0)
+    rows = list(dict.fromkeys([*rows, *nearness.argsort(kind="stable").tolist()]))
+    return sorted(rows[:_MOST_MODELLED])
+
+
+def with_column(targets: Targets, column: Column) -> Targets:
+    """Return targets of the same trials, with ``column`` as their only output."""
+    alone = copy(targets)
+    alone.columns = {0: column}
+    return alone

@@ -12,13 +12,17 @@ from optuna import Study
 from optuna.distributions import FloatDistribution
 from optuna.trial import FrozenTrial
 
+from optuna_swarm.advice.model import StudyModel
+from optuna_swarm.advice.result import best_row
+from optuna_swarm.advice.trials import Trials
+from optuna_swarm.algorithms.base import Observation, rank_of
 from optuna_swarm.algorithms.local.optima import distinct_optima
 from optuna_swarm.algorithms.local.uncertainty import Uncertainty, uncertainty
-from optuna_swarm.samplers.history import History
 from optuna_swarm.samplers.reports import arrays
 from optuna_swarm.samplers.space import Space
 
-_VAGUE = 0.25  # of the range: with such a standard error, a 95% interval is as wide as the range
+# With a standard error of this share of the range, a 95% interval is as wide as the range.
+_UNDETERMINED_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,7 @@ class LocalOptimum:
 
     params: dict[str, Any]
     value: float
+    """What the trial scored. :func:`recommend` says what to expect of it under noise."""
     trial_number: int
     converged: bool = True
     """False for a best trial at which no local search has converged."""
@@ -38,16 +43,16 @@ class LocalOptimum:
     undetermined: tuple[str, ...] = ()
     """The floats that the data do not determine."""
     feasible: bool = True
-    """Whether it meets every constraint. It is False only if no trial in today's ranges does."""
+    """Whether it meets every constraint. It is False only if no trial does."""
 
 
 def local_optima(study: Study) -> list[LocalOptimum]:
     """Return the distinct optima that a study has found, best first.
 
-    These are the points at which local searches converged, and the best trial. A valley or
-    plateau counts once. If any trial is feasible, so is every optimum. If reported residuals are
-    noisy, an optimum is the trial that is best on average, and not the luckiest. Only the stored
-    trials are needed: the study may have been loaded with any sampler.
+    The first is the trial that :func:`recommend` names, and the others are the points at which
+    local searches converged. A valley or plateau counts once. If any trial is feasible, so is every
+    optimum. If reported residuals are noisy, an optimum is the trial that is best on average, and
+    not the luckiest. Only the stored trials are needed: the study may have any sampler.
 
     Examples
     --------
@@ -63,32 +68,41 @@ def local_optima(study: Study) -> list[LocalOptimum]:
             "local_optima needs a single-objective study: with several objectives, the best trials "
             "form a front rather than separate optima. They are in study.best_trials."
         )
-    history = History(study, {})
-    history.refresh(study)
-    trials = {trial.number: trial for trial in history.finished}
-    observations = [history.observe(trial) for trial in history.finished]
+    model = StudyModel(study)
+    trials, cube = model.trials, model.trials.space.cube
+    if not trials.complete:
+        return []
+    best = trials.complete[best_row(model)]
+    feasible = set(trials.numbers[model.limits.is_feasible].tolist())
     optima: list[LocalOptimum] = []
     fits: dict[int, Uncertainty] = {}  # by their places among the optima
-    for seen, converged in distinct_optima(observations, cube := history.space.cube):
-        trial, found = trials[seen.number], None
-        if seen.fit:
-            absolute = arrays.read_residuals(trial).is_absolute
-            with np.errstate(all="ignore"):
-                found = uncertainty(
-                    seen, observations, cube, converged=converged, absolute=absolute
-                )
-        seen = found.trial if found else seen
-        if (same := next((i for i, fit in fits.items() if fit.covers(seen)), None)) is not None:
+    # The errors of a noisy fit are found from its luckiest trial, as the best one was.
+    first = best if model.best_fit is None else min(trials.observed, key=rank_of)
+    for end, converged in distinct_optima(trials.observed, cube, first):
+        found = _uncertainty(trials, end, converged)
+        if end is first:
+            found = found if found and found.trial is best else None
+        chosen = best if end is first else found.trial if found else end
+        if optima and optima[0].feasible and chosen.number not in feasible:
+            continue
+        if (same := next((i for i, fit in fits.items() if fit.covers(chosen)), None)) is not None:
             optima[same] = replace(optima[same], converged=optima[same].converged or converged)
             continue
-        trial = trials[seen.number]
-        optimum = LocalOptimum(
-            dict(trial.params), trial.values[0], seen.number, converged, feasible=not seen.violation
-        )
+        trial = trials.stored[chosen.number]
+        optimum = LocalOptimum(dict(trial.params), trial.values[0], trial.number, converged, feasible=trial.number in feasible)
         if found:
-            fits[len(optima)], optimum = found, _with_errors(optimum, trial, found, history.space)
+            fits[len(optima)] = found
+            optimum = _with_errors(optimum, trial, found, trials.space)
         optima.append(optimum)
     return optima
+
+
+def _uncertainty(trials: Trials, end: Observation, converged: bool) -> Uncertainty | None:
+    if not end.fit:
+        return None
+    absolute = arrays.read_residuals(trials.stored[end.number]).is_absolute
+    with np.errstate(all="ignore"):
+        return uncertainty(end, trials.observed, trials.space.cube, converged=converged, absolute=absolute)
 
 
 def _with_errors(
@@ -104,7 +118,7 @@ def _with_errors(
         axis, param = space.axes[name], optimum.params[name]
         errors[name] = share * axis.stretch(param)
         correlations[name] |= zip(names, row.tolist(), strict=True)
-        if share > _VAGUE or (axis.log and errors[name] > param):
+        if share > _UNDETERMINED_SHARE or (axis.log and errors[name] > param):
             undetermined.append(name)
     return replace(
         optimum, standard_errors=errors, correlations=correlations, undetermined=tuple(undetermined)

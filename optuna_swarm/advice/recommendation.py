@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from optuna import Study
 
+from optuna_swarm.advice.given import best_given
 from optuna_swarm.advice.model import StudyModel
 from optuna_swarm.advice.result import Recommendation, find_result
 from optuna_swarm.algorithms.base import Array
@@ -17,18 +18,24 @@ from optuna_swarm.samplers.checks import check_real
 def recommend(
     study: Study | StudyModel,
     *,
+    given: Mapping[str, Any] | None = None,
     weights: Sequence[float] | None = None,
     limits: Sequence[float | None] | None = None,
 ) -> Recommendation:
     """Return the feasible setting that is expected to be best, among those that were tried.
 
     Under noise the best trial is partly the luckiest, so each setting is judged with its neighbours
-    by a :class:`StudyModel`. For an exact objective this is the best feasible trial.
+    by a :class:`StudyModel`, and must be inside a noisy constraint by a margin. If the objective is
+    exact, or its noise is unknown, this is the best feasible trial.
 
     Parameters
     ----------
     study : optuna.Study or StudyModel
         Any study. Pass its model if you have one, to save fitting another.
+    given : dict, optional
+        The values of parameters that cannot be chosen, such as today's humidity. The answer is then
+        the best setting with those values, tried or not. Under ``known_constraints``, or where a
+        range depends on other parameters, it is always one that was tried.
     weights : sequence of float, optional
         How much each objective counts, when each runs from 0 to 1 along the Pareto front. By
         default the knee is taken: the setting that is nearest to the best of all objectives.
@@ -51,10 +58,12 @@ def recommend(
     """
     model = study if isinstance(study, StudyModel) else StudyModel(study)
     count = len(model.trials.signs)
-    shares = None if weights is None else _each("weights", weights, count, "[0, inf)")
+    shares = None if weights is None else _for_each_objective("weights", weights, count, "[0, inf)")
     if shares is not None and not (shares.any() and np.isfinite(shares).all()):
         raise ValueError(f"weights must be numbers, and not all 0, got {weights!r}.")
-    bounds = _each("limits", [None] * count if limits is None else limits, count, "[-inf, inf]")
+    bounds = _for_each_objective("limits", [None] * count if limits is None else limits, count, "[-inf, inf]")
+    if given is not None and given != {} and model.trials.complete:
+        return best_given(model, given, shares, bounds)
     result = find_result(model, shares, bounds)
     if result is None or not result.feasible:
         kind = "feasible" if result else "complete"
@@ -62,8 +71,8 @@ def recommend(
     return result
 
 
-def _each(name: str, given: Any, count: int, interval: str) -> Array:
+def _for_each_objective(name: str, numbers: Any, count: int, interval: str) -> Array:
     """Return a number for each objective, with NaN for None."""
-    if np.shape(given) != (count,):
-        raise ValueError(f"{name} must have one entry for each objective: {count}, got {given!r}.")
-    return np.array([np.nan if x is None else check_real(name, x, interval) for x in given])
+    if np.shape(numbers) != (count,):
+        raise ValueError(f"{name} must have one entry for each objective: {count}, got {numbers!r}.")
+    return np.array([np.nan if x is None else check_real(name, x, interval) for x in numbers])

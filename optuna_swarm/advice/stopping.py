@@ -37,18 +37,18 @@ def find_stall(model: StudyModel, tolerance: float = TOLERANCE) -> Stall | None:
     """
     trials = model.trials
     numbers = [seen.number for seen in trials.rated]
-    if not (model.is_possible and trials.is_feasible.any()):
+    if not (model.is_possible and model.limits.is_feasible.any()):
         return None
     used = np.median((~np.isnan(trials.x)).sum(axis=1))
     if len(numbers) < max(_FEWEST, _FEWEST_PER_PARAMETER * used):
         return None
     recent = int(_RECENT * len(numbers))
     is_early = np.array([seen.number < numbers[-recent] for seen in trials.complete])
-    if not (is_early & trials.is_feasible).any():
+    if not (is_early & model.limits.is_feasible).any():
         return None
 
     values = model.estimates[0]
-    early, now = (values[rows & trials.is_feasible] for rows in (is_early, True))
+    early, now = (values[rows & model.limits.is_feasible] for rows in (is_early, True))
     early, now = (rows[moocore.is_nondominated(rows)] for rows in (early, now))
     scale, noise = np.transpose([(each.scale, each.noise) for each in model.objectives])
     extent = np.abs(now).max(axis=0)

@@ -6,12 +6,17 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from optuna import Study
 
-from optuna_swarm.advice.noise import keys
-from optuna_swarm.algorithms.base import Array
+from optuna_swarm.advice.noise import Runs
+from optuna_swarm.algorithms.base import Array, Status
 from optuna_swarm.algorithms.gp.surrogate import points
+from optuna_swarm.algorithms.noise import Noise
+from optuna_swarm.samplers import internals, known
 from optuna_swarm.samplers.history import History
+
+Rows = NDArray[np.intp]
 
 
 class Trials:
@@ -23,25 +28,63 @@ class Trials:
         history = History(study, {}, finds_diverged=finds_diverged)
         history.refresh(study)
         self.space, self.signs = history.space, np.array(history.signs)
+        self.last_change = history.last_change
+        """The number of the last trial that brought a new parameter or range."""
+        self.has_known_constraints = bool(internals.read_study_record(study, known.KEY, known.FORMAT))
         count = len(self.signs)
         default = [f"objective {i}" for i in range(count)] if count > 1 else ["the value"]
         self.labels = study.metric_names or default
         self.stored = {trial.number: trial for trial in history.finished}
         self.names = sorted({name for trial in history.finished for name in trial.params})
 
-        observed = (history.observe(trial).at_its_place for trial in history.finished)
-        self.finished = [seen for seen in observed if np.isfinite(seen.x).all()]
-        self.rated = [seen for seen in self.finished if seen.usable or seen.pruned]
-        self.complete = [seen for seen in self.rated if seen.usable]
+        self.observed = [history.observe(trial) for trial in history.finished]
+        """As a search takes them: those outside today's ranges have no value."""
+        measured = (trial.at_its_place for trial in self.observed)
+        self.finished = [trial for trial in measured if np.isfinite(trial.x).all()]
+        self.rated = [trial for trial in self.finished if trial.usable or trial.pruned]
+        self.complete = [trial for trial in self.rated if trial.usable]
+        self.numbers = np.array([trial.number for trial in self.complete], dtype=int)
         self.x = points(self.complete).reshape(len(self.complete), len(self.space.axes))
-        self.values = np.reshape([seen.values for seen in self.complete], (-1, count))
-        self.settings = keys(self.x)
-        broken = {key for key, s in zip(self.settings, self.complete, strict=True) if s.violation}
-        self.is_feasible = np.array([key not in broken for key in self.settings], dtype=bool)
+        self.values = np.reshape([trial.values for trial in self.complete], (-1, count))
+        outside = [trial.number for trial in self.observed if trial.status is Status.OUT_OF_RANGE]
+        self.is_in_range = ~np.isin(self.numbers, outside)
+
+        first_rows: dict[bytes, int] = {}
+        rows = [first_rows.setdefault(key, row) for row, key in enumerate(keys(self.x))]
+        self.settings: Rows = np.array(rows, dtype=np.intp)
+        """For each row, the first row with the same setting."""
+        self.violations = np.array([trial.violation for trial in self.complete])
+        self.is_feasible = ~np.isin(self.settings, self.settings[self.violations > 0])
         """Whether a trial's setting kept the constraints each time that it was run."""
+        self.noise = Noise()
+        for trial in self.rated:
+            self.noise.tell(trial)
 
     def params(self, row: int) -> dict[str, Any]:
         return dict(self.stored[self.complete[row].number].params)
+
+    def runs(self, values: Array, errors: Array | None = None) -> Runs:
+        """Average a value of each row over the runs of its setting, weighted by any ``errors``."""
+
+        def total(each: Array) -> Array:
+            return np.asarray(np.bincount(self.settings, each)[self.settings])
+
+        counts = total(np.ones(len(values)))
+        weights, reported = np.ones(len(values)), None
+        if errors is not None:
+            least = np.full(len(errors), np.inf)
+            np.minimum.at(least, self.settings, errors)
+            least = least[self.settings]
+            weights = np.divide(least, errors, out=weights, where=errors > 0) ** 2
+            reported = least / np.sqrt(total(weights))
+        return Runs(total(weights / total(weights) * values), counts, reported)
+
+    def reported_errors(self, place: int) -> Array | None:
+        """Return an objective's standard errors. Trials that gave none have the typical one."""
+        told = [trial.errors[place] if trial.errors else np.nan for trial in self.complete]
+        if not any(error > 0 for error in told):
+            return None
+        return np.asarray(np.nan_to_num(told, nan=self.noise.deviation(place) or 0.0))
 
     def one_or_all(self, numbers: Sequence[float] | Array) -> Any:
         """Return a number for each objective as users take it: a float, or a tuple of several."""
@@ -71,3 +114,8 @@ class Trials:
 
 def _is_empty(value: Any) -> bool:
     return str(value) in ("nan", "<NA>") and not isinstance(value, str)
+
+
+def keys(x: Array) -> list[bytes]:
+    """Return a key for each point, which is the same for trials of the same setting."""
+    return [row.tobytes() for row in np.nan_to_num(x, nan=-9.0)]

@@ -62,9 +62,20 @@ class Noise:
         measured = self._deviations[output]
         return 0.0 if told and measured is None else measured
 
+    def freedom(self, output: int | str = 0) -> float:
+        """Return the degrees of freedom of ``deviation``, which are infinite if it was reported."""
+        told = self._told.get(output) if isinstance(output, int) else None
+        if told and (told[-1] > 0 or not self.deviation(output)):
+            return math.inf
+        return sum(len(group) - 1 for group in self._repeated_values(output))
+
+    def _repeated_values(self, output: int | str) -> list[list[float]]:
+        groups = (group for runs in self.repeated.values() for group in _groups(runs, output))
+        return [group for group in groups if len(group) > 1]
+
     def _measure(self, output: int | str) -> float | None:
         """Pool the variances of the repeated settings."""
-        groups = [g for runs in self.repeated.values() for g in _groups(runs, output) if len(g) > 1]
+        groups = self._repeated_values(output)
         if not groups:
             return None
         offsets: list[float] = []

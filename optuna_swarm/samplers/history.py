@@ -60,7 +60,8 @@ class History:
         """Whether any finished trial has constraints."""
         self._next = 0
         self._newest = -1  # the highest number of a finished trial
-        self._last_change = -1  # the highest number of a trial that changed the space
+        self.last_change = -1
+        """The highest number of a trial that changed the space."""
 
     def describes(self, study: Study) -> bool:
         """Tell whether ``study`` is still the one that was read: SQLite reuses a deleted id."""
@@ -88,9 +89,9 @@ class History:
             self._add_finished(trial)
             if self._learner.learn(trial.distributions):
                 changed = True
-                self._last_change = max(self._last_change, trial.number)
+                self.last_change = max(self.last_change, trial.number)
                 is_disordered |= trial.number < self._newest
-            is_disordered |= trial.number < self._last_change
+            is_disordered |= trial.number < self.last_change
             self._newest = max(self._newest, trial.number)
         fixed = {} if own is None else internals.fixed_params(study)
         if is_disordered:  # the latest range is that of the highest number, whenever it finished
@@ -111,10 +112,11 @@ class History:
 
     def _add_finished(self, trial: FrozenTrial) -> None:
         self.finished.append(trial)
-        self.is_constrained = self.is_constrained or bool(records.read_constraints(trial))
+        violation = records.violation(trial) if records.read_constraints(trial) else None
+        self.is_constrained = self.is_constrained or violation is not None
         is_typical = records.read(trial, records.RECORD_KEY).keys().isdisjoint(("slot", "radius"))
         for ceiling, value in zip(self._ceilings, self._values(trial), strict=False):
-            self.revision += ceiling.learn(trial.number, value, is_typical=is_typical)
+            self.revision += ceiling.learn(trial.number, value, violation, is_typical=is_typical)
 
     def running(self) -> dict[int, Note]:
         """Return the notes of the unfinished trials that have one."""
@@ -231,7 +233,11 @@ def _read_fit(space: Space, trial: FrozenTrial) -> Fit:
 
 
 class Ceiling:
-    """Finds the value of one minimised objective above which a trial counts as diverged."""
+    """Finds the value of one minimised objective above which a trial counts as diverged.
+
+    Meeting the constraints may cost far more than the best value. So the value of the best feasible
+    trial, or of the one nearest to being feasible, is never diverged, and counts as a typical one.
+    """
 
     def __init__(self) -> None:
         self.value = math.inf
@@ -239,13 +245,19 @@ class Ceiling:
         self._counts: Counter[float] = Counter()
         self._distinct: list[float] = []
         self._early: dict[float, int] = {}  # the earliest values, and their trials' numbers
+        self._price: tuple[float, float] | None = None  # the least violation, and its best value
 
-    def learn(self, number: int, value: float, *, is_typical: bool) -> bool:
+    def learn(
+        self, number: int, value: float, violation: float | None = None, *, is_typical: bool
+    ) -> bool:
         """Take in a value. Tell whether the ceiling has moved past an earlier value.
 
-        The steps of a local search are not typical: they say nothing of how values are spread.
+        ``violation`` is None for a trial that reported no constraint. The steps of a local search
+        are not typical: they say nothing of how values are spread.
         """
         below = bisect.bisect(self._all, self.value)
+        if violation is not None and violation < math.inf:
+            self._price = min(self._price or (violation, value), (violation, value))
         if is_typical:
             if value not in self._counts:
                 bisect.insort(self._distinct, value)
@@ -253,7 +265,7 @@ class Ceiling:
             self._early[value] = min(self._early.get(value, number), number)
             if len(self._early) > _EARLY_TRIALS:
                 del self._early[max(self._early, key=self._early.__getitem__)]
-            self.value = self._find()
+        self.value = self._find()
         has_changed = bisect.bisect(self._all, self.value) != below
         bisect.insort(self._all, value)
         return has_changed
@@ -263,13 +275,15 @@ class Ceiling:
         if len(values) < 3:
             return math.inf
         best = values[0]
-        typical = max(sorted(self._early)[len(self._early) // 2], values[len(values) // 2])
+        price = self._price[1] if self._price else best
+        typical = max(sorted(self._early)[len(self._early) // 2], values[len(values) // 2], price)
         # A power of two moves seldom, and each move past a value makes a sampler read all again.
         reach = _DIVERGED_RATIO * (typical - best)
         ceiling = best + 2.0 ** math.ceil(math.log2(reach)) if reach < 1e307 else math.inf
+        below = max(values[-2], price)
         if (
             self._counts[values[-1]] >= _SENTINEL_REPEATS
-            and values[-1] - values[-2] > values[-2] - best
+            and values[-1] - below > below - best
         ):
-            return min(ceiling, values[-1] / 2 + values[-2] / 2)
+            return min(ceiling, values[-1] / 2 + below / 2)
         return ceiling

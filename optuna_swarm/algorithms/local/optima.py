@@ -8,22 +8,20 @@ from collections.abc import Sequence
 from optuna_swarm.algorithms.base import Cube, Observation, rank_of
 from optuna_swarm.algorithms.notes import StopReason
 
+# Ends of searches that are this near on the unit cube are one optimum.
 _SAME_OPTIMUM_DISTANCE = 0.01
 
 
 def distinct_optima(
-    observations: Sequence[Observation], cube: Cube
+    observations: Sequence[Observation], cube: Cube, best: Observation
 ) -> list[tuple[Observation, bool]]:
-    """Return the optima, best first, each with whether a local search converged there."""
+    """Return ``best`` and then the other optima, each with whether a search converged there."""
     usable = {trial.number: trial for trial in observations if trial.usable}
-    if not usable:
-        return []
     endings = [e for trial in observations if (e := trial.note.ended) and e.end in usable]
     ends = {usable[ending.end] for ending in endings if ending.outcome is StopReason.CONVERGED}
     flat = {usable[ending.end] for ending in endings if ending.outcome is StopReason.FLAT}
 
     # The best trial always counts. On a flat valley, it replaces the best converged end.
-    best = min(usable.values(), key=rank_of)
     if best.merit != best.value:  # descents aim at another quantity: only their ends are optima
         best = min(ends, key=rank_of, default=best)
     on_flat = any(_searched_together(best, end) or _same(best, end, cube) for end in flat)
