@@ -32,10 +32,7 @@ class PanelStorage:
         return _key(panel, 0) in self._attrs
 
     def write(self, panel: str, figure: go.Figure) -> None:
-        # The dashboard draws all panels again on each poll, unless their revision is the same.
-        figure.layout.datarevision = None
-        figure.layout.datarevision = zlib.crc32(figure.to_json().encode())
-        pieces = _split(figure.to_json())
+        pieces = _split(_to_json(figure))
         for index, piece in enumerate(pieces):
             internals.set_study_system_attr(self._study, _key(panel, index), piece)
         # An attribute cannot be deleted, so the further pieces of an earlier figure are emptied.
@@ -47,8 +44,20 @@ class PanelStorage:
 
 
 def fits_one_attribute(figure: go.Figure) -> bool:
-    room_for_stamp_and_revision = 500
-    return len(json.dumps(figure.to_json())) + room_for_stamp_and_revision <= _MOST_BYTES
+    room_for_the_stamp = 500
+    return len(json.dumps(_to_json(figure))) + room_for_the_stamp <= _MOST_BYTES
+
+
+def _to_json(figure: go.Figure) -> str:
+    """Return JSON that Plotly does not draw again when a poll brings it unchanged.
+
+    That takes a revision, and no template: Plotly compares even an empty one by its identity.
+    """
+    text = figure.to_json()
+    parsed = json.loads(text)
+    parsed["layout"].pop("template", None)
+    parsed["layout"]["datarevision"] = zlib.crc32(text.encode())
+    return json.dumps(parsed, separators=(",", ":"))
 
 
 def _key(panel: str, index: int) -> str:

@@ -153,7 +153,8 @@ def test_a_result_that_has_grown_shorter_leaves_no_stale_part():
 
     study = run(wide, RandomSampler(seed=0), 1)
     DashboardPanels().update(study)
-    assert "long_name_29 = " in lines_of(stored_panels(study)["result-2"])
+    assert "long_name" in lines_of(stored_panels(study)["result-2"])
+    assert whole_result(stored_panels(study)).count("long_name_long_name_") == 30
     study.optimize(lambda trial: -9.0, n_trials=1)
     DashboardPanels().update(study)
     assert "long_name" not in whole_result(stored_panels(study))

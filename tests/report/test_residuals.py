@@ -25,7 +25,7 @@ def test_thinning_keeps_an_outlier_and_the_estimates_are_listed():
     assert len(points) <= 100
     assert points[1234] < -0.98
     best, text = local_optima(study)[0], figure.layout.annotations[0].text
-    assert f"slope = {best.params['slope']:.5f} ± {best.standard_errors['slope']:.5f}" in text
+    assert f"slope = {best.params['slope']:.6g} ± {best.standard_errors['slope']:.2g}" in text
     assert "&lt;b&gt;idle: not determined" in text
 
 

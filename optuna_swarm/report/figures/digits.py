@@ -4,31 +4,13 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
 from optuna.distributions import BaseDistribution, FloatDistribution
 
 from optuna_swarm.advice.optima import LocalOptimum
+from optuna_swarm.advice.result import in_words
 
 _FLOAT_DIGITS = 15
-# The decimal places that are written out. Beyond them a number gets an exponent.
-_PLAIN_PLACES = range(-6, 10)
-
-
-def with_error(value: float, error: float) -> str:
-    """Return an error with two digits, after the value rounded to the same decimal place.
-
-    Examples
-    --------
-    >>> with_error(1550.14702, 0.00098)
-    '1550.14702 ± 0.00098'
-    """
-    if not 0 < error < math.inf:
-        return f"{value:.6g}"
-    last_place = _exponent(float(f"{error:.2g}")) - 1
-    digits = _exponent(value) - last_place + 1 if value else 1
-    if -last_place not in _PLAIN_PLACES or digits > _FLOAT_DIGITS:
-        return f"{value:.{min(max(digits, 1), _FLOAT_DIGITS)}g} ± {error:.2g}"
-    places = max(-last_place, 0)
-    return f"{round(value, -last_place):z.{places}f} ± {round(error, -last_place):.{places}f}"
 
 
 def parameter(value: object, distribution: BaseDistribution) -> str:
@@ -46,7 +28,9 @@ def estimate(optimum: LocalOptimum, name: str, distribution: BaseDistribution) -
         return "not determined"
     value = optimum.params[name]
     error = (optimum.standard_errors or {}).get(name, math.nan)
-    return with_error(value, error) if 0 < error < math.inf else parameter(value, distribution)
+    if 0 < error < math.inf:
+        return in_words(np.array([value]), np.array([error]))
+    return parameter(value, distribution)
 
 
 def shared_digits(size: float, spread: float) -> int:

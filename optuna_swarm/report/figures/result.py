@@ -13,7 +13,6 @@ from optuna import Study
 from optuna.trial import FrozenTrial, TrialState
 
 from optuna_swarm.advice.findings import advise
-from optuna_swarm.advice.result import Recommendation
 from optuna_swarm.labels import shortened
 from optuna_swarm.report.figures import digits, style, text
 from optuna_swarm.report.figures.rankings import LEAST_TRIALS
@@ -150,27 +149,21 @@ def _name_the_infeasible(on_card: Sequence[FrozenTrial]) -> str | None:
 def _best(snapshot: Snapshot, *, is_constrained: bool) -> Facts:
     result, trial = snapshot.result, snapshot.best_trial
     if result is None or trial is None:
-        yield "No result yet", "no trial in today's ranges has a usable value"
-    elif not result.feasible:
+        yield "No result yet", "no trial has a usable value"
+        return
+    if not result.feasible:
         excess = f"breaks its constraints by {violation(trial):.3g} in all"
         reason = excess if violation(trial) else "may break a constraint if it is run again"
         yield "No feasible trial yet", f"the nearest, #{trial.number}, {reason}"
-    elif len(snapshot.study.directions) > 1:
-        yield "Recommended", f"#{trial.number}, the front's knee, {_expectation(result)}"
-    elif result.noise == "exact":
-        label = "Best feasible trial" if is_constrained else "Best trial"
-        yield label, f"#{trial.number}, {_expectation(result)}"
+        return
+    if len(snapshot.study.directions) > 1:
+        label = "Recommended, at the front's knee"
+    elif result.noise != "exact":
+        label = "Recommended"
     else:
-        yield "Recommended", f"#{trial.number}, {_expectation(result)}"
-
-
-def _expectation(result: Recommendation) -> str:
-    values = ", ".join(map(digits.with_error, np.ravel(result.value), np.ravel(result.error)))
-    if result.noise == "exact":
-        return f"with {values}"
-    if result.noise == "noisy":
-        return f"expect {values}. The values are noisy."
-    return f"expect {values}. Whether the values are noisy is unknown: run this trial again."
+        label = "Best feasible trial" if is_constrained else "Best trial"
+    # The words are those of `recommend`, shortened to follow a label.
+    yield label, result.text.replace(f"Trial {trial.number} scored", f"#{trial.number}, with", 1)
 
 
 def _count_outcomes(trials: Sequence[FrozenTrial]) -> str:
@@ -209,10 +202,7 @@ def _caveats(
     best = snapshot.best_trial
     card = on_card[0] if len(on_card) == 1 else None
     if best and card and card.values != best.values and not violation(card):
-        yield (
-            f'The dashboard\'s "Best Trial", #{card.number}, goes by one value alone, and ignores '
-            "noise and today's ranges."
-        )
+        yield f"The dashboard's \"Best Trial\", #{card.number}, goes by one run's value alone."
     if any(violation(trial) and CONSTRAINTS_KEY not in trial.system_attrs for trial in valued):
         yield '"History" draws infeasible trials as feasible.'
     if len(valued) >= LEAST_TRIALS and len(snapshot.model.trials.names) > 1:
