@@ -1,7 +1,8 @@
 """How often `advise` is right when it speaks, and what `StopWhenDone` saves, on the tuning tasks.
 
-The studies are exact ones after 50 and 100 of their 200 trials, noisy ones after 80, and ones in
-which a region fails or crashes strike anywhere. The tasks themselves tell what is true.
+The studies are exact and noisy ones, asked at several points of their 200 trials, and ones in which
+a region fails, crashes strike anywhere, the values drift or a parameter is idle. The tasks
+themselves tell what is true.
 """
 
 from __future__ import annotations
@@ -15,13 +16,17 @@ import numpy as np
 import optuna
 
 from benchmarks.advice import studies
-from benchmarks.advice.noise import NOISE, TRIALS
-from benchmarks.common import Results, print_table
+from benchmarks.advice.studies import OURS
+from benchmarks.common import print_table
 from benchmarks.samplers import hpo_tasks, situations
 from optuna_swarm import Advice, CLPSOBFGSSampler, StopWhenDone, StudyModel, advise, recommend
 
-OURS, CUTS = "clpso-bfgs", (50, 100)
-SMALL_GAIN, SMALL_EFFECT, EDGE = 0.02, 0.1, 0.1  # of the regret scale, and of a range
+# By noise, the trials after which a study is asked. All sizes are shares of the regret scale.
+CUTS = {0.0: (50, 100, 150), 0.15: (80, 150)}
+SMALL_GAIN, SMALL_EFFECT = 0.02, 0.1
+MILD_NOISE, DRIFT = 0.01, 0.5
+EDGE = 0.1  # of a range
+FAILING_TRIALS, SHORT = 50, 80
 
 
 def profile(task: str, model: StudyModel, name: str) -> np.ndarray:
@@ -31,7 +36,8 @@ def profile(task: str, model: StudyModel, name: str) -> np.ndarray:
     return np.array([studies.truth(task, spare | effect.params | {name: v}) for v in effect.values])
 
 
-def is_right(advice: Advice, task: str, model: StudyModel, stored: dict, noise: float) -> bool:
+def is_right(advice: Advice, task: str, model: StudyModel, noise: float, later: dict) -> bool:
+    """Judge advice on a steady study, which would recommend ``later`` after all its trials."""
     unit = np.ptp(studies.scale(task))
     if advice.kind == "no_effect":
         return np.ptp(profile(task, model, advice.parameter)) < SMALL_EFFECT * unit
@@ -39,24 +45,32 @@ def is_right(advice: Advice, task: str, model: StudyModel, stored: dict, noise: 
         values = profile(task, model, advice.parameter)[:: -1 if "upper" in advice.text else 1]
         return values.argmin() < EDGE * len(values)
     if advice.kind == "noise":
-        leaders = sorted(stored["trials"], key=lambda pair: pair[1])[:3]
-        return np.ptp([studies.truth(task, params) for params, _ in leaders]) < noise * unit
-    longer = studies.tuning(OURS, task, stored["seed"], noise, studies.LONG)
-    now, later = (
-        studies.truth(task, recommend(s).params) for s in (model, studies.restore(longer))
-    )
-    return now - later < SMALL_GAIN * unit
+        by_score = sorted(model.trials.stored.values(), key=lambda trial: trial.value)
+        leaders = list(dict.fromkeys(tuple(trial.params.items()) for trial in by_score))[:3]
+        return np.ptp([studies.truth(task, dict(params)) for params in leaders]) < noise * unit
+    if advice.kind == "done":
+        gain = studies.truth(task, recommend(model).params) - studies.truth(task, later)
+        return gain < SMALL_GAIN * unit
+    return advice.kind == "repeat"  # these studies neither drift nor have a region that fails
 
 
-def judge(task: str, seed: int) -> list[tuple[str, bool]]:
-    found = []
-    for noise, cut in [*((0.0, cut) for cut in CUTS), (NOISE, TRIALS)]:
-        stored = studies.tuning(OURS, task, seed, noise, cut if noise else studies.LONG)
+def steady(task: str, seed: int, noise: float) -> list[tuple[str, bool]]:
+    stored, found = studies.tuning(OURS, task, seed, noise, studies.LONG), []
+    later = recommend(studies.restore(stored)).params
+    for cut in CUTS[noise]:
         model = StudyModel(studies.restore(stored, cut))
-        verdicts = (
-            (a, is_right(a, task, model, stored | {"seed": seed}, noise)) for a in advise(model)
-        )
-        found += [(advice.kind, bool(verdict)) for advice, verdict in verdicts]
+        found += [(a.kind, bool(is_right(a, task, model, noise, later))) for a in advise(model)]
+    return found
+
+
+def search(task: str, seed: int, objective, trials: int) -> list[Advice]:
+    study = optuna.create_study(sampler=CLPSOBFGSSampler(seed=hpo_tasks.seed(task, seed)))
+    study.optimize(objective, n_trials=trials)
+    return advise(study)
+
+
+def failing(task: str, seed: int) -> list[tuple[str, bool]]:
+    found = []
     for strikes in (situations.in_region, situations.at_random(0.3)):
         rng = np.random.default_rng(seed)
 
@@ -64,11 +78,25 @@ def judge(task: str, seed: int) -> list[tuple[str, bool]]:
             value = hpo_tasks.objective(task)(trial)
             return math.nan if strikes(task, trial, rng) else value
 
-        study = optuna.create_study(sampler=CLPSOBFGSSampler(seed=hpo_tasks.seed(task, seed)))
-        study.optimize(objective, n_trials=CUTS[0])
         guilty = situations.main_parameters(task) if strikes is situations.in_region else ()
-        found += [(a.kind, a.parameter in guilty) for a in advise(study) if a.kind == "failures"]
+        said = search(task, seed, objective, FAILING_TRIALS)
+        found += [(a.kind, a.parameter in guilty) for a in said if a.kind == "failures"]
     return found
+
+
+def finds(task: str, seed: int, kind: str) -> bool:
+    """Tell whether a drift, or an idle parameter, is named under mild noise."""
+    rng, unit = np.random.default_rng(seed), np.ptp(studies.scale(task))
+
+    def objective(trial: optuna.Trial) -> float:
+        value = hpo_tasks.objective(task)(trial) + rng.normal(0, MILD_NOISE * unit)
+        if kind == "drift":
+            return value + DRIFT * unit * trial.number / SHORT
+        trial.suggest_float("idle", 0, 1)
+        return value
+
+    said = search(task, seed, objective, SHORT)
+    return any(advice.kind == kind and advice.parameter in (None, "idle") for advice in said)
 
 
 def stop(task: str, seed: int) -> tuple[int, float]:
@@ -86,19 +114,32 @@ def stop(task: str, seed: int) -> tuple[int, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=2)
+    parser.add_argument("--seeds", type=int, default=1)
+    parser.add_argument("--stop-seeds", type=int, default=4, help="for StopWhenDone")
     parser.add_argument("--tuning", action="store_true", help="use the other instances")
     args = parser.parse_args()
     tasks = hpo_tasks.for_tuning() if args.tuning else hpo_tasks.reported()
     jobs = [(task, seed) for seed in range(args.seeds) for task in tasks]
-    verdicts, results = collections.defaultdict(list), Results("findings")
-    for kind, verdict in (pair for job in jobs for pair in results.get(judge, *job)):
-        verdicts[kind].append(verdict)
-    verdicts["all"] = [verdict for each in verdicts.values() for verdict in each]
-    rows = ([kind, len(each), f"{np.mean(each):.0%}"] for kind, each in verdicts.items())
+
+    named = {
+        kind: [studies.results("findings-named").get(finds, *job, kind) for job in jobs]
+        for kind in ("drift", "no_effect")
+    }
+    verdicts = collections.defaultdict(list, drift=[True] * sum(named["drift"]))
+    for job in jobs:
+        found = [studies.results("findings-steady").get(steady, *job, noise) for noise in CUTS]
+        for each in (*found, studies.results("findings-failing").get(failing, *job)):
+            for kind, verdict in each:
+                verdicts[kind].append(verdict)
+    rows = ([kind, len(each), f"{np.mean(each):.0%}"] for kind, each in sorted(verdicts.items()))
     print_table(["advice", "times given", "right"], rows)
-    results = Results("stopping")
-    trials, lost = np.mean([results.get(stop, *job) for job in jobs], axis=0)
+    drifts, idle = map(np.mean, named.values())
+    print(
+        f"Under mild noise it names {drifts:.0%} of the drifts and {idle:.0%} of idle parameters."
+    )
+
+    jobs = [(task, seed) for seed in range(args.stop_seeds) for task in tasks]
+    trials, lost = np.mean([studies.results("stopping").get(stop, *job) for job in jobs], axis=0)
     print(f"StopWhenDone saves {1 - trials / studies.LONG:.0%} and loses {lost:.3f} in regret.")
 
 

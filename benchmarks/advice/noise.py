@@ -1,25 +1,28 @@
-"""The true regret of `recommend` under noise, beside the best trial's, and how honest its error is.
+"""How `recommend` fares under noise: what it calls it, how honest its error is, and its regret.
 
 The tuning tasks get normal noise. ``--real`` cross-validates LightGBM with new folds in each trial
-instead, and takes a setting's mean over 20 more such runs for its truth.
+instead, and takes a setting's mean over 20 more such runs for its truth. Each study runs one trial
+at a time or in batches, and is asked after 30, 40 and 80 trials.
 """
 
 from __future__ import annotations
 
 import argparse
 import functools
+import itertools
 import warnings
 
 import numpy as np
 import optuna
+import pandas as pd
 from sklearn.model_selection import StratifiedKFold, cross_val_score
 
 from benchmarks.advice import studies
-from benchmarks.common import Results, print_table
+from benchmarks.common import print_table
 from benchmarks.samplers import hpo_tasks, real_models
 from optuna_swarm import recommend
 
-NOISE, TRIALS = 0.15, 80
+NOISES, CUTS, BATCHES = (0.0, 0.01, 0.05, 0.15), (30, 40, 80), (1, 5)
 REAL_ROWS, REPEATS = 300, 20
 
 
@@ -30,51 +33,92 @@ def cross_validated(name: str, rng: np.random.Generator, trial: optuna.Trial) ->
     return -cross_val_score(model, X[rows], y[rows], cv=folds, scoring="neg_log_loss").mean()
 
 
-def run(method: str, task: str, seed: int) -> list[float]:
-    """Return the truth at the best trial and at the recommendation; its value, error and noise."""
-    if task in real_models.SETS:
-        warnings.simplefilter("ignore")
-        objective = functools.partial(cross_validated, task, np.random.default_rng(seed))
-        stored = studies.search(method, objective, hpo_tasks.seed(task, seed), TRIALS)
-    else:
-        stored = studies.tuning(method, task, seed, NOISE, TRIALS)
-    advised = recommend(study := studies.restore(stored))
-    settings = study.best_params, advised.params
-    if task not in real_models.SETS:
-        truths = [studies.truth(task, params) for params in settings]
-        return [*truths, advised.value, advised.error, NOISE * np.ptp(studies.scale(task))]
-    folds = [np.random.default_rng([1, repeat]) for repeat in range(REPEATS) for _ in settings]
-    trials = map(optuna.trial.FixedTrial, settings * REPEATS)
-    runs = np.reshape([*map(cross_validated, [task] * len(folds), folds, trials)], (REPEATS, 2))
+def answers(stored: dict, measure) -> list[dict]:
+    """Ask a search at each cut. ``measure`` gives a setting's true value and its noise."""
+    rows = []
+    for cut in CUTS:
+        study = studies.restore(stored, cut)
+        found = recommend(study)
+        truth, noise = measure(found.params)
+        rows.append(
+            {"trials": cut, "called": found.noise, "value": found.value, "error": found.error}
+            | {"recommended": truth, "best": measure(study.best_params)[0], "deviation": noise}
+        )
+    return rows
+
+
+def run(method: str, task: str, seed: int, noise: float, batch: int) -> list[dict]:
+    stored = studies.tuning(method, task, seed, noise, CUTS[-1], batch)
+    low, high = studies.scale(task)
+    rows = answers(stored, lambda params: (studies.truth(task, params), noise * (high - low)))
+    return [row | {"low": low, "high": high} for row in rows]
+
+
+def run_real(method: str, task: str, seed: int, noise: str, batch: int) -> list[dict]:
+    warnings.simplefilter("ignore")
+    objective = functools.partial(cross_validated, task, np.random.default_rng(seed))
+    stored = studies.search(method, objective, hpo_tasks.seed(task, seed), CUTS[-1], batch)
+
+    @functools.cache
+    def measure(setting: tuple) -> tuple[float, float]:
+        folds, trial = np.random.default_rng(1000), optuna.trial.FixedTrial(dict(setting))
+        runs = [cross_validated(task, folds, trial) for _ in range(REPEATS)]
+        return np.mean(runs), np.std(runs, ddof=1)
+
     typical = np.median([value for _, value in stored["trials"][: real_models.RANDOM_TRIALS]])
-    return [*runs.mean(axis=0), advised.value, advised.error, runs[:, 1].std(ddof=1), typical]
+    rows = answers(stored, lambda params: measure(tuple(params.items())))
+    return [row | {"high": typical} for row in rows]
+
+
+def print_errors(table: pd.DataFrame, by: list[str]) -> None:
+    rows = []
+    for key, part in table.groupby(by):
+        called = (f"{(part.called == kind).mean():.0%}" for kind in ("exact", "noisy", "unknown"))
+        within = ((part.recommended - part.value).abs() <= 2 * part.error).mean()
+        noisy = part[part.deviation > 0]
+        width = f"{(noisy.error / noisy.deviation).median():.2f}" if len(noisy) else "-"
+        rows.append([*key, len(part), *called, f"{within:.0%}", width])
+    header = ["answers", "exact", "noisy", "unknown", "truth within two errors", "error over noise"]
+    print_table([*by, *header], rows)
+
+
+def print_regrets(table: pd.DataFrame) -> None:
+    regrets = table[["best", "recommended"]].sub(table.low, axis=0)
+    regrets = regrets.div(table.high - table.low, axis=0)
+    means, rows = regrets.groupby([table.method, table.trials]).mean(), []
+    for (method, trials), pair in means.iterrows():
+        peer = means.best[studies.TPE, trials]
+        rows.append([method, trials, *(f"{each:.3f} ({each / peer:.2f})" for each in pair)])
+    print_table(
+        ["true regret (over TPE's best trial)", "trials", "best trial", "recommended"], rows
+    )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--seeds", type=int, default=1)
+    parser.add_argument(
+        "--noise", type=float, nargs="+", default=NOISES, help="of the regret scale"
+    )
     parser.add_argument("--tuning", action="store_true", help="use the other instances")
     parser.add_argument("--real", action="store_true", help="cross-validate a real model")
     args = parser.parse_args()
     tasks = hpo_tasks.for_tuning() if args.tuning else hpo_tasks.reported()
-    tasks, found = real_models.SETS if args.real else tasks, []
-    for method in studies.METHODS:
-        results = Results(f"noise-{method}")
-        found.append([[results.get(run, method, t, s) for t in tasks] for s in range(args.seeds)])
-    found = np.moveaxis(found, -1, 0)
+    tasks, noises = (real_models.SETS, ["folds"]) if args.real else (tasks, args.noise)
+    names, rows = ("method", "task", "seed", "noise", "batch"), []
+    for job in itertools.product(studies.METHODS, tasks, range(args.seeds), noises, BATCHES):
+        found = studies.results("noise").get(run_real if args.real else run, *job)
+        rows += [dict(zip(names, job, strict=True)) | row for row in found]
+    table = pd.DataFrame(rows)
     if args.real:
-        low, high = found[:2].min(axis=(0, 1, 2)), np.median(found[5, -1], axis=0)
-    else:
-        low, high = np.transpose([studies.scale(task) for task in tasks])
-    regrets = ((found[:2] - low) / (high - low)).mean(axis=(2, 3)).T
-    rows = []
-    for i, method in enumerate(studies.METHODS):
-        truth, value, error, noise = found[1:5, i]
-        cells = (f"{regret:.3f} ({regret / regrets[-1, 0]:.2f})" for regret in regrets[i])
-        within = np.mean(np.abs(truth - value) <= 2 * error)
-        rows.append([method, *cells, f"{within:.0%}", f"{np.median(error / noise):.2f}"])
-    header = ["true regret (over TPE's best trial)", "best trial", "recommended"]
-    print_table([*header, "truth within two errors", "error over noise"], rows)
+        table["low"] = (
+            table[["best", "recommended"]].min(axis=1).groupby(table.task).transform("min")
+        )
+        peers = table[table.method == studies.TPE]
+        table["high"] = table.task.map(peers.groupby("task").high.median())
+    print_errors(table, ["method", "noise"])
+    print_errors(table[table.deviation > 0], ["method", "trials", "batch"])
+    print_regrets(table[table.noise == max(noises)])
 
 
 if __name__ == "__main__":

@@ -25,44 +25,45 @@ _MOST_TRIALS = 100
 _MOST_REPEATS = 30
 # The softness of the logarithmic warp, in distances from the best value to a typical one.
 _SOFTNESS = 0.3
-# Time must raise the logarithm of the evidence by this much.
-_LEAST_EVIDENCE = 10.0
+# Time must raise the logarithm of the evidence by this much. Steady tuning tasks reach 6.
+_LEAST_EVIDENCE = 8.0
+# More is needed against a repeat that tied. Steady exact objectives with a cusp reach 14.
+_LEAST_EVIDENCE_IF_EXACT = 25.0
 # The good settings' values must move by this share of the distance from the best to a typical one.
 _LEAST_CHANGE = 0.02
 # The share of the trials that count as good settings.
 _GOOD_SHARE = 0.25
+# The times at which their values are compared.
+_TIMES = (0.1, 0.3, 0.5, 0.7, 0.9)
 
 
-def evidence_and_change(trials: Trials, place: int) -> tuple[float, float]:
+def has_drifted(trials: Trials, place: int) -> bool:
+    """Tell whether time explains an objective's values clearly better than settings alone do."""
+    if len(trials.complete) < _FEWEST_TRIALS:
+        return False
     apart = spread_out(trials.space.cube, trials.x, 0, _LEAST_DISTANCE, _MOST_TRIALS)
     repeats = np.flatnonzero(np.bincount(trials.settings)[trials.settings] > 1)
     rows = np.union1d(apart, repeats[:: len(repeats) // _MOST_REPEATS + 1])
-    values = trials.values[rows, place]
-    softness = _SOFTNESS * typical_gap(trials.space.cube, trials.x[rows], values)
+    x, values = trials.x[rows], trials.values[rows, place]
+    softness = _SOFTNESS * typical_gap(trials.space.cube, x, values)
     y = np.log1p((values / 2 - values.min() / 2) / (softness / 2))
     if not y.std():
-        return 0.0, 0.0
+        return False
     column = Column((y - y.mean()) / y.std(), np.zeros(len(y), dtype=bool))
-    timed_cube, timed_trials = _with_time(trials)
 
     def fit(cube: Cube, among: list[Observation]) -> Surrogate:
         targets = Targets([among[row] for row in rows], len(trials.signs))
-        return Surrogate(cube, with_column(targets, column), STORED)
+        return Surrogate(cube, with_column(targets, column))
 
     with single_threaded():
-        steady, timed = fit(trials.space.cube, trials.complete), fit(timed_cube, timed_trials)
-    good = trials.x[rows][values <= np.quantile(values, _GOOD_SHARE)]
-    warped = [timed.predict(_at(good, time))[0].mean for time in np.linspace(0.1, 0.9, 5)]
-    change = np.median(np.ptp(_SOFTNESS * np.exp(y.mean() + y.std() * np.array(warped)), axis=0))
-    return timed.processes[0].evidence - steady.processes[0].evidence, float(change)
-
-STORED = None
-
-def has_drifted(trials: Trials, place: int) -> bool:
-    if len(trials.complete) < _FEWEST_TRIALS:
+        steady, timed = fit(trials.space.cube, trials.complete), fit(*_with_time(trials))
+    least = _LEAST_EVIDENCE_IF_EXACT if trials.noise.kind(place) == "exact" else _LEAST_EVIDENCE
+    if timed.processes[0].evidence - steady.processes[0].evidence < least:
         return False
-    evidence, change = evidence_and_change(trials, place)
-    return evidence > _LEAST_EVIDENCE and change > _LEAST_CHANGE
+    good = x[values <= np.quantile(values, _GOOD_SHARE)]
+    by_time = np.array([timed.predict(_at(good, time))[0].mean for time in _TIMES])
+    changes = np.ptp(_SOFTNESS * np.exp(y.mean() + y.std() * by_time), axis=0)
+    return bool(np.median(changes) > _LEAST_CHANGE)
 
 
 class DriftModel:

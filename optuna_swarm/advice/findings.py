@@ -2,26 +2,46 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 from optuna import Study
-from optuna.trial import TrialState
 
-from optuna_swarm.advice.failures import failing_regions
+from optuna_swarm.advice.failures import failing_regions, outcomes
 from optuna_swarm.advice.model import StudyModel
+from optuna_swarm.advice.result import best_row, result_at
 from optuna_swarm.advice.stopping import find_stall
-from optuna_swarm.advice.trials import Trials
-from optuna_swarm.algorithms.gp.surrogate import points, spread_out
+from optuna_swarm.advice.trials import Rows, Trials
+from optuna_swarm.algorithms.gp.surrogate import spread_out
 
-_FEWEST, _FEWEST_PER_PARAMETER = 20, 3  # trials with a parameter, before anything is said of it
-_EDGE, _INSIDE = 0.05, 0.25  # shares of a range: what counts as its end, and what is compared
-_FEWEST_VALUES = 4  # with fewer, the best is at an end more often than not
-_SURE = 2.0  # deviations
-_NEGLIGIBLE, _SLIGHTEST = 0.05, 0.01  # of the distance from the best value to a typical one
-_ANCHORS = 6  # settings, far apart, through which a parameter must make no difference
+# Nothing is said of a parameter before so many trials have it, and so many for each one beside it.
+_FEWEST_TRIALS = 20
+_FEWEST_PER_PARAMETER = 3
+# This share of a range counts as its end, which is compared with a point this far inside.
+_EDGE_SHARE = 0.05
+_INSIDE_SHARE = 0.25
+# In a range of fewer values, the best is at an end more often than not.
+_FEWEST_VALUES = 4
+# A difference of this many deviations is taken to be real.
+_SURE_DEVIATIONS = 2.0
+# Shares of the distance from the best value to a typical one. Less than the first is not worth a
+# word. A parameter whose range moves the value by less than the second has no effect, and under
+# noise by less than the noise, up to the third.
+_SLIGHTEST_SHARE = 0.01
+_NO_EFFECT_SHARE = 0.05
+_NOISY_NO_EFFECT_SHARE = 0.1
+# A parameter must make no difference at the best setting, and on average at this many good ones.
+_ANCHORS = 6
+# It must have been tried over this share of its range.
+_TRIED_SHARE = 0.5
+# Trials this near to the best one in all other coordinates show its effect directly.
+_BESIDE = 1e-3
+# Noise alone seldom sets such trials further apart than this many deviations.
+_NOISE_RANGE = 5.0
+# This many of the settings that scored best are compared with the noise.
 _LEADERS = 3
 
 
@@ -29,7 +49,7 @@ _LEADERS = 3
 class Advice:
     """One finding, with its evidence in ``text``."""
 
-    kind: Literal["edge", "no_effect", "failures", "noise", "done"]
+    kind: Literal["edge", "no_effect", "failures", "noise", "repeat", "drift", "done"]
     parameter: str | None
     text: str
 
@@ -47,6 +67,8 @@ def advise(study: Study | StudyModel) -> list[Advice]:
     ``edge``      The best setting lies at an end of a parameter's range.
     ``no_effect`` A parameter makes no difference.
     ``noise``     The best trials differ by less than the noise.
+    ``repeat``    The result may be luck, and running one trial again would tell.
+    ``drift``     The objective has changed while the study ran.
     ``done``      More trials are unlikely to gain. :class:`StopWhenDone` acts on it.
     ============= ==================================================================
 
@@ -65,27 +87,25 @@ def advise(study: Study | StudyModel) -> list[Advice]:
     found = list(_failures(model.trials))
     if not (model.is_possible and model.limits.is_feasible.any()):
         return found
+    row = best_row(model)
+    if any(model.drifts):  # all other findings take the trials for measurements of one objective
+        return [*found, *_drift(model, row)]
     if model.is_reliable:
+        order = np.array([row, *(other for other in model.ranking(0) if other != row)])
         has = ~np.isnan(model.trials.x)
         for index, name in enumerate(model.trials.space.axes):
             company = has[has[:, index]].sum(axis=1)
-            if len(company) >= max(_FEWEST, _FEWEST_PER_PARAMETER * company.max(initial=0)):
-                found += [*_no_effect(model, index, name)] or _edges(model, index, name)
-    return [*found, *_noise(model), *_done(model)]
+            if len(company) >= max(_FEWEST_TRIALS, _FEWEST_PER_PARAMETER * company.max(initial=0)):
+                found += [*_no_effect(model, order, index, name)] or _edges(
+                    model, order, index, name
+                )
+    return [*found, *_noise(model, row), *_repeat(model, row), *_done(model)]
 
 
 def _failures(trials: Trials) -> Iterator[Advice]:
-    """A trial that was pruned, or that gave up on a broken constraint, has not failed."""
-    ran = [
-        seen
-        for seen in trials.finished
-        if seen.active.any()
-        and (seen.informative or trials.stored[seen.number].state != TrialState.PRUNED)
-    ]
-    if not ran:
-        return
-    failed, axes = np.array([not seen.informative for seen in ran]), [*trials.space.axes.items()]
-    for sides, inside in failing_regions(trials.space.cube, points(ran), failed):
+    x, failed = outcomes(trials)
+    axes = list(trials.space.axes.items())
+    for sides, inside in failing_regions(trials.space.cube, x, failed):
         named = [(*axes[side.coordinate], side) for side in sides]
         where = " and ".join(f"{n} {s.relation} {_show(a.decode(s.bound))}" for n, a, s in named)
         yield Advice(
@@ -97,23 +117,25 @@ def _failures(trials: Trials) -> Iterator[Advice]:
         )
 
 
-def _edges(model: StudyModel, index: int, name: str) -> Iterator[Advice]:
+def _edges(model: StudyModel, order: Rows, index: int, name: str) -> Iterator[Advice]:
     trials, axis = model.trials, model.trials.space.axes[name]
     # With several objectives, an end of the front is often at a wall, and nobody wants to pass it.
     if axis.choices or len(model.objectives) > 1:
         return
-    objective, order = model.objectives[0], model.ranking(0)
+    objective = model.objectives[0]
     if np.isnan(best := trials.x[order[0], index]):
         return
     line = model.along(index, order[0], order)[:: -1 if best > 0.5 else 1]
     depth = np.abs(line[:, index] - line[0, index])
-    if len(line) < _FEWEST_VALUES or abs(best - line[0, index]) > _EDGE:
+    if len(line) < _FEWEST_VALUES or abs(best - line[0, index]) > _EDGE_SHARE:
         return
-    inner = int(np.searchsorted(depth, _INSIDE - 1e-9))
+    inner = int(np.searchsorted(depth, _INSIDE_SHARE - 1e-9))
     rise, error = objective.differences(line[: inner + 1])
     # An optimum just inside would leave the curve level at the end.
     is_steep = rise[1] / depth[1] > rise[-1] / depth[inner] / 2
-    if is_steep and rise[-1] > max(_SURE * error[-1], _SLIGHTEST * objective.scale):
+    if is_steep and rise[-1] > max(
+        _SURE_DEVIATIONS * error[-1], _SLIGHTEST_SHARE * objective.scale
+    ):
         side, end, within = "upper" if best > 0.5 else "lower", *line[[0, inner], index]
         yield Advice(
             "edge",
@@ -125,21 +147,18 @@ def _edges(model: StudyModel, index: int, name: str) -> Iterator[Advice]:
         )
 
 
-def _no_effect(model: StudyModel, index: int, name: str) -> Iterator[Advice]:
-    trials, order = model.trials, model.ranking(0)
+def _no_effect(model: StudyModel, order: Rows, index: int, name: str) -> Iterator[Advice]:
+    trials = model.trials
     users = order[~np.isnan(trials.x[order, index])]
     tried, choices = np.unique(trials.x[users, index]), trials.space.cube.choices[index]
     # It may be there for a constraint's sake, or matter where no trial went.
-    if not model.limits.is_feasible.all() or len(tried) < choices or np.ptp(tried) < 0.5 - 1e-9:
+    if not trials.is_feasible.all() or len(tried) < choices or np.ptp(tried) < _TRIED_SHARE - 1e-9:
         return
-    good = users[: len(users) // 2]
-    anchors = good[spread_out(trials.space.cube, trials.x[good], 0, 0.0, _ANCHORS)]
-    lines = [model.along(index, row, order) for row in anchors]
     bounds = []
-    for objective in model.objectives:
-        changes = [objective.differences(line) for line in lines]
-        bound = np.mean([np.ptp(mean) + deviation.max() for mean, deviation in changes])
-        if bound > max(_NEGLIGIBLE * objective.scale, objective.noise / 2):
+    for place, objective in enumerate(model.objectives):
+        bound = _largest_effect(model, place, order, index)
+        least, most = _NO_EFFECT_SHARE * objective.scale, _NOISY_NO_EFFECT_SHARE * objective.scale
+        if bound > np.clip(objective.noise, least, most):
             return
         bounds.append(bound)
     moves = " and ".join(
@@ -153,24 +172,63 @@ def _no_effect(model: StudyModel, index: int, name: str) -> Iterator[Advice]:
     )
 
 
-def _noise(model: StudyModel) -> Iterator[Advice]:
-    trials, noise = model.trials, model.objectives[0].noise
-    if len(model.objectives) > 1 or not noise:
+def _largest_effect(model: StudyModel, place: int, order: Rows, index: int) -> float:
+    """Return by how much a parameter may move an objective, at the best setting and at good ones."""
+    trials, objective = model.trials, model.objectives[place]
+    users = order[~np.isnan(trials.x[order, index])]
+    good = users[: len(users) // 2]
+    anchors = good[spread_out(trials.space.cube, trials.x[good], 0, 0.0, _ANCHORS)]
+    changes = [objective.differences(model.along(index, row, order)) for row in anchors]
+    bounds = [np.ptp(mean) + deviation.max() for mean, deviation in changes]
+    # The model may smooth away what trials beside the best one have shown.
+    others = np.nan_to_num(np.delete(trials.x[users], index, axis=1), nan=-1.0)
+    beside = trials.values[users[(np.abs(others - others[0]) < _BESIDE).all(axis=1)], place]
+    noise = objective.noise if model.measurements[place].kind == "noisy" else 0.0
+    seen = np.ptp(beside) - _NOISE_RANGE * noise
+    return float(max(bounds[0], np.mean(bounds), seen))
+
+
+def _noise(model: StudyModel, row: int) -> Iterator[Advice]:
+    trials = model.trials
+    if model.kinds != ["noisy"]:
         return
-    order = np.lexsort((trials.values[:, 0], ~model.limits.is_feasible))[: model.limits.is_feasible.sum()]
-    firsts = {trials.settings[row]: row for row in reversed(order)}
-    leaders = [row for row in order if firsts[trials.settings[row]] == row][:_LEADERS]
-    expected = model.estimates[0][leaders, 0]
-    if len(leaders) > 1 and np.ptp(expected) < noise:
-        seen, sign = trials.values[leaders[0], 0], trials.signs[0]
+    by_score = np.argsort(trials.values[:, 0], kind="stable")
+    settings = trials.settings[by_score[model.tiers[by_score] == model.tiers[row]]]
+    leaders = list(dict.fromkeys(settings.tolist()))[:_LEADERS]
+    noise, (mean, deviation) = model.objectives[0].noise, model.if_noisy(0)
+    doubt = model.objectives[0].differences(trials.x[leaders]).deviation.max()
+    DEBUG.append((np.ptp(mean[leaders]) / noise, doubt / noise, deviation[leaders].max() / noise))
+    if len(leaders) > 1 and np.ptp(mean[leaders]) + doubt < noise:
         yield Advice(
             "noise",
             None,
-            f"The best {len(leaders)} settings differ by less than the noise, which is about "
-            f"{noise:.2g}. The best trial scored {sign * seen:.4g}, but expect "
-            f"{sign * expected[0]:.4g} if it is run again. Take the recommended setting, or lower "
-            "the noise, as with more folds or seeds.",
+            f"The {len(leaders)} settings that scored best differ by less than the noise, which is "
+            f"about {noise:.2g}. Take the recommended one. {result_at(model, row).text} To tell "
+            "them apart, lower the noise, as with more folds or seeds.",
         )
+
+
+DEBUG = []
+
+
+def _repeat(model: StudyModel, row: int) -> Iterator[Advice]:
+    """Ask for a repeat if the noise is unknown, and could be large enough to matter."""
+    pairs = zip(model.kinds, model.objectives, strict=True)
+    if any(
+        kind == "unknown" and each.noise > _NO_EFFECT_SHARE * each.scale for kind, each in pairs
+    ):
+        yield Advice("repeat", None, result_at(model, row).text)
+
+
+def _drift(model: StudyModel, row: int) -> Iterator[Advice]:
+    labels = " and ".join(itertools.compress(model.trials.labels, model.drifts))
+    yield Advice(
+        "drift",
+        None,
+        f"The objective drifts: {labels} depends on when a trial ran, and not only on its setting. "
+        f"Early trials are out of date, so run trial {model.trials.numbers[row]} again before you "
+        "rely on it. Hold the data and the code still, or start a new study after each change.",
+    )
 
 
 def _done(model: StudyModel) -> Iterator[Advice]:
@@ -180,7 +238,7 @@ def _done(model: StudyModel) -> Iterator[Advice]:
         yield Advice(
             "done",
             None,
-            f"More trials in these ranges are unlikely to gain: the last {stall.trials} of "
+            f"More trials by this sampler in these ranges are unlikely to gain: the last {stall.trials} of "
             f"{len(model.trials.rated)} {what}.",
         )
 

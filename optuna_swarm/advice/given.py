@@ -90,7 +90,9 @@ class _Untried:
         fixed = trials.space.encode(trials.space.fixed)
         self._held = np.where(np.isnan(held), fixed, held)
         self._seen = set(keys(trials.x))
-        self._failing = [sides for sides, _ in failing_regions(trials.space.cube, *outcomes(trials))]
+        self._failing = [
+            sides for sides, _ in failing_regions(trials.space.cube, *outcomes(trials))
+        ]
         self.x = np.empty((0, len(held)))
         self.merits = np.empty((0, len(trials.signs)))
 
@@ -100,7 +102,9 @@ class _Untried:
         good = model.trials.x[model.ranking(0)[:_STARTS]].clip(0, 1)
         used = ~np.isnan(good)
         self._add(np.where(used, good, 0.5), used)
-        self._add(qmc.Sobol(size, seed=0).random(_STARTS), used[rng.integers(len(used), size=_STARTS)])
+        self._add(
+            qmc.Sobol(size, seed=0).random(_STARTS), used[rng.integers(len(used), size=_STARTS)]
+        )
         for radius in _RADII if len(self.x) else ():
             best = self.x[choose(model, self.merits, weights, None)]
             is_moved = rng.random((_STEPS, size)) < _MOVED / size

@@ -30,6 +30,8 @@ CAUTION = 1.0
 
 # The number of points along a parameter's range.
 _GRID = 41
+# A repeat among this many last trials shows how the objective behaves now.
+_RECENT_TRIALS = 5
 
 
 @dataclass(frozen=True)
@@ -107,11 +109,16 @@ class StudyModel:
 
     @cached_property
     def kinds(self) -> list[NoiseKind]:
-        """Each objective's kind of noise. An early tie does not show that a drifting one is exact."""
-        return [
-            "unknown" if kind == "exact" and self._noisy is None and self.drifts[place] else kind
-            for place, (kind, _, _) in enumerate(self.measurements)
-        ]
+        """Each objective's kind of noise.
+
+        An early tie does not show that a drifting objective is exact now, though a recent one does.
+        """
+        trials, kinds = self.trials, [measured.kind for measured in self.measurements]
+        recent = np.sort(trials.numbers)[-_RECENT_TRIALS:]
+        is_fresh = any(runs[-1].number in recent for runs in trials.noise.repeated.values())
+        if self._noisy is not None or is_fresh:
+            return kinds
+        return ["unknown" if k == "exact" and self.drifts[i] else k for i, k in enumerate(kinds)]
 
     @cached_property
     def limits(self) -> Limits:

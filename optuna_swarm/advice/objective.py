@@ -111,7 +111,9 @@ class ObjectiveModel:
         unit, column = y.std() or 1.0, self._all.columns[self._place]
         errors = None
         if column.errors is not None:
-            told = np.array([t.errors[self._place] if t.errors else np.nan for t in self._all.trials])
+            told = np.array(
+                [t.errors[self._place] if t.errors else np.nan for t in self._all.trials]
+            )
             told = np.nan_to_num(told, nan=np.nanmedian(told))
             errors = np.log1p(told / 2 / (self._half_gaps + softness / 2)) / unit
         standardised = Column((y - y.mean()) / unit, column.estimated, errors=errors)
@@ -125,7 +127,9 @@ class ObjectiveModel:
         def evidence(softness: float) -> float:
             warped, y = self._targets(softness)
             log_jacobian = -y.sum() - len(y) * np.log(softness * (y.std() or 1.0))
-            return Surrogate(self._cube, warped, stored=()).processes[0].evidence + float(log_jacobian)
+            return Surrogate(self._cube, warped, stored=()).processes[0].evidence + float(
+                log_jacobian
+            )
 
         self._softness = max((self.scale * k for k in _SOFTNESSES), key=evidence)
         warped, y = self._targets(self._softness)

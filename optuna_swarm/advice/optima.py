@@ -89,7 +89,13 @@ def local_optima(study: Study) -> list[LocalOptimum]:
             optima[same] = replace(optima[same], converged=optima[same].converged or converged)
             continue
         trial = trials.stored[chosen.number]
-        optimum = LocalOptimum(dict(trial.params), trial.values[0], trial.number, converged, feasible=trial.number in feasible)
+        optimum = LocalOptimum(
+            dict(trial.params),
+            trial.values[0],
+            trial.number,
+            converged,
+            feasible=trial.number in feasible,
+        )
         if found:
             fits[len(optima)] = found
             optimum = _with_errors(optimum, trial, found, trials.space)
@@ -102,7 +108,9 @@ def _uncertainty(trials: Trials, end: Observation, converged: bool) -> Uncertain
         return None
     absolute = arrays.read_residuals(trials.stored[end.number]).is_absolute
     with np.errstate(all="ignore"):
-        return uncertainty(end, trials.observed, trials.space.cube, converged=converged, absolute=absolute)
+        return uncertainty(
+            end, trials.observed, trials.space.cube, converged=converged, absolute=absolute
+        )
 
 
 def _with_errors(

@@ -61,7 +61,9 @@ def recommend(
     shares = None if weights is None else _for_each_objective("weights", weights, count, "[0, inf)")
     if shares is not None and not (shares.any() and np.isfinite(shares).all()):
         raise ValueError(f"weights must be numbers, and not all 0, got {weights!r}.")
-    bounds = _for_each_objective("limits", [None] * count if limits is None else limits, count, "[-inf, inf]")
+    bounds = _for_each_objective(
+        "limits", [None] * count if limits is None else limits, count, "[-inf, inf]"
+    )
     if given is not None and given != {} and model.trials.complete:
         return best_given(model, given, shares, bounds)
     result = find_result(model, shares, bounds)
@@ -74,5 +76,7 @@ def recommend(
 def _for_each_objective(name: str, numbers: Any, count: int, interval: str) -> Array:
     """Return a number for each objective, with NaN for None."""
     if np.shape(numbers) != (count,):
-        raise ValueError(f"{name} must have one entry for each objective: {count}, got {numbers!r}.")
+        raise ValueError(
+            f"{name} must have one entry for each objective: {count}, got {numbers!r}."
+        )
     return np.array([np.nan if x is None else check_real(name, x, interval) for x in numbers])

@@ -83,7 +83,9 @@ def choose(model: StudyModel, merits: Array, weights: Array | None, limits: Arra
 def result_at(model: StudyModel, row: int) -> Recommendation:
     """Return what to expect of a trial's setting, if it was chosen as the best."""
     trials = model.trials
-    value, error = np.transpose([_expected(model, row, place) for place in range(len(trials.signs))])
+    value, error = np.transpose(
+        [_expected(model, row, place) for place in range(len(trials.signs))]
+    )
     kind = "exact" if not error.any() else overall_kind(model)
     number, is_feasible = int(trials.numbers[row]), bool(model.limits.is_feasible[row])
     scored = in_words(trials.signs * trials.values[row])

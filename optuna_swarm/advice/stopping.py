@@ -10,16 +10,33 @@ from optuna import Study
 from optuna.trial import FrozenTrial
 
 from optuna_swarm.advice.model import StudyModel
+from optuna_swarm.advice.objective import typical_gap
+from optuna_swarm.advice.trials import Trials
+from optuna_swarm.algorithms.notes import Note
+from optuna_swarm.samplers import records
 from optuna_swarm.samplers.checks import check_integer, check_real
 
 TOLERANCE = 0.003
 
-_FEWEST, _FEWEST_PER_PARAMETER = 60, 6  # trials; a search that is still starting gains by jumps
-_RECENT = 0.55  # the share of the study that must have gained next to nothing
-_OF_VALUE = 3.0  # tolerances of the best value itself, since a loss that still halves is not done
-_CONVERGED = 1e-6  # tolerances, below which even that has ended
-_OF_NOISE = 0.2  # a gain within this share of the noise cannot be told from none
-_CHECKS = 10  # the callback looks at most once in this many trials
+# A search gains by jumps, which no stall foretells, until it has had enough trials for its space.
+# On the tuning tasks that is 20 trials for each parameter, but at least 60 and at most 150.
+_TRIALS_PER_PARAMETER = 20
+_FEWEST_TRIALS = 60
+_ENOUGH_TRIALS = 150
+# In a large space, it needs this many trials for each parameter that a trial uses.
+_TRIALS_PER_USED_PARAMETER = 6
+# A stall lasts at least this share of the trials, and at least this many.
+_STALL_SHARE = 0.25
+_SHORTEST_STALL = 35
+# The tolerance is of at most this many times the best value, since a loss that halves is not done.
+_TIMES_THE_VALUE = 3.0
+# It is of at least this share of the distance to a typical value, where even halving has ended.
+_CONVERGED_SHARE = 1e-6
+# A gain within this share of the noise cannot be told from none.
+_SHARE_OF_NOISE = 0.2
+# The callback reads the whole study, so it looks once in this many trials, or in this share of them.
+_TRIALS_BETWEEN_LOOKS = 10
+_SHARE_BETWEEN_LOOKS = 0.05
 
 
 class Stall(NamedTuple):
@@ -29,40 +46,70 @@ class Stall(NamedTuple):
     """What they gained in the first objective, in its units."""
 
 
-def find_stall(model: StudyModel, tolerance: float = TOLERANCE) -> Stall | None:
+def find_stall(model: StudyModel, tolerance: float = TOLERANCE, since: int = 0) -> Stall | None:
     """Return the evidence that a study has stopped gaining, if it has.
 
     The gain is by how much the front of the earlier trials must move to cover today's. For one
-    objective that is the fall of the best value. Noise is taken out of both by the model.
+    objective that is the fall of the best value. Measured noise is taken out of both by the model.
+    Trials before the number ``since`` do not count as attempts to gain.
     """
     trials = model.trials
-    numbers = [seen.number for seen in trials.rated]
-    if not (model.is_possible and model.limits.is_feasible.any()):
+    numbers = [number for number in _attempts(trials) if number >= since]
+    if not model.is_possible or len(numbers) < _needed_attempts(trials):
         return None
-    used = np.median((~np.isnan(trials.x)).sum(axis=1))
-    if len(numbers) < max(_FEWEST, _FEWEST_PER_PARAMETER * used):
-        return None
-    recent = int(_RECENT * len(numbers))
-    is_early = np.array([seen.number < numbers[-recent] for seen in trials.complete])
-    if not (is_early & model.limits.is_feasible).any():
+    recent = max(int(_STALL_SHARE * len(numbers)), _SHORTEST_STALL)
+    is_candidate = model.limits.is_feasible & (model.tiers == model.tiers.min())
+    is_early = is_candidate & (trials.numbers < numbers[-recent])
+    if not is_early.any():
         return None
 
     values = model.estimates[0]
-    early, now = (values[rows & model.limits.is_feasible] for rows in (is_early, True))
-    early, now = (rows[moocore.is_nondominated(rows)] for rows in (early, now))
-    scale, noise = np.transpose([(each.scale, each.noise) for each in model.objectives])
-    extent = np.abs(now).max(axis=0)
-    allowed = tolerance * np.clip(_OF_VALUE * extent, _CONVERGED * scale, scale)
-    allowed = np.maximum(allowed, _OF_NOISE * noise)
+    early, now = (v[moocore.is_nondominated(v)] for v in (values[is_early], values[is_candidate]))
+    scale = np.array([typical_gap(trials.space.cube, trials.x, each) for each in trials.values.T])
+    size = _TIMES_THE_VALUE * np.abs(now).max(axis=0)
+    allowed = tolerance * np.clip(size, _CONVERGED_SHARE * scale, scale)
+    for place, measured in enumerate(model.measurements):
+        if measured.kind == "noisy":
+            allowed[place] = max(allowed[place], _SHARE_OF_NOISE * model.objectives[place].noise)
     gain = moocore.epsilon_additive(early / allowed, ref=now / allowed)
-    return Stall(recent, float(gain * allowed[0])) if gain <= 1 else None
+    if gain > 1 or any(model.drifts):
+        return None
+    return Stall(recent, float(gain * allowed[0]))
+
+
+def _attempts(trials: Trials) -> list[int]:
+    """Return the numbers of the rated trials that today's sampler placed in today's ranges."""
+    placed = {
+        trial.number: _sampler_of(trial.note)
+        for trial in trials.rated
+        if trial.number >= trials.last_change
+    }
+    # An enqueued trial is no sign that the sampler has changed.
+    sampled = {n for n in placed if "fixed_params" not in trials.stored[n].system_attrs}
+    today = placed[max(sampled)] if sampled else None
+    return sorted(n for n, sampler in placed.items() if sampler == today or n not in sampled)
+
+
+def _sampler_of(note: Note) -> str:
+    """Return as much as a trial shows of which sampler placed it."""
+    if note.is_external:
+        return "another package's"
+    return "default" if note.source else "swarm"
+
+
+def _needed_attempts(trials: Trials) -> float:
+    is_used = ~np.isnan(trials.x)
+    for_space = min(_TRIALS_PER_PARAMETER * is_used.shape[1], _ENOUGH_TRIALS)
+    used = float(np.median(is_used.sum(axis=1)))
+    return max(_FEWEST_TRIALS, for_space, _TRIALS_PER_USED_PARAMETER * used)
 
 
 class StopWhenDone:
     """A callback for ``study.optimize`` that stops it when more trials are unlikely to gain.
 
-    That is when the last 55% of the trials have gained less than ``tolerance``, with noise taken
-    out. It works with any sampler, and stores nothing.
+    That is when the last quarter of the trials, and at least 35, have gained less than
+    ``tolerance``, with noise taken out. Only trials under today's ranges and sampler count, and an
+    objective that drifts is never done. It works with any sampler, and stores nothing.
 
     Parameters
     ----------
@@ -70,7 +117,8 @@ class StopWhenDone:
         A gain that is not worth the trials, as a share of the distance from a typical trial's value
         to the best.
     min_trials : int
-        Never stop a study of fewer trials. It also waits for 60, and 6 for each parameter.
+        Never stop a study of fewer trials. It also waits for 20 for each parameter, but for at
+        least 60, and for more than 150 only if that is fewer than 6 for each.
 
     Examples
     --------
@@ -89,12 +137,19 @@ class StopWhenDone:
     def __init__(self, tolerance: float = TOLERANCE, *, min_trials: int = 0) -> None:
         self._tolerance = check_real("tolerance", tolerance, "(0, 1]")
         self._min_trials = check_integer("min_trials", min_trials, 0)
-        self._looked = 0  # at this many trials; each look fits a model
+        self._last_look = 0  # the number of trials at that time
+        self._sampler: type | None = None
+        self._first_seen = 0  # the first trial that this callback saw from that sampler
 
     def __call__(self, study: Study, trial: FrozenTrial) -> None:
+        if type(study.sampler) is not self._sampler or trial.number < self._first_seen:
+            self._sampler, self._first_seen = type(study.sampler), trial.number
         count = trial.number + 1
-        is_due = not self._looked <= count < self._looked + max(_CHECKS, self._looked // _CHECKS)
-        if is_due and count >= max(self._min_trials, _FEWEST):
-            self._looked = count
-            if find_stall(StudyModel(study), self._tolerance):
-                study.stop()
+        pause = max(_TRIALS_BETWEEN_LOOKS, _SHARE_BETWEEN_LOOKS * self._last_look)
+        if count < max(self._min_trials, _FEWEST_TRIALS) or 0 <= count - self._last_look < pause:
+            return
+        self._last_look = count
+        # Only the default sampler signs its trials. Earlier ones may be from any other sampler.
+        since = 0 if records.read_note(trial).source else self._first_seen
+        if find_stall(StudyModel(study), self._tolerance, since):
+            study.stop()

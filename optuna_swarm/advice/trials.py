@@ -30,7 +30,9 @@ class Trials:
         self.space, self.signs = history.space, np.array(history.signs)
         self.last_change = history.last_change
         """The number of the last trial that brought a new parameter or range."""
-        self.has_known_constraints = bool(internals.read_study_record(study, known.KEY, known.FORMAT))
+        self.has_known_constraints = bool(
+            internals.read_study_record(study, known.KEY, known.FORMAT)
+        )
         count = len(self.signs)
         default = [f"objective {i}" for i in range(count)] if count > 1 else ["the value"]
         self.labels = study.metric_names or default
