@@ -206,7 +206,7 @@ def test_a_long_result_is_all_in_sight_and_is_not_drawn_again_on_a_poll(page, sh
     assert all(advice.text in text for advice in findings)
     assert text.endswith("not what matters.")
 
-    parts[0].evaluate("plot => plot.on('plotly_afterplot', () => window.redrawn = true)")
+    parts[0].evaluate("plot => plot.on('plotly_beforeplot', () => window.redrawn = true)")
     parts[0].evaluate("plot => plot.on('plotly_react', () => window.polled = true)")
     page.wait_for_function("window.polled")
     assert page.evaluate("window.redrawn") is None

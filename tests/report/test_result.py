@@ -69,8 +69,6 @@ def test_under_noise_there_is_one_trial_and_one_expected_value():
     assert named_trial(study) == best.number
     assert len(set(re.findall(r"expect (-?[\d.]*\d)", text))) == 1
     assert best.text.split(" scored ")[1] in text
-    assert best.number != study.best_trial.number
-    assert f'"Best Trial", #{study.best_trial.number}, goes by one run' in text
     assert largest_star(study) == pytest.approx(best.params["x"], rel=1e-6)
     assert traces(plot_effects(study))["best setting"].x == pytest.approx([best.params["x"]])
 

@@ -57,7 +57,11 @@ def plot_effects(study: Study | Snapshot, *, top: int = 4, objective: int = 0) -
         if axis.choices:
             x |= {"tickvals": [*range(axis.choices)], "ticktext": style.distinct(effect.values, 12)}
         else:
-            x |= {"nticks": 3, "tickangle": 0}  # A phone has room for no more.
+            x |= {
+                "nticks": 3,
+                "tickangle": 0,
+                "tickfont": {"size": 10},
+            }  # A phone has room for no more.
         y = style.titled("" if i % _COLUMNS else value or model.trials.labels[objective])
         y |= {"anchor": f"x{suffix}", "domain": _span(n_rows - 1 - i // _COLUMNS, n_rows, 1)}
         x["domain"] = _span(i % _COLUMNS, min(len(names), _COLUMNS), 0)

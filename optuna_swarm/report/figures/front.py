@@ -141,8 +141,8 @@ def _across_objectives(
     places = list(range(losses.shape[1]))
     labels = []
     for place, name in enumerate(style.objective_names(study)):
-        worst = in_view[losses[:, place].argmax()].values[place]
-        best = in_view[losses[:, place].argmin()].values[place]
+        worst = in_view[int(losses[:, place].argmax())].values[place]
+        best = in_view[int(losses[:, place].argmin())].values[place]
         labels.append(f"{name}<br>{worst:.3g} to {best:.3g}")
     thinning = f"{len(shown):,} of " if len(shown) < len(front) else ""
     figure = style.new_figure(
