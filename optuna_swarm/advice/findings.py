@@ -11,11 +11,11 @@ import numpy as np
 from optuna import Study
 
 from optuna_swarm.advice.failures import failing_regions, outcomes
+from optuna_swarm.advice.idle import negligible_effects
 from optuna_swarm.advice.model import StudyModel
 from optuna_swarm.advice.result import best_row, result_at
 from optuna_swarm.advice.stopping import find_stall
 from optuna_swarm.advice.trials import Rows, Trials
-from optuna_swarm.algorithms.gp.surrogate import spread_out
 
 # Nothing is said of a parameter before so many trials have it, and so many for each one beside it.
 _FEWEST_TRIALS = 20
@@ -27,20 +27,10 @@ _INSIDE_SHARE = 0.25
 _FEWEST_VALUES = 4
 # A difference of this many deviations is taken to be real.
 _SURE_DEVIATIONS = 2.0
-# Shares of the distance from the best value to a typical one. Less than the first is not worth a
-# word. A parameter whose range moves the value by less than the second has no effect, and under
-# noise by less than the noise, up to the third.
-_SLIGHTEST_SHARE = 0.01
-_NO_EFFECT_SHARE = 0.05
-_NOISY_NO_EFFECT_SHARE = 0.1
-# A parameter must make no difference at the best setting, and on average at this many good ones.
-_ANCHORS = 6
-# It must have been tried over this share of its range.
-_TRIED_SHARE = 0.5
-# Trials this near to the best one in all other coordinates show its effect directly.
-_BESIDE = 1e-3
-# Noise alone seldom sets such trials further apart than this many deviations.
-_NOISE_RANGE = 5.0
+# Shares of the distance from the best value to a typical one. A gain at an edge below the first is
+# not worth a word. Noise below the second is not worth a trial.
+_SLIGHTEST_GAIN = 0.01
+_SLIGHTEST_NOISE = 0.05
 # This many of the settings that scored best are compared with the noise.
 _LEADERS = 3
 
@@ -133,9 +123,7 @@ def _edges(model: StudyModel, order: Rows, index: int, name: str) -> Iterator[Ad
     rise, error = objective.differences(line[: inner + 1])
     # An optimum just inside would leave the curve level at the end.
     is_steep = rise[1] / depth[1] > rise[-1] / depth[inner] / 2
-    if is_steep and rise[-1] > max(
-        _SURE_DEVIATIONS * error[-1], _SLIGHTEST_SHARE * objective.scale
-    ):
+    if is_steep and rise[-1] > max(_SURE_DEVIATIONS * error[-1], _SLIGHTEST_GAIN * objective.scale):
         side, end, within = "upper" if best > 0.5 else "lower", *line[[0, inner], index]
         yield Advice(
             "edge",
@@ -150,17 +138,8 @@ def _edges(model: StudyModel, order: Rows, index: int, name: str) -> Iterator[Ad
 def _no_effect(model: StudyModel, order: Rows, index: int, name: str) -> Iterator[Advice]:
     trials = model.trials
     users = order[~np.isnan(trials.x[order, index])]
-    tried, choices = np.unique(trials.x[users, index]), trials.space.cube.choices[index]
-    # It may be there for a constraint's sake, or matter where no trial went.
-    if not trials.is_feasible.all() or len(tried) < choices or np.ptp(tried) < _TRIED_SHARE - 1e-9:
+    if (bounds := negligible_effects(model, order, index)) is None:
         return
-    bounds = []
-    for place, objective in enumerate(model.objectives):
-        bound = _largest_effect(model, place, order, index)
-        least, most = _NO_EFFECT_SHARE * objective.scale, _NOISY_NO_EFFECT_SHARE * objective.scale
-        if bound > np.clip(objective.noise, least, most):
-            return
-        bounds.append(bound)
     moves = " and ".join(
         f"{n} by under {b:.2g}" for n, b in zip(trials.labels, bounds, strict=True)
     )
@@ -172,22 +151,6 @@ def _no_effect(model: StudyModel, order: Rows, index: int, name: str) -> Iterato
     )
 
 
-def _largest_effect(model: StudyModel, place: int, order: Rows, index: int) -> float:
-    """Return by how much a parameter may move an objective, at the best setting and at good ones."""
-    trials, objective = model.trials, model.objectives[place]
-    users = order[~np.isnan(trials.x[order, index])]
-    good = users[: len(users) // 2]
-    anchors = good[spread_out(trials.space.cube, trials.x[good], 0, 0.0, _ANCHORS)]
-    changes = [objective.differences(model.along(index, row, order)) for row in anchors]
-    bounds = [np.ptp(mean) + deviation.max() for mean, deviation in changes]
-    # The model may smooth away what trials beside the best one have shown.
-    others = np.nan_to_num(np.delete(trials.x[users], index, axis=1), nan=-1.0)
-    beside = trials.values[users[(np.abs(others - others[0]) < _BESIDE).all(axis=1)], place]
-    noise = objective.noise if model.measurements[place].kind == "noisy" else 0.0
-    seen = np.ptp(beside) - _NOISE_RANGE * noise
-    return float(max(bounds[0], np.mean(bounds), seen))
-
-
 def _noise(model: StudyModel, row: int) -> Iterator[Advice]:
     trials = model.trials
     if model.kinds != ["noisy"]:
@@ -195,9 +158,8 @@ def _noise(model: StudyModel, row: int) -> Iterator[Advice]:
     by_score = np.argsort(trials.values[:, 0], kind="stable")
     settings = trials.settings[by_score[model.tiers[by_score] == model.tiers[row]]]
     leaders = list(dict.fromkeys(settings.tolist()))[:_LEADERS]
-    noise, (mean, deviation) = model.objectives[0].noise, model.if_noisy(0)
+    noise, mean = model.objectives[0].noise, model.if_noisy(0).mean
     doubt = model.objectives[0].differences(trials.x[leaders]).deviation.max()
-    DEBUG.append((np.ptp(mean[leaders]) / noise, doubt / noise, deviation[leaders].max() / noise))
     if len(leaders) > 1 and np.ptp(mean[leaders]) + doubt < noise:
         yield Advice(
             "noise",
@@ -208,14 +170,11 @@ def _noise(model: StudyModel, row: int) -> Iterator[Advice]:
         )
 
 
-DEBUG = []
-
-
 def _repeat(model: StudyModel, row: int) -> Iterator[Advice]:
     """Ask for a repeat if the noise is unknown, and could be large enough to matter."""
     pairs = zip(model.kinds, model.objectives, strict=True)
     if any(
-        kind == "unknown" and each.noise > _NO_EFFECT_SHARE * each.scale for kind, each in pairs
+        kind == "unknown" and each.noise > _SLIGHTEST_NOISE * each.scale for kind, each in pairs
     ):
         yield Advice("repeat", None, result_at(model, row).text)
 
@@ -238,8 +197,8 @@ def _done(model: StudyModel) -> Iterator[Advice]:
         yield Advice(
             "done",
             None,
-            f"More trials by this sampler in these ranges are unlikely to gain: the last {stall.trials} of "
-            f"{len(model.trials.rated)} {what}.",
+            "More trials by this sampler in these ranges are unlikely to gain: the last "
+            f"{stall.trials} of {len(model.trials.rated)} {what}.",
         )
 
 

@@ -25,6 +25,8 @@ from optuna_swarm.algorithms.noise import Noise, NoiseKind
 _CONVINCING_TIES = 3
 # Two points this near on the unit cube are as good as the same setting, like a probe and its start.
 _PROBE_DISTANCE = 1e-5
+# Between such points, a smooth output changes by less than this share of its whole range.
+_JUMP_SHARE = 1e-3
 # The scale of the Cauchy prior on log(s / t). On the tuning tasks s is mostly within 40% of t, and
 # the heavy tails let a few repeats overrule the model.
 _PRIOR_SCALE = 0.35
@@ -82,9 +84,7 @@ def _may_tie_by_chance(x: Array, values: Array) -> bool:
     if len(np.unique(values[~is_probe])) == (~is_probe).sum():
         return False
     jumps = np.abs(values[is_probe] / 2 - values[others[is_probe, 0]] / 2)
-    steps = np.diff(np.unique(values[~is_probe]) / 2)
-    # A smooth output changes between a probe and its start by far less than between other trials.
-    return bool(len(jumps) and len(steps) and np.median(jumps) >= np.median(steps) / 2)
+    return bool(len(jumps) and np.median(jumps) > _JUMP_SHARE * np.ptp(values / 2))
 
 
 def likely_deviation(measured: Measurement, unfitted: float, most: float) -> float:

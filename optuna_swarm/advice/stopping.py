@@ -34,7 +34,7 @@ _TIMES_THE_VALUE = 3.0
 _CONVERGED_SHARE = 1e-6
 # A gain within this share of the noise cannot be told from none.
 _SHARE_OF_NOISE = 0.2
-# The callback reads the whole study, so it looks once in this many trials, or in this share of them.
+# The callback reads the whole study, so between looks it lets this many trials pass, or this share.
 _TRIALS_BETWEEN_LOOKS = 10
 _SHARE_BETWEEN_LOOKS = 0.05
 
@@ -79,15 +79,32 @@ def find_stall(model: StudyModel, tolerance: float = TOLERANCE, since: int = 0) 
 
 def _attempts(trials: Trials) -> list[int]:
     """Return the numbers of the rated trials that today's sampler placed in today's ranges."""
+    start = _start_of_todays_space(trials)
     placed = {
-        trial.number: _sampler_of(trial.note)
-        for trial in trials.rated
-        if trial.number >= trials.last_change
+        trial.number: _sampler_of(trial.note) for trial in trials.rated if trial.number >= start
     }
     # An enqueued trial is no sign that the sampler has changed.
     sampled = {n for n in placed if "fixed_params" not in trials.stored[n].system_attrs}
     today = placed[max(sampled)] if sampled else None
     return sorted(n for n, sampler in placed.items() if sampler == today or n not in sampled)
+
+
+def _start_of_todays_space(trials: Trials) -> int:
+    """Return the number of the first trial since a range changed, or a parameter came or went."""
+    stored = [trials.stored[number] for number in sorted(trials.numbers.tolist())]
+    start = 0
+    for name in trials.names:
+        ranges = [trial.distributions.get(name) for trial in stored]
+        switches = [
+            i for i in range(1, len(ranges)) if (ranges[i] is None) != (ranges[i - 1] is None)
+        ]
+        # A conditional parameter comes and goes all the time.
+        if len(switches) == 1:
+            start = max(start, stored[switches[0]].number)
+        if name not in trials.space.dependent:
+            used = [(t.number, each) for t, each in zip(stored, ranges, strict=True) if each]
+            start = max([start, *(number + 1 for number, each in used if each != used[-1][1])])
+    return start
 
 
 def _sampler_of(note: Note) -> str:

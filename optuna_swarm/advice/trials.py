@@ -28,8 +28,6 @@ class Trials:
         history = History(study, {}, finds_diverged=finds_diverged)
         history.refresh(study)
         self.space, self.signs = history.space, np.array(history.signs)
-        self.last_change = history.last_change
-        """The number of the last trial that brought a new parameter or range."""
         self.has_known_constraints = bool(
             internals.read_study_record(study, known.KEY, known.FORMAT)
         )

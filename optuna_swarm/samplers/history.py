@@ -60,8 +60,7 @@ class History:
         """Whether any finished trial has constraints."""
         self._next = 0
         self._newest = -1  # the highest number of a finished trial
-        self.last_change = -1
-        """The highest number of a trial that changed the space."""
+        self._last_change = -1  # the highest number of a trial that changed the space
 
     def describes(self, study: Study) -> bool:
         """Tell whether ``study`` is still the one that was read: SQLite reuses a deleted id."""
@@ -89,9 +88,9 @@ class History:
             self._add_finished(trial)
             if self._learner.learn(trial.distributions):
                 changed = True
-                self.last_change = max(self.last_change, trial.number)
+                self._last_change = max(self._last_change, trial.number)
                 is_disordered |= trial.number < self._newest
-            is_disordered |= trial.number < self.last_change
+            is_disordered |= trial.number < self._last_change
             self._newest = max(self._newest, trial.number)
         fixed = {} if own is None else internals.fixed_params(study)
         if is_disordered:  # the latest range is that of the highest number, whenever it finished
