@@ -43,13 +43,10 @@ class Snapshot:
 
     @cached_property
     def optima(self) -> list[LocalOptimum]:
-        """The local optima among the finished trials. Several objectives have none."""
-        if len(self.study.directions) > 1 or not self.finished:
-            return []
-        return [found for found in local_optima(self.study) if found.trial_number in self.finished]
+        """The local optima, of which a study with several objectives has none."""
+        return local_optima(self.model) if len(self.study.directions) == 1 else []
 
     @property
     def best_optimum(self) -> LocalOptimum | None:
         """The optimum at the result's setting. It has the standard errors of a fit."""
-        params = self.result.params if self.result else None
-        return next((found for found in self.optima if found.params == params), None)
+        return self.optima[0] if self.optima else None

@@ -234,3 +234,13 @@ def test_two_workers_write_panels_that_a_reader_always_finds_whole(server):
     panels = stored_panels(study)
     assert "As of trial 35: 36 complete" in whole_result(panels)
     assert all("As of trial 35<" in panel["layout"]["title"]["text"] for panel in panels.values())
+
+
+def test_a_figure_that_would_not_fit_one_attribute_is_drawn_with_fewer_points(monkeypatch):
+    monkeypatch.setattr("optuna_swarm.report.storage._MOST_BYTES", 6_000)
+    study = run(himmelblau, RandomSampler(seed=0), 120)
+    DashboardPanels().update(study)
+    assert " of 120 trials" in stored_panels(study)["search"]["layout"]["title"]["text"]
+    assert "dashboard:plot_data:optuna-swarm-search:1" not in study._storage.get_study_system_attrs(
+        0
+    )

@@ -89,11 +89,8 @@ def plot_search(
 
 def _stars(snapshot: Snapshot) -> list[FrozenTrial]:
     """Return the result's trial and then the other optima, or none if the result is infeasible."""
-    best = snapshot.best_trial
-    if not (best and snapshot.result and snapshot.result.feasible):
-        return []
-    others = [found for found in snapshot.optima if found.params != best.params]
-    return [best, *(snapshot.finished[found.trial_number] for found in others)][:MAX_OPTIMA]
+    optima = snapshot.optima[:MAX_OPTIMA]
+    return [snapshot.finished[optimum.trial_number] for optimum in optima if optimum.feasible]
 
 
 def _shows(axes: Axes, trial: FrozenTrial) -> bool:
