@@ -1,7 +1,7 @@
 """How often the recommended setting truly meets a limit that is measured with noise.
 
-A tuning task gets a limit on its load: how far a setting's numbers lie, on average, toward those of
-a good trial. Two smooth problems have their optimum on the limits. Values are as noisy as limits.
+A tuning task gets a limit that keeps its most important number in the worse half of its range. Two
+smooth problems have their optimum on the limits. Values are as noisy as limits.
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ from collections.abc import Callable
 import numpy as np
 import optuna
 from optuna.trial import FixedTrial
+from scipy.stats import spearmanr
 
 from benchmarks.advice import studies
 from benchmarks.common import print_table
@@ -42,26 +43,30 @@ SMOOTH = {"disc": disc, "corner": corner}
 
 
 @functools.cache
-def with_load(task: str) -> Problem:
+def numbers_of(task: str) -> dict[str, Axis]:
+    """Return the parameters that all trials of a task have, and that are no choices."""
     random = hpo_tasks.random_trials(task)
-    good = min(random, key=lambda trial: trial.value)
-    axes = {name: Axis(each) for name, each in good.distributions.items() if not each.single()}
+    axes = {name: Axis(d) for name, d in random[0].distributions.items() if not d.single()}
+    return {n: a for n, a in axes.items() if not a.choices and all(n in t.params for t in random)}
 
-    def load(params: dict) -> float:
-        shared = [(axis, params[n], good.params[n]) for n, axis in axes.items() if n in params]
-        return np.mean([(a.encode(p) - 0.5) * np.sign(a.encode(g) - 0.5) for a, p, g in shared])
+
+def with_limit(task: str) -> Problem:
+    random, axes = hpo_tasks.random_trials(task), numbers_of(task)
+    values = hpo_tasks.random_values(task)
+    slopes = {n: spearmanr([t.params[n] for t in random], values).statistic for n in axes}
+    name = max(slopes, key=lambda each: abs(slopes[each]))
 
     def problem(trial: optuna.Trial) -> list[float]:
-        value = hpo_tasks.objective(task)(trial)
-        return [value / hpo_tasks.scale(task), load(trial.params) / spread]
+        value = hpo_tasks.objective(task)(trial) / hpo_tasks.scale(task)
+        place = axes[name].encode(trial.params[name])
+        return [value, np.sign(slopes[name]) * (0.5 - place) * np.sqrt(12)]
 
-    spread = np.std([load(trial.params) for trial in random])
     return problem
 
 
 def run(method: str, task: str, seed: int) -> list[tuple[bool, bool]]:
     """Return for each cut whether the best trial, and the recommendation, truly meet the limits."""
-    problem, rng = SMOOTH.get(task) or with_load(task), np.random.default_rng(seed)
+    problem, rng = SMOOTH.get(task) or with_limit(task), np.random.default_rng(seed)
 
     def objective(trial: optuna.Trial) -> float:
         value, *limits = (each + rng.normal(0, NOISE) for each in problem(trial))
@@ -84,6 +89,7 @@ def main() -> None:
     parser.add_argument("--tuning", action="store_true", help="use the other instances")
     args = parser.parse_args()
     tasks = hpo_tasks.for_tuning() if args.tuning else hpo_tasks.reported()
+    tasks = [task for task in tasks if numbers_of(task)]
     groups = {"tuning tasks": (tasks, args.seeds), "smooth": (SMOOTH, SMOOTH_SEEDS * args.seeds)}
     results, rows = studies.results("limits"), []
     for method in studies.METHODS:

@@ -123,7 +123,11 @@ def _edges(model: StudyModel, order: Rows, index: int, name: str) -> Iterator[Ad
     rise, error = objective.differences(line[: inner + 1])
     # An optimum just inside would leave the curve level at the end.
     is_steep = rise[1] / depth[1] > rise[-1] / depth[inner] / 2
-    if is_steep and rise[-1] > max(_SURE_DEVIATIONS * error[-1], _SLIGHTEST_GAIN * objective.scale):
+    is_sure, least = rise > _SURE_DEVIATIONS * error, _SLIGHTEST_GAIN * objective.scale
+    # A search that ran straight into the end leaves few trials inside, but shows the slope there.
+    is_pressed = best == line[0, index] and is_sure[1]
+    is_pressed &= rise[1] / depth[1] * depth[inner] > least
+    if rise[-1] > least and (is_pressed or (is_steep and is_sure[-1])):
         side, end, within = "upper" if best > 0.5 else "lower", *line[[0, inner], index]
         yield Advice(
             "edge",

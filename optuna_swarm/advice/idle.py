@@ -5,13 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from optuna_swarm.advice.model import StudyModel
+from optuna_swarm.advice.objective import gap_to_first_trials
 from optuna_swarm.advice.trials import Rows
 from optuna_swarm.algorithms.gp.surrogate import spread_out
 
 # A parameter must have been tried over this share of its range.
 _TRIED_SHARE = 0.5
-# The first trials are scattered, so the median of this many is a typical value.
-_FIRST_TRIALS = 10
 # An effect is negligible below this share of the distance from the best value to a typical one.
 _NEGLIGIBLE_SHARE = 0.05
 # Noise blurs an effect, so twice the noise is allowed on top, up to this share in all.
@@ -53,7 +52,7 @@ def negligible_effects(model: StudyModel, order: Rows, index: int) -> list[float
             effects[0] - 2 * doubts[0], np.ptp(values[beside]) - _NOISE_RANGE * objective.noise
         )
         bound = max(effects[0] + doubts[0], np.mean(effects + doubts), surely)
-        scale = max(objective.scale, np.median(values[:_FIRST_TRIALS]) - values.min())
+        scale = max(objective.scale, gap_to_first_trials(values))
         allowed = min(
             _NEGLIGIBLE_SHARE * scale + 2 * objective.noise, _NOISY_NEGLIGIBLE_SHARE * scale
         )

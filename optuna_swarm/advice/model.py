@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from optuna import Study
 
-from optuna_swarm.advice.drift import DriftModel, has_drifted
+from optuna_swarm.advice.drift import DriftModel, find_times
 from optuna_swarm.advice.limits import Limits
 from optuna_swarm.advice.noise import Measurement, measure, without_noise
 from optuna_swarm.advice.objective import ObjectiveModel
@@ -101,11 +101,15 @@ class StudyModel:
         found = [measure(trials.noise, i, trials.x, each) for i, each in enumerate(trials.values.T)]
         return [each._replace(kind="noisy") for each in found] if self._noisy else found
 
-    @cached_property
+    @property
     def drifts(self) -> list[bool]:
         """Whether each objective has changed while the study ran."""
+        return [times is not None for times in self._times]
+
+    @cached_property
+    def _times(self) -> list[Array | None]:
         places = range(len(self.trials.signs))
-        return [self.is_possible and has_drifted(self.trials, place) for place in places]
+        return [find_times(self.trials, place) if self.is_possible else None for place in places]
 
     @cached_property
     def kinds(self) -> list[NoiseKind]:
@@ -215,10 +219,10 @@ class StudyModel:
 
     def untried(self, x: Array, place: int) -> Prediction:
         """Return the minimised values that the model alone expects of some points, as of now."""
-        if not self.drifts[place]:
+        if (times := self._times[place]) is None:
             return self.objectives[place].predict(x)
         if place not in self._drift_models:
-            self._drift_models[place] = DriftModel(self.trials, place)
+            self._drift_models[place] = DriftModel(self.trials, place, times)
         return self._drift_models[place].predict(x)
 
     @cached_property

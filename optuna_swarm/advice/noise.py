@@ -27,9 +27,10 @@ _CONVINCING_TIES = 3
 _PROBE_DISTANCE = 1e-5
 # Between such points, a smooth output changes by less than this share of its whole range.
 _JUMP_SHARE = 1e-3
-# The scale of the Cauchy prior on log(s / t). On the tuning tasks s is mostly within 40% of t, and
-# the heavy tails let a few repeats overrule the model.
-_PRIOR_SCALE = 0.35
+# The scale of the prior on log(s / t): on the tuning tasks s is mostly within 30% of t. Below t the
+# prior is a Cauchy one, so that a repeat can show that the model's misses are roughness. Above t it
+# is normal, since the model would have missed by more.
+_PRIOR_SCALE = 0.3
 # Values of s over the measured deviation. One repeat can understate the noise fiftyfold.
 _RATIOS = np.exp(np.linspace(-2, 4, 61))
 # The values of this many neighbouring trials span more than the noise in 98% of studies.
@@ -96,8 +97,8 @@ def likely_deviation(measured: Measurement, unfitted: float, most: float) -> flo
     if measured.freedom == math.inf:
         return measured.deviation
     likelihood = -measured.freedom * (np.log(_RATIOS) + 0.5 / _RATIOS**2)
-    distance = np.log(_RATIOS) + math.log(measured.deviation) - math.log(unfitted)
-    weights = softmax(likelihood - np.log1p((distance / _PRIOR_SCALE) ** 2))
+    z = (np.log(_RATIOS) + math.log(measured.deviation) - math.log(unfitted)) / _PRIOR_SCALE
+    weights = softmax(likelihood - np.where(z > 0, z**2 / 2, np.log1p(z**2)))
     return measured.deviation * math.sqrt(weights @ _RATIOS**2)
 
 

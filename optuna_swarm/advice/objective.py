@@ -33,6 +33,8 @@ _MOST_MODELLED = 250
 _CROWDED_DISTANCE = 0.02
 # Trials this far from each other show what a typical value is, wherever the search has crowded.
 _APART_DISTANCE = 0.15
+# This many trials are placed before a search knows where to go.
+_FIRST_TRIALS = 10
 # One trial in this many counts as a leader, around which noisy trials are kept.
 _TRIALS_PER_LEADER = 50
 # The choices of k, in distances from the best value to a typical one.
@@ -168,6 +170,11 @@ def typical_gap(cube: Cube, x: Array, values: Array) -> float:
     apart = spread_out(cube, x, int(values.argmin()), _APART_DISTANCE, _MOST_MODELLED)
     gaps = values / 2 - values.min() / 2  # halved, so that no difference overflows
     return float(2 * (np.median(gaps[apart]) or gaps.max()) or 1.0)
+
+
+def gap_to_first_trials(values: Array) -> float:
+    """Return the distance from the best value to the median of the first, scattered, trials."""
+    return float(np.median(values[:_FIRST_TRIALS])) - float(values.min())
 
 
 def rows_to_model(cube: Cube, x: Array, order: Rows, *, is_exact: bool) -> list[int]:

@@ -67,9 +67,10 @@ def recommend(
     if given is not None and given != {} and model.trials.complete:
         return best_given(model, given, shares, bounds)
     result = find_result(model, shares, bounds)
-    if result is None or not result.feasible:
-        kind = "feasible" if result else "complete"
-        raise ValueError(f"The study has no {kind} trial with finite values yet.")
+    if result is None:
+        raise ValueError("The study has no complete trial with finite values yet.")
+    if not result.feasible:
+        raise ValueError(f"The study has no feasible trial yet. Trial {result.number} is nearest.")
     return result
 
 

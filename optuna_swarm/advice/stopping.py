@@ -10,8 +10,9 @@ from optuna import Study
 from optuna.trial import FrozenTrial
 
 from optuna_swarm.advice.model import StudyModel
-from optuna_swarm.advice.objective import typical_gap
+from optuna_swarm.advice.objective import gap_to_first_trials, typical_gap
 from optuna_swarm.advice.trials import Trials
+from optuna_swarm.algorithms.base import Array
 from optuna_swarm.algorithms.notes import Note
 from optuna_swarm.samplers import records
 from optuna_swarm.samplers.checks import check_integer, check_real
@@ -34,6 +35,8 @@ _TIMES_THE_VALUE = 3.0
 _CONVERGED_SHARE = 1e-6
 # A gain within this share of the noise cannot be told from none.
 _SHARE_OF_NOISE = 0.2
+# The best value must be known to within this share of the distance to a typical one.
+_MOST_DOUBT = 0.04
 # The callback reads the whole study, so between looks it lets this many trials pass, or this share.
 _TRIALS_BETWEEN_LOOKS = 10
 _SHARE_BETWEEN_LOOKS = 0.05
@@ -72,9 +75,19 @@ def find_stall(model: StudyModel, tolerance: float = TOLERANCE, since: int = 0) 
         if measured.kind == "noisy":
             allowed[place] = max(allowed[place], _SHARE_OF_NOISE * model.objectives[place].noise)
     gain = moocore.epsilon_additive(early / allowed, ref=now / allowed)
-    if gain > 1 or any(model.drifts):
+    if gain > 1 or _is_leader_in_doubt(model, scale) or any(model.drifts):
         return None
     return Stall(recent, float(gain * allowed[0]))
+
+
+def _is_leader_in_doubt(model: StudyModel, scale: Array) -> bool:
+    """Tell whether noise leaves a best value so unsure that more trials would find a better one."""
+    deviations = model.estimates[1]
+    return any(
+        deviations[model.ranking(place)[0], place]
+        > _MOST_DOUBT * max(scale[place], gap_to_first_trials(values))
+        for place, values in enumerate(model.trials.values.T)
+    )
 
 
 def _attempts(trials: Trials) -> list[int]:

@@ -20,7 +20,7 @@ Rows = NDArray[np.intp]
 
 
 class Trials:
-    """Rows are those of ``complete``. Values are minimised, and ``signs`` turns them back."""
+    """Rows are those of ``complete``, oldest first. Values are minimised: ``signs`` undoes that."""
 
     def __init__(self, study: Study, *, finds_diverged: bool = True) -> None:
         if not isinstance(study, Study):

@@ -280,9 +280,6 @@ class Ceiling:
         reach = _DIVERGED_RATIO * (typical - best)
         ceiling = best + 2.0 ** math.ceil(math.log2(reach)) if reach < 1e307 else math.inf
         below = max(values[-2], price)
-        if (
-            self._counts[values[-1]] >= _SENTINEL_REPEATS
-            and values[-1] - below > below - best
-        ):
+        if self._counts[values[-1]] >= _SENTINEL_REPEATS and values[-1] - below > below - best:
             return min(ceiling, values[-1] / 2 + below / 2)
         return ceiling

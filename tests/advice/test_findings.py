@@ -5,8 +5,8 @@ import optuna
 import pytest
 from optuna.samplers import RandomSampler, TPESampler
 
-from optuna_swarm import CLPSOBFGSSampler, StopWhenDone, advise
-from tests.advice.support import bowl, constrained, run, with_noise
+from optuna_swarm import CLPSOBFGSSampler, StopWhenDone, advise, recommend
+from tests.advice.support import bowl, constrained, rerun, run, with_noise
 
 
 def said(study):
@@ -73,9 +73,61 @@ def test_crashes_that_strike_anywhere_and_pruned_trials_are_blamed_on_nothing(se
     assert not said(run(objective, 50, RandomSampler(seed)))
 
 
-def test_leaders_within_the_noise():
-    study = run(with_noise(bowl, 0.5), 39, TPESampler(seed=0))
-    assert f"The best trial scored {study.best_value:.4g}" in said(study)["noise", None]
+def test_leaders_within_the_noise_are_named_only_once_it_is_measured():
+    objective = with_noise(bowl, 0.5)
+    study = run(objective, 39, TPESampler(seed=0))
+    assert said(study).keys() == {("repeat", None)}
+    assert f"Run trial {study.best_trial.number} again" in said(study)["repeat", None]
+    found = said(rerun(study, objective, 2))
+    assert found.keys() == {("noise", None)}
+    assert recommend(study).text in found["noise", None]
+
+
+def test_an_idle_parameter_is_found_under_mild_noise_and_fixed_where_recommended():
+    def objective(trial):
+        trial.suggest_categorical("idle", [0, 1])
+        return bowl(trial)
+
+    study = run(with_noise(objective, 0.05), 45, CLPSOBFGSSampler(seed=0))
+    found = {name: text for (kind, name), text in said(study).items() if kind == "no_effect"}
+    assert found.keys() == {"idle"}
+    assert found["idle"].endswith(f"fix it at {recommend(study).params['idle']}.")
+
+
+def test_a_parameter_that_matters_only_at_the_best_setting_has_an_effect():
+    def objective(trial):
+        value, z = bowl(trial), trial.suggest_categorical("z", [0, 1])
+        return value + 0.1 + 0.08 * z * (value < 1e-3)
+
+    study = run(objective, 30)
+    assert ("no_effect", "z") in said(study)
+    for z in (0, 1):
+        study.enqueue_trial({"x": 0.5, "y": 0.0, "z": z})
+    study.optimize(objective, n_trials=2)
+    assert ("no_effect", "z") not in said(study)
+
+
+@pytest.mark.parametrize(
+    ("sampler", "change"),
+    [
+        (CLPSOBFGSSampler, lambda trial: -0.03 * trial.number * trial.params["x"]),
+        (CLPSOBFGSSampler, lambda trial: 1.0 * (trial.number > 35)),
+        (RandomSampler, lambda trial: 0.02 * trial.number),
+    ],
+    ids=["the optimum moves", "a jump after the repeat", "the level rises"],
+)
+def test_an_objective_that_drifts_is_named_and_is_neither_done_nor_exact(sampler, change):
+    study = optuna.create_study(sampler=sampler(seed=0))
+    study.optimize(lambda trial: bowl(trial) + change(trial), 62, callbacks=[StopWhenDone()])
+    assert len(study.trials) == 62
+    assert said(study).keys() == {("drift", None)}
+    assert recommend(study).noise != "exact"
+
+
+def test_a_search_that_closes_in_on_a_cusp_is_no_drift():
+    study = run(lambda trial: bowl(trial) ** 0.25, 60, CLPSOBFGSSampler(seed=0))
+    assert ("drift", None) not in said(study)
+    assert recommend(study).noise == "exact"
 
 
 @pytest.mark.parametrize("noise", [0, 0.3])
@@ -97,6 +149,36 @@ def test_the_callback_lets_a_study_go_on_while_it_gains_or_has_nothing_feasible(
     hopeless = optuna.create_study(sampler=constrained(lambda params: 1))
     hopeless.optimize(bowl, 70, callbacks=[StopWhenDone()])
     assert len(study.trials) == len(hopeless.trials) == 70
+
+
+def flat(trial, high=1):
+    return max(trial.suggest_float("x", 0, high), 0.5)
+
+
+@pytest.mark.parametrize(
+    ("objective", "sampler", "more"),
+    [
+        (flat, None, 1),
+        (lambda trial: flat(trial, high=2), None, 61),
+        (lambda trial: flat(trial) + 0 * trial.suggest_int("n", 0, 9), None, 61),
+        (flat, RandomSampler(0), 61),
+    ],
+    ids=["unchanged", "a wider range", "a new parameter", "another sampler"],
+)
+def test_only_trials_under_todays_ranges_and_sampler_count(objective, sampler, more):
+    study = run(flat, 60, CLPSOBFGSSampler(seed=0))
+    study.sampler = sampler or study.sampler
+    study.optimize(objective, 100, callbacks=[StopWhenDone()])
+    assert len(study.trials) == 60 + more
+
+
+def test_a_stall_under_another_sampler_is_not_held_against_ours():
+    study = run(flat, 60)
+    assert ("done", None) in said(study)
+    study.enqueue_trial({"x": 0.9})
+    study.sampler = CLPSOBFGSSampler(seed=0)
+    study.optimize(flat, 5, callbacks=[StopWhenDone()])
+    assert (len(study.trials), ("done", None) in said(study)) == (65, False)
 
 
 def test_the_callback_waits_for_min_trials_and_takes_several_objectives():

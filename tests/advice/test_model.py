@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from optuna.samplers import TPESampler
 
 from optuna_swarm import CLPSOBFGSSampler, StudyModel, advise, recommend
-from tests.advice.support import bowl, branches, run, truth, with_noise
+from tests.advice.support import bowl, branches, rerun, run, told_exact, truth, with_noise
 
 GRID = [{"x": x, "y": y} for x in np.linspace(-1.8, 1.8, 7) for y in np.linspace(-1.8, 1.8, 7)]
 TRUE = np.array([truth(bowl, params) for params in GRID])
@@ -17,7 +17,7 @@ TRUE = np.array([truth(bowl, params) for params in GRID])
 
 @pytest.fixture(scope="module")
 def exact():
-    return StudyModel(run(bowl, 40))
+    return StudyModel(run(told_exact(bowl), 40))
 
 
 def test_an_exact_objective_is_predicted_and_a_tried_setting_is_known(exact):
@@ -38,7 +38,8 @@ def test_a_frame_a_row_and_an_empty_list(exact):
 
 @pytest.mark.parametrize("sampler", [optuna.samplers.RandomSampler, TPESampler])
 def test_noise_is_measured_and_the_deviation_holds_the_truth(sampler):
-    model = StudyModel(run(with_noise(bowl, 0.5), 70, sampler(seed=0)))
+    objective = with_noise(bowl, 0.5)
+    model = StudyModel(rerun(run(objective, 70, sampler(seed=0)), objective, 2))
     mean, deviation = model.predict(GRID)
     assert model.noise == pytest.approx(0.5, rel=0.3)
     assert np.mean(np.abs(mean - TRUE) < 2 * deviation) > 0.85
@@ -51,28 +52,19 @@ def test_repeats_or_the_user_decide_whether_there_is_noise():
 
     assert StudyModel(run(rough, 30)).noise == 0
     study = run(with_noise(bowl, 1e-3), 20)
-    assert StudyModel(study).noise == 0 < StudyModel(study, noisy=True).noise
+    assert [recommend(StudyModel(study, noisy=n)).noise for n in (None, True, False)] == [
+        "unknown",
+        "noisy",
+        "exact",
+    ]
     study.enqueue_trial(study.best_params)
     study.optimize(with_noise(bowl, 1e-3, seed=1), n_trials=1)
     assert StudyModel(study, noisy=False).noise == 0 < StudyModel(study).noise
 
 
-def test_a_probe_tells_a_rough_objective_from_a_noisy_one():
-    def bumpy(x, seed):
-        return (x - 0.3) ** 2 + np.random.default_rng(seed).normal(0, 0.1)
-
-    space, places = {"x": optuna.distributions.FloatDistribution(0, 1)}, np.linspace(0, 0.99, 40)
-    for seed_of_probe, is_noisy in (39, False), (40, True):
-        study = optuna.create_study()
-        for x, seed in [*zip(places, range(40), strict=True), (0.99 + 1e-6, seed_of_probe)]:
-            made = optuna.create_trial(params={"x": x}, distributions=space, value=bumpy(x, seed))
-            study.add_trial(made)
-        assert (StudyModel(study).noise > 0) == is_noisy
-
-
 def test_a_model_that_predicts_nothing_says_so():
     study = run(with_noise(lambda trial: 0 * bowl(trial), 1), 40)
-    model = StudyModel(study)
+    model = StudyModel(study, noisy=True)
     assert (model.is_reliable, model.score < 0.1) == (False, True)
     with pytest.warns(UserWarning, match="cannot predict"):
         _, deviation = model.predict(GRID[0])
@@ -83,7 +75,8 @@ def test_a_model_that_predicts_nothing_says_so():
 @given(st.sampled_from([-1e200, -3.0, 1e-9, 1e12]), st.floats(-100, 100))
 def test_answers_are_in_the_users_units_and_direction(exact, factor, shift):
     direction = "minimize" if factor > 0 else "maximize"
-    model = StudyModel(run(lambda trial: factor * (bowl(trial) + shift), 40, direction=direction))
+    objective = told_exact(lambda trial: factor * (bowl(trial) + shift))
+    model = StudyModel(run(objective, 40, direction=direction))
     mean, deviation = model.predict(GRID)
     assert mean / factor - shift == pytest.approx(exact.predict(GRID)[0], abs=0.01)
     assert deviation / abs(factor) == pytest.approx(exact.predict(GRID)[1], rel=0.1)

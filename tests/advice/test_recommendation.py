@@ -6,21 +6,31 @@ import pytest
 from optuna.samplers import GridSampler, RandomSampler, TPESampler
 
 from optuna_swarm import CLPSOBFGSSampler, Recommendation, recommend
-from tests.advice.support import bowl, branches, constrained, run, truth, with_noise
+from tests.advice.support import (
+    bowl,
+    branches,
+    constrained,
+    rerun,
+    run,
+    told_exact,
+    truth,
+    with_noise,
+)
 
 
 @pytest.mark.parametrize("sampler", [RandomSampler, TPESampler, CLPSOBFGSSampler])
 @pytest.mark.parametrize(("objective", "direction"), [(bowl, "minimize"), (branches, "maximize")])
 def test_an_exact_objective_gives_its_best_trial(sampler, objective, direction):
-    study = run(objective, 40, sampler(seed=0), direction=direction)
+    study = rerun(run(objective, 40, sampler(seed=0), direction=direction), objective)
     best = study.best_trial
-    assert recommend(study) == Recommendation(best.params, best.value, 0.0, best.number)
+    assert recommend(study) == Recommendation(best.params, best.value, 0.0, best.number, "exact")
 
 
 def test_under_noise_it_beats_the_luckiest_trial_and_knows_its_error():
     regrets, misses = [], []
     for seed in range(8):
-        study = run(with_noise(bowl, 0.7, seed), 70, RandomSampler(seed))
+        objective = with_noise(bowl, 0.7, seed)
+        study = rerun(run(objective, 70, RandomSampler(seed)), objective)
         found = recommend(study)
         regrets.append([truth(bowl, params) for params in (found.params, study.best_params)])
         misses.append(abs(found.value - regrets[-1][0]) / found.error)
@@ -66,7 +76,12 @@ def trade_off():
         x = trial.suggest_int("x", 0, 20) / 20
         return 1000 * x**2, -((1 - x) ** 2)
 
-    return run(objective, 21, GridSampler({"x": range(21)}), directions=["minimize", "maximize"])
+    return run(
+        told_exact(objective),
+        21,
+        GridSampler({"x": range(21)}),
+        directions=["minimize", "maximize"],
+    )
 
 
 @pytest.mark.parametrize(
