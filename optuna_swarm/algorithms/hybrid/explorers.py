@@ -36,6 +36,7 @@ _SPREAD_CANDIDATES = 30
 _PARTICLE_START = 30
 _REPEAT_FLOOR = 0.2
 _FEW = 15
+_IDLE_TEST_GAIN = 0.021
 _PARTICLE_FEW, _PARTICLE_POWER = 8, 2
 _RUGGED_TREND_FLOOR = 2.0
 _SHRINK = 2
@@ -224,7 +225,12 @@ class IdleTests:
             return None
         if state.cube.known_constraints or state.gains.is_level or context.differs_from(best):
             return None
-        return None if state.idle.suspects(best, context) is None else Bid(math.inf, claim=1.0)
+        if state.idle.suspects(best, context) is None:
+            return None
+        # A test gains nothing itself, so it waits for the model to stall. A search would gain by it.
+        if state.ledger.open or state.idle.is_news:
+            return Bid(math.inf, claim=1.0)
+        return Bid(_IDLE_TEST_GAIN * state.spread(best) / state.window(best), claim=1.0)
 
     def propose(self, context: Context) -> Proposal | None:
         idle, best = self.state.idle, self.state.ledger.incumbent

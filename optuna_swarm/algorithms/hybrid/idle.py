@@ -90,6 +90,11 @@ class IdleParameters:
         elif self._tests and trial.number < self._tests[-1].number:  # it may be a test's parent
             self._cached = None
 
+    @property
+    def is_news(self) -> bool:
+        """Whether the last test found new idle coordinates."""
+        return self._findings().is_news
+
     def mask(self, trial: Observation) -> Mask:
         """Return the coordinates that are idle in a trial."""
         return self._idle_at(trial.x) & trial.active
