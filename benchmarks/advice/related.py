@@ -17,6 +17,7 @@ from benchmarks.samplers import hpo_tasks
 from optuna_swarm import CLPSOBFGSSampler
 
 TRIALS, RELATED = (5, 10, 30, 50), 4
+SETS = 4  # of related studies, which the seeds take in turn
 STARTS = ("cold", "related", "misleading", "guess", "wrong guess")
 _SEARCHES = Results("related-searches")
 
@@ -30,7 +31,7 @@ def search(suite: str, index: int, sign: int) -> dict:
 def run(start: str, task: str, seed: int) -> list[float]:
     suite, sign = task.split("/")[0], -1 if start in ("misleading", "wrong guess") else 1
     related = [
-        studies.restore(_SEARCHES.get(search, suite, RELATED * seed + i, sign))
+        studies.restore(_SEARCHES.get(search, suite, RELATED * (seed % SETS) + i, sign))
         for i in range(RELATED * (start != "cold"))
     ]
     told = {"guess": related[0].best_params} if "guess" in start else {"related": related}

@@ -29,6 +29,7 @@ _BEST, _OPTIMA, _MEMBERS = 80, 8, 70
 # The candidates are moves of this many best trials.
 _PARENTS = 5
 _MOST_PENDING = 64
+_DROP = 1
 # A fit of the hyperparameters serves until the study has grown by one part in this many.
 _GROWTH = 15
 
@@ -114,10 +115,23 @@ class Model:
         good = (self._ledger.incumbent, *optima[:_OPTIMA], *self.pool.best[:_BEST])
         trials = self.pool.sample(trial for trial in good if trial and trial.informative)
         trials = [trial for trial in trials if not self._ledger.is_outdated(trial)] or trials
+        if _DROP:
+            trials = self._without_misleading(trials)
         trials.sort(key=lambda trial: (trial.rank[:-1], trial.at_its_place.rank))
         # The best trials out of range are no rivals, but their moves may land well.
         outside = [t for t in trials if t.at_its_place.rank < min(t.rank, trials[0].rank)]
         return list(dict.fromkeys([*trials[: _PARENTS - 2], *outside[:2], *trials]))
+
+    def _without_misleading(self, trials: list[Observation]) -> list[Observation]:
+        """Leave out the suggestions that did worse than most of the first own trials.
+
+        They were chosen for being extreme elsewhere, so they are no fair sample of a region.
+        """
+        own = [t.rank for t in self.pool.latest if t.note.suggestion is None][:_STARTUP]
+        if len(own) < _STARTUP:
+            return trials
+        middle = sorted(own)[_STARTUP // 2]
+        return [t for t in trials if t.note.suggestion is None or not t.usable or t.rank < middle]
 
     def _pending(self, context: Context) -> Array:
         """Return where the trials are that live workers are running."""

@@ -79,6 +79,8 @@ def _is_promising(state: State, context: Context) -> bool:
     if best is None or not _suits(state, context, best):
         return False
     workers = _workers(state)
+    if workers == 1 and ledger.endings:
+        return False
     if best.number <= ledger.newest - _window_length(size, workers):
         return False
     window = _window(state, ledger.newest + 1)
