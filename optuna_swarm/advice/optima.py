@@ -46,7 +46,7 @@ class LocalOptimum:
     """Whether it meets every constraint. It is False only if no trial does."""
 
 
-def local_optima(study: Study) -> list[LocalOptimum]:
+def local_optima(study: Study | StudyModel) -> list[LocalOptimum]:
     """Return the distinct optima that a study has found, best first.
 
     The first is the trial that :func:`recommend` names, and the others are the points at which
@@ -63,12 +63,12 @@ def local_optima(study: Study) -> list[LocalOptimum]:
     >>> sorted(round(optimum.params["x"], 3) for optimum in local_optima(study))
     [-1.0, 1.0]
     """
-    if len(study.directions) > 1:
+    model = study if isinstance(study, StudyModel) else StudyModel(study)
+    if len(model.trials.signs) > 1:
         raise ValueError(
             "local_optima needs a single-objective study: with several objectives, the best trials "
             "form a front rather than separate optima. They are in study.best_trials."
         )
-    model = StudyModel(study)
     trials, cube = model.trials, model.trials.space.cube
     if not trials.complete:
         return []

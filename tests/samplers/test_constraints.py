@@ -171,7 +171,9 @@ def test_a_noisy_constraint_is_approached_to_within_its_noise(seed):
         constrain(trial, 600 / (width * height**2) * rng.normal(1, 1e-3) - 10, height - 2 * width)
         return width * height
 
-    area = best(run(CLPSOBFGSSampler(seed=seed), objective, 70)).value
+    # The first optimum keeps a margin from a noisy limit, so it is not the trial that came nearest.
+    study = run(CLPSOBFGSSampler(seed=seed), objective, 70)
+    area = study.best_value
     assert area == pytest.approx(2 * 15 ** (2 / 3), rel=0.005)
 
 
