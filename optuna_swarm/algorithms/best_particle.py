@@ -7,21 +7,31 @@ climber, which changes one choice at a time.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
 
-from optuna_swarm.algorithms.base import Context, Cube, Elite, Mask, Observation, Proposal, reflect
+from optuna_swarm.algorithms.base import (
+    Array,
+    Context,
+    Cube,
+    Elite,
+    Mask,
+    Observation,
+    Proposal,
+    reflect,
+    setting_of,
+)
 from optuna_swarm.algorithms.notes import Note, Source
 
 _FIRST_RADIUS, _WIDEST, _NARROWEST = 0.1, 0.3, 1e-3
 # The radius holds steady if one step in five succeeds: Rechenberg's rule.
 _GROWTH = 1.15
 _SHRINKAGE = _GROWTH**-0.25
-# A step changes this share of the numbers, since in many dimensions a step in all of them
-# nearly always spoils some.
-_MOVED_SHARE = 0.2
-_LEAST_MOVED = 1.0
+# In many dimensions, a step in all numbers nearly always spoils some. So it moves between one
+# and half of them, or this many. It is as long as if this share of them moved by the radius.
+_FEW_MOVED, _MOVED_SHARE = 5, 0.2
 # This share of the steps draw one number afresh, which can leave a valley that no short step can.
 _JUMP_SHARE = 0.1
 # Once no change of the best trial's choices is left, those of this many runners-up are tried.
@@ -46,7 +56,7 @@ class BestParticle:
             self._last_step = trial
         if self._changes:
             self._flips += note.source is Source.FLIP
-            self._visited.add(self._key(trial.x, trial.active))
+            self._visited.add(_key(trial.x, trial.active))
             if trial.usable:
                 self._elite.add(trial)
 
@@ -58,13 +68,11 @@ class BestParticle:
         if rng.random() < _JUMP_SHARE:
             x[numbers[0]] = rng.random()
             return Proposal(x, note, is_whole=True)
-        most = max(len(numbers) / 2, min(len(numbers), 5))
+        most = max(len(numbers) / 2, min(len(numbers), _FEW_MOVED))
         moved = numbers[: round(most ** rng.random())]
         radius = self._radius()
-        direction = (
-            rng.standard_normal(len(moved))
-            * (max(_MOVED_SHARE * len(numbers), 1) / len(moved)) ** 0.5
-        )
+        stretch = math.sqrt(max(_MOVED_SHARE * len(numbers), 1) / len(moved))
+        direction = stretch * rng.standard_normal(len(moved))
         note.radius = float(f"{radius:.3g}")
         # A step among whole numbers is lengthened until it is not rounded away.
         for length in radius * 2.0 ** np.arange(10):
@@ -84,20 +92,22 @@ class BestParticle:
             for i, shift in self._changes[turn:] + self._changes[:turn]:
                 x = parent.x.copy()
                 x[i] = (x[i] + shift / self._cube.choices[i]) % 1
-                is_new = self._key(x, parent.active) not in self._visited
+                is_new = _key(x, parent.active) not in self._visited
                 if is_new and parent.active[i] and movable[i]:
                     return Proposal(x, Note("particle", parent=parent.number), is_whole=True)
         return None
 
     def _radius(self) -> float:
         last = self._last_step
-        if last is None or last.note.parent not in self._trials:
+        parent = None if last is None else last.note.parent
+        if last is None or parent is None or parent not in self._trials:
             return _FIRST_RADIUS
         # A tie counts as a success, since it takes a longer step to leave a plateau.
-        has_succeeded = last.rank[:2] <= self._trials[last.note.parent].rank[:2]
+        has_succeeded = last.rank[:2] <= self._trials[parent].rank[:2]
         radius = last.note.radius * (_GROWTH if has_succeeded else _SHRINKAGE)
         return min(radius, _WIDEST) if radius > _NARROWEST else _FIRST_RADIUS
 
-    @staticmethod
-    def _key(x: np.ndarray, active: Mask) -> bytes:
-        return bytes(np.where(active, x, -1.0).round(9))
+
+def _key(x: Array, active: Mask) -> bytes:
+    """A flip's arithmetic can miss the middle of a choice's cell by a rounding error."""
+    return setting_of(x.round(9), active)

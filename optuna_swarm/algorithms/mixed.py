@@ -15,7 +15,6 @@ from optuna_swarm.algorithms.base import (
     Context,
     Cube,
     Elite,
-    Mask,
     Observation,
     Proposal,
     Status,

@@ -1,13 +1,4 @@
-"""The CLPSO-BFGS sampler.
-
-The comprehensive learning PSO sampler.
-
-The gbest PSO sampler.
-
-The aggregation pheromone sampler.
-
-Our samplers and their peers by name.
-"""
+"""The public samplers: their arguments, their published settings, and their names."""
 
 from __future__ import annotations
 
@@ -41,14 +32,27 @@ from optuna_swarm.samplers.checks import (
 )
 from optuna_swarm.samplers.known import KnownConstraintsFunc
 
+# The settings of Liang et al. for CLPSO in 10-D.
+_PUBLISHED_CLPSO: dict[str, Any] = {
+    "population_size": 10,
+    "budget": 30_000,
+    "inertia": (0.9, 0.4),
+    "acceleration": 1.49445,
+    "refresh_gap": 7,
+    "max_velocity": 0.2,
+    "fly_outside": True,
+}
+
 
 class CLPSOBFGSSampler(SwarmSampler):
-    """A model picks trials among a swarm's moves, and local searches descend from the best.
+    """Gives each trial to whatever is gaining: a model, the best particle or a local search.
 
     It takes mixed and conditional spaces, pruners and several objectives, with no setting.
     BFGS uses the gradient from :func:`report_gradient`, or finite differences, each of which is a
     trial. With constraints, SQP descends in its place; with :func:`report_residuals`,
-    Levenberg-Marquardt does. :func:`local_optima` lists where the searches ended.
+    Levenberg-Marquardt does. :func:`local_optima` lists where the searches ended. It runs one
+    good setting again to find out whether the objective is noisy, unless
+    :func:`report_standard_error` has told it.
 
     Parameters
     ----------
@@ -79,12 +83,13 @@ class CLPSOBFGSSampler(SwarmSampler):
     initial_step : float
         The length of a local search's first step, as a share of the ranges.
     diversity_threshold : float
-        A local search starts when the local diversity index falls below this (the paper's L0).
+        With ``adaptive=False``, a local search starts when the local diversity index falls below
+        this (the paper's L0).
     adaptive : bool
-        Whether a model picks the swarm's trials, and local searches start when they pay and keep
-        away from known optima. Otherwise the paper's schedule is followed.
+        Whether trials go to whatever is gaining. Otherwise the paper's schedule is followed.
     inertia, acceleration, refresh_gap, max_velocity, fly_outside
-        The swarm's constants: see :class:`CLPSOSampler`.
+        The constants of the swarm that flies with ``adaptive=False``, or in a long study of
+        several objectives: see :class:`CLPSOSampler`.
 
     References
     ----------
@@ -142,7 +147,7 @@ class CLPSOBFGSSampler(SwarmSampler):
     @classmethod
     def paper(cls, seed: int | None = None, **overrides: Any) -> Self:
         """Return Li and Tan's method: 5 particles, L0 = 0.05, tolerance 1e-4 and 150 trials."""
-        published: dict[str, Any] = PUBLISHED | {
+        published: dict[str, Any] = _PUBLISHED_CLPSO | {
             "population_size": 5,
             "budget": 150,
             "tolerance": 1e-4,
@@ -170,17 +175,6 @@ class CLPSOBFGSSampler(SwarmSampler):
 
     def _models_values(self) -> bool:
         return self._adaptive
-
-
-PUBLISHED: dict[str, Any] = {
-    "population_size": 10,
-    "budget": 30_000,
-    "inertia": (0.9, 0.4),
-    "acceleration": 1.49445,
-    "refresh_gap": 7,
-    "max_velocity": 0.2,
-    "fly_outside": True,
-}
 
 
 class CLPSOSampler(SwarmSampler):
@@ -253,7 +247,7 @@ class CLPSOSampler(SwarmSampler):
     @classmethod
     def paper(cls, seed: int | None = None, **overrides: Any) -> Self:
         """Return the sampler with the paper's constants for 10-D: 10 particles, 30,000 trials."""
-        return cls(seed=seed, **PUBLISHED | overrides)
+        return cls(seed=seed, **_PUBLISHED_CLPSO | overrides)
 
     def _start(self, cube: Cube) -> Algorithm:
         return CLPSO(self._settings, cube)

@@ -2,15 +2,6 @@
 
 Expected improvement is weighted by the chance of being feasible (Gardner et al., ICML 2014) and of
 not failing (Gelbart, Snoek and Adams, UAI 2014).
-
-The hypervolume that a trial is expected to add to a front, for any number of objectives.
-
-u   objectives, scaled so that the front runs from 0 to 1; r is the reference point beyond it
-w   a direction with positive components, on the unit sphere
-s   how far a point dominates from r along -w: the least of (r - u) / w over the M objectives
-
-A front's hypervolume is proportional to the mean over w of its largest s^M (Golovin and Zhang,
-ICML 2020). So one sum over random directions, each with a draw of the outcome, gives the gain.
 """
 
 from __future__ import annotations
@@ -28,7 +19,14 @@ from optuna_swarm.algorithms.base import Array, Observation
 from optuna_swarm.algorithms.gp.surrogate import Predictions, Surrogate
 from optuna_swarm.algorithms.gp.targets import Output, Targets, Warp
 
-_CAUTION = 0.5  # a pending trial is assumed to be this many deviations worse than expected
+# A pending trial is assumed to come out this many deviations worse than expected.
+_CAUTION = 0.5
+# The gain in hypervolume is a mean over this many draws of the outcome, and directions for each.
+_DRAWS, _DIRECTIONS = 8, 24
+# The reference point lies beyond the front by a share of it that is log-uniform between these.
+_MARGINS = (0.1, 1.0)
+# It may also lie at this quantile of the trials, so that a short front can grow.
+_FAR = 0.3
 
 Rows = NDArray[np.intp]
 
@@ -112,21 +110,26 @@ def log_expected_improvement(gain: Array, deviation: Array) -> Array:
     return np.asarray(np.log(deviation * np.maximum(1 + z * ratio, 1e-300)) + log_phi)
 
 
-_DRAWS, _DIRECTIONS = 8, 24  # of the outcome, and for each draw
-_MARGINS = (0.1, 1.0)  # r lies beyond the front by a share of it that is log-uniform between these
-_FAR = 0.3  # the quantile of the trials that r may lie at, so that a short front can grow
-
-
 def reference_point(
     archive: Archive, trials: Sequence[Observation], rng: np.random.Generator
 ) -> Array:
-    """Return r. ``trials`` must include members of the archive."""
-    u, (low, high) = archive.scaled([seen for seen in trials if seen.usable]), _MARGINS
+    """Return a reference point. ``trials`` must include members of the archive."""
+    u, (low, high) = archive.scaled([trial for trial in trials if trial.usable]), _MARGINS
     reach = np.maximum(archive.scaled(archive.pool()[0]).max(axis=0), np.quantile(u, _FAR, axis=0))
     return np.asarray(np.where(reach > 0, reach, 1.0) * (1 + low * (high / low) ** rng.random()))
 
 
 class HypervolumeImprovement:
+    """The hypervolume that a trial is expected to add to a front, for any number of objectives.
+
+    u   objectives, scaled so that the front runs from 0 to 1; r is the reference point beyond it
+    w   a direction with positive components, on the unit sphere
+    s   how far a point dominates from r along -w: the least of (r - u) / w over the M objectives
+
+    A front's hypervolume is proportional to the mean over w of its largest s^M (Golovin and Zhang,
+    ICML 2020). So one sum over random directions, each with a draw of the outcome, gives the gain.
+    """
+
     def __init__(
         self, archive: Archive, targets: Targets, reference: Array, rng: np.random.Generator
     ) -> None:

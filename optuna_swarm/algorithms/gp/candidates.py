@@ -1,12 +1,4 @@
-"""A model step: of the swarm's candidates, the one that an acquisition function scores highest.
-
-Many cheap moves from good points, among which a model chooses.
-
-A bandit between the branches of a conditional space, such as the models of a model selection.
-
-A model of the whole space takes a branch whose first trials were poor for a poor branch. But a
-branch with many parameters needs many trials to show its best.
-"""
+"""A model step: of many cheap moves from good trials, the one with the highest acquisition."""
 
 from __future__ import annotations
 
@@ -24,10 +16,32 @@ from optuna_swarm.algorithms.gp.conditions import Conditions
 from optuna_swarm.algorithms.gp.cost import log_price
 from optuna_swarm.algorithms.gp.surrogate import Predictions, Surrogate
 
+# The first round has this many candidates that learn from exemplars, mutants and random points.
+_LEARNERS, _MUTANTS, _RANDOM = 53, 107, 40
 _EXEMPLARS = 12
-_GUESS_WIDTH = 0.25  # of a range
-_GUESS_WEIGHT = 10.0  # trials, at which the guess counts as a density does; then ever less
-_OTHER_CHOICE = 1.5  # widths, by which another choice than the guessed one counts as off
+# Each later round keeps this many best candidates, and makes this many mutants of them.
+_SURVIVORS, _LATER_MUTANTS = 5, 80
+# How far mutations reach in each round. The best designs lie on limits, and take finer rounds.
+_FIRST_REACH = 0.4
+_LATER_REACHES = (0.3, 0.1)
+_CONSTRAINED_REACHES = (0.3, 0.1, 0.1, 0.03, 0.03)
+# The lengths of mutations are log-uniform between this share of the reach and the reach.
+_SHORTEST = 0.1
+# A shorter step than this in a whole number would mostly be rounded away.
+_DISCRETE_REACH = 0.15
+# A changed choice is a long step, so it is this much rarer than a changed number.
+_CHOICE_ODDS = 0.5
+
+# A guess is a normal prior with this share of a range as its width. Another choice than the guessed
+# one is this many widths off. At this many trials it counts as a density does, and then ever less.
+_GUESS_WIDTH, _OTHER_CHOICE, _GUESS_WEIGHT = 0.25, 1.5, 10.0
+
+# At most this share of the model steps goes to other branches than the best trial's.
+_BRANCH_SHARE = 0.3
+# What a branch may yet gain when it has had one trial for each parameter, in deviations of y.
+_OPTIMISM = 1.5
+# The model tries this many choices by itself. Of more, untried ones get up to this share of steps.
+_FEW_CHOICES, _UNTRIED_SHARE = 8, 0.6
 
 
 def optimize_acquisition(
@@ -44,7 +58,7 @@ def optimize_acquisition(
     """
     cube, trials, rng = surrogate.cube, surrogate.targets.trials, context.rng
     x = np.vstack([surrogate.x, pending])
-    failed = surrogate.x[[not seen.informative for seen in trials]]
+    failed = surrogate.x[[not trial.informative for trial in trials]]
     if len(unknown := np.vstack([pending, failed])):
         surrogate = surrogate.assuming(unknown, acquisition.assume(surrogate.predict(unknown)))
 
@@ -77,7 +91,7 @@ def optimize_acquisition(
 
 def _filled(trials: Sequence[Observation]) -> Points:
     """Give each trial the parameters that it lacks, from the best trial that has them."""
-    x, active = positions(trials).clip(0.0, 1.0), np.array([seen.active for seen in trials])
+    x, active = positions(trials).clip(0.0, 1.0), np.array([trial.active for trial in trials])
     return Points(np.where(active, x, x[active.argmax(axis=0), np.arange(x.shape[1])]), active)
 
 
@@ -111,18 +125,8 @@ def _is_visited(points: Array, visited: Array, resolution: Array | None) -> Mask
 def _bar_forbidden(surrogate: Surrogate, x: Array, scores: Array) -> None:
     """Leave a score only to the best few points that the known constraints allow."""
     allowed = (i for i in np.argsort(-scores) if surrogate.cube.allows(x[i]))
-    kept = list(islice(allowed, SURVIVORS))
+    kept = list(islice(allowed, _SURVIVORS))
     scores[~np.isin(np.arange(len(x)), kept)] = -np.inf
-
-
-_LEARNERS, _MUTANTS, _RANDOM = 53, 107, 40  # the candidates of the first round
-_FIRST_REACH = 0.4
-_LATER_REACHES = (0.3, 0.1)  # each later round mutates the best candidates so far
-_CONSTRAINED_REACHES = (0.3, 0.1, 0.1, 0.03, 0.03)
-_LATER_MUTANTS, SURVIVORS = 80, 5
-_SHORTEST = 0.1  # of the reach; the lengths of mutations are log-uniform from there
-_DISCRETE_REACH = 0.15  # a shorter step would mostly be rounded away
-_CHOICE_ODDS = 0.5  # a changed choice is a long step, so it is rarer than a changed number
 
 
 class Points(NamedTuple):
@@ -153,7 +157,7 @@ def best_candidate(
     x[-_RANDOM:] = rng.random((_RANDOM, cube.size))
     points, scores = judge(Points(x, active))
     for reach in reaches:
-        kept = np.argsort(-scores)[:SURVIVORS]
+        kept = np.argsort(-scores)[:_SURVIVORS]
         rows = np.concatenate([kept, kept[rng.integers(len(kept), size=_LATER_MUTANTS)]])
         points = points.take(rows)
         points.x[len(kept) :] = _mutate(cube, points, reach, rng)[len(kept) :]
@@ -194,16 +198,14 @@ def _mutate(cube: Cube, points: Points, reach: float, rng: np.random.Generator) 
     return np.where(changes, np.where(cube.ordered, stepped, drawn), x)
 
 
-_SHARE = 0.3  # at most, of the model steps, goes to other branches than the best trial's
-_OPTIMISM = 1.5  # what a branch may yet gain at one trial per parameter, in deviations of y
-_FEW_CHOICES = 8  # so many the model tries by itself
-_UNTRIED_SHARE = 0.6  # of the model steps, while no choice has been tried
-
-
 def choose_branch(
     cube: Cube, conditions: Conditions, x: Array, y: Array, rng: np.random.Generator
 ) -> tuple[int, float] | None:
     """Return a categorical coordinate and where to hold it, or None to leave all to the model.
+
+    This is a bandit between the branches of a conditional space, such as the models of a model
+    selection. A model of the whole space takes a branch whose first trials were poor for a poor
+    branch, but a branch with many parameters needs many trials to show its best.
 
     ``x`` holds the finished trials, whose targets are ``y``, and then the pending ones.
     """
@@ -214,7 +216,7 @@ def choose_branch(
     choices, known = cube.choices[switch], ~np.isnan(x[:, switch])
     levels = (x[known, switch] * choices).astype(int)
     counts = np.bincount(levels, minlength=choices)
-    if rng.random() > _SHARE and counts.min() > 0:
+    if rng.random() > _BRANCH_SHARE and counts.min() > 0:
         return None
     y = y[known[: len(y)]]
     bests, sizes = np.full(choices, y.max()), np.ones(choices)

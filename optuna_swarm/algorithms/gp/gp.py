@@ -25,8 +25,10 @@ from scipy.optimize import minimize
 from optuna_swarm.algorithms.base import Array, Cube, Mask
 
 _JITTER = 1e-6
-_CURVATURE = 3.0  # gives a parabola's square about the variance of its linear term
-_BOUND = 4.0  # theta stays within this many deviations of its prior mean
+# This gives a parabola's square about the variance of its linear term.
+_CURVATURE = 3.0
+# Theta stays within this many deviations of its prior mean.
+_BOUND = 4.0
 
 # The log-normal prior: medians, and deviations of the logarithm. The weights hold for up to
 # _FEW parameters; with more, each matters less (Hvarfner, Hellsten and Nardi, ICML 2024).

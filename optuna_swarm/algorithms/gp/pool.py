@@ -15,13 +15,19 @@ import numpy as np
 from optuna_swarm.algorithms.base import Array, Elite, Observation, Status, number_of, positions
 
 MODELLED = 150
-_BEST = 128
-_FAILURES = 60
-_OUTAGE = 6  # failures in a row; by chance, 1 run in 100 is as long when 40% of the trials crash
-_LONGEST_RUN = 20  # failures in a row that are modelled
-_FARTHEST = 2.5  # from the cube's middle; further out, the model's parabolas would decide all
-_ROUNDED = 0.1  # of a range: the most by which a trial that stands in for a proposal misses it
-_MARGIN = 1.4  # on the largest miss so far, which is less than half a step of the rounding
+"""The most trials that a model step is fitted to."""
+
+_BEST, _FAILURES = 128, 60
+# This many failures in a row are an outage. Even if 40% of the trials crash, 1 run in 100 is.
+_OUTAGE = 6
+# Of a longer run of failures, only this many are modelled.
+_LONGEST_RUN = 20
+# Trials out of range count up to this far from the cube's middle. Beyond, parabolas decide all.
+_FARTHEST = 2.5
+# A trial that stands in for a proposal misses it by at most this share of a range.
+_ROUNDED = 0.1
+# The largest miss so far is less than half a step of the rounding, so it is widened by this factor.
+_MARGIN = 1.4
 
 
 class TrialPool:
@@ -43,17 +49,17 @@ class TrialPool:
         """The newest trial for which the surrogate was fitted, and its hyperparameters."""
         return self._fit
 
-    def tell(self, seen: Observation) -> None:
-        if seen.note.gp_hyperparameters and seen.number > self._fit[0]:
-            self._fit = seen.number, seen.note.gp_hyperparameters
-        if seen.informative:
-            self._best.add(seen)
-            _append(self.latest, seen, MODELLED)
-        elif seen.status is not Status.OUT_OF_RANGE:
-            if seen.active.any():
-                _append(self._failed, seen, _FAILURES)
-        elif np.abs(seen.at_its_place.x - 0.5).max() <= _FARTHEST:
-            _append(self._outside, seen, MODELLED)
+    def tell(self, trial: Observation) -> None:
+        if trial.note.gp_hyperparameters and trial.number > self._fit[0]:
+            self._fit = trial.number, trial.note.gp_hyperparameters
+        if trial.informative:
+            self._best.add(trial)
+            _append(self.latest, trial, MODELLED)
+        elif trial.status is not Status.OUT_OF_RANGE:
+            if trial.active.any():
+                _append(self._failed, trial, _FAILURES)
+        elif np.abs(trial.at_its_place.x - 0.5).max() <= _FARTHEST:
+            _append(self._outside, trial, MODELLED)
 
     def sample(self, good: Iterable[Observation] = ()) -> list[Observation]:
         """Return the trials to model: ``good``, and then as many of the latest as fit."""
@@ -66,15 +72,15 @@ class TrialPool:
         A long run of them is an outage instead, if the next two trials worked.
         """
 
-        def place(seen: Observation) -> int:
-            return bisect.bisect(self.latest, seen.number, key=number_of)
+        def place(trial: Observation) -> int:
+            return bisect.bisect(self.latest, trial.number, key=number_of)
 
         runs = {at: list(run) for at, run in itertools.groupby(self._failed, place)}
         return [
-            seen
+            trial
             for at, run in runs.items()
             if len(run) < _OUTAGE or at == len(self.latest) or at + 1 in runs
-            for seen in run[-_LONGEST_RUN:]
+            for trial in run[-_LONGEST_RUN:]
         ]
 
     def resolution(self) -> Array | None:
@@ -82,18 +88,18 @@ class TrialPool:
 
         A lab rounds each proposal to what it can set, fails the trial, and adds the one it ran.
         """
-        added = list(itertools.takewhile(lambda seen: seen.note.is_external, self.latest[::-1]))
-        asked = {seen.number: seen for seen in self._failed if not seen.note.is_external}
-        asked = {n: seen for n, seen in asked.items() if added and n > added[-1].number - 2}
+        added = list(itertools.takewhile(lambda trial: trial.note.is_external, self.latest[::-1]))
+        asked = {trial.number: trial for trial in self._failed if not trial.note.is_external}
+        asked = {n: trial for n, trial in asked.items() if added and n > added[-1].number - 2}
         if len(added) < 2 or len(asked) < 2:
             return None
         misses = np.abs(positions(added)[:, None] - positions(list(asked.values())))
-        misses *= np.array([seen.active for seen in added])[:, None]
+        misses *= np.array([trial.active for trial in added])[:, None]
         nearest = misses[np.arange(len(added)), misses.max(axis=2).argmin(axis=1)]
         nearest = nearest[nearest.max(axis=1) <= _ROUNDED]
         return _MARGIN * nearest.max(axis=0) + 1e-9 if 2 * len(nearest) > len(added) else None
 
 
-def _append(trials: list[Observation], seen: Observation, most: int) -> None:
-    bisect.insort(trials, seen, key=number_of)
+def _append(trials: list[Observation], trial: Observation, most: int) -> None:
+    bisect.insort(trials, trial, key=number_of)
     del trials[:-most]

@@ -1,13 +1,4 @@
-"""The model of a study: a Gaussian process for each output of some trials.
-
-How much each coordinate matters over the whole cube, as a surrogate has it.
-
-f      the surrogate's mean
-a, b   random points, and a_i is a with its coordinate i taken from b
-
-A coordinate's total effect is half the mean of (f(a) - f(a_i))^2 (Jansen, Comput. Phys. Commun.
-117, 1999). It includes the coordinate's interactions with others.
-"""
+"""The model of a study: a Gaussian process for each output of some trials."""
 
 from __future__ import annotations
 
@@ -28,12 +19,19 @@ from optuna_swarm.algorithms.gp import gp
 from optuna_swarm.algorithms.gp.conditions import Conditions
 from optuna_swarm.algorithms.gp.targets import Column, Output, Targets
 
-_EFFORT = 6  # evaluations for a fit that starts from the last one; twice that from the prior
+# A fit that starts from the last one takes this many evaluations; one from the prior, twice that.
+_EFFORT = 6
 _THOROUGH_EFFORT = 40
-_WAVY = 10.0  # a second thorough fit starts with shorter lengths, or waves are taken for noise
-_MOST_PARAMETERS = 1000  # so few trials cannot determine more, and a note must stay small
-_FAILURE_NOISE = 10.0  # times a value's, since a smooth function fits no labels exactly
-_BLAS_LOCK = threading.RLock()  # the limit on threads is the process's, so threads take turns
+# A second thorough fit starts with weights this many times higher, or waves are taken for noise.
+_WAVY = 10.0
+# So few trials cannot determine more hyperparameters than this, and a note must stay small.
+_MOST_PARAMETERS = 1000
+# Failures are expected to be this many times noisier than values: no smooth function fits labels.
+_FAILURE_NOISE = 10.0
+# Total effects are means over this many pairs of points.
+_POINTS = 256
+# The limit on BLAS threads is the whole process's, so our own threads take turns.
+_BLAS_LOCK = threading.RLock()
 
 
 class Prediction(NamedTuple):
@@ -65,7 +63,7 @@ class Surrogate:
         """``others`` holds the points that may be passed to :meth:`assuming`, beside its trials."""
         self.cube, self.targets, trials = cube, targets, targets.trials
         self.x = points(trials)
-        self.conditions = Conditions(cube, self.x[[seen.informative for seen in trials]])
+        self.conditions = Conditions(cube, self.x[[trial.informative for trial in trials]])
         self.inputs = gp.FeatureMap(cube, self.x if others is None else np.vstack([self.x, others]))
         features = self.inputs.features(self.x)
         self._data = {output: _data(features, column) for output, column in targets.columns.items()}
@@ -156,7 +154,7 @@ def relevances(cube: Cube, stored: Sequence[float], among: Mask) -> Array:
 
 def points(trials: Sequence[Observation]) -> Array:
     """Return where some trials are, as a surrogate takes them."""
-    return np.where([seen.active for seen in trials], positions(trials), np.nan)
+    return np.where([trial.active for trial in trials], positions(trials), np.nan)
 
 
 @contextmanager
@@ -178,11 +176,13 @@ def _data(features: gp.Features, column: Column) -> gp.Data:
     return gp.Data(rated, column.y[rows], column.estimated[rows], variances)
 
 
-_POINTS = 256
-
-
 def total_effects(surrogate: Surrogate) -> Array:
-    """Return each coordinate's total effect on the first objective."""
+    """Return each coordinate's total effect on the first objective, over the whole cube.
+
+    For the surrogate's mean f, it is half the mean of (f(a) - f(a_i))^2, where a_i is a random
+    point a with coordinate i taken from another, b (Jansen, Comput. Phys. Commun. 117, 1999). It
+    includes the coordinate's interactions with others.
+    """
 
     def f(x: Array) -> Array:
         return surrogate.predict(surrogate.as_suggested(x))[0].mean

@@ -1,12 +1,4 @@
-"""Turns the outcomes of trials into values that a Gaussian process fits well.
-
-Estimates the value that a pruned trial would have come to, from the complete trials' curves.
-
-A pruned trial has reported at some steps. What it reported there is summed up in two ways: by the
-last report, which suits a learning curve, and by the mean, which suits the scores of separate
-instances in any order. Whichever tells the complete trials' values better from the same steps is
-carried over to the pruned trial, by a line that keeps their mean and their spread.
-"""
+"""Turns the outcomes of trials into values that a Gaussian process fits well."""
 
 from __future__ import annotations
 
@@ -19,10 +11,21 @@ import numpy as np
 from optuna_swarm.algorithms.base import Array, Curve, Mask, Observation
 from optuna_swarm.algorithms.gp.cost import log_costs
 
-_KNEE = 0.4  # the quantile of the values up to which their scale is about linear
-_CAP = 0.9  # values past this quantile all count as that one
+# The warp is about linear up to this quantile of the values, and flat past the second.
+_KNEE, _CAP = 0.4, 0.9
+# No value counts as more than this many times the knee.
+_WIDEST = 1e6
+# Each constraint's model costs as much as the objective's, so no more than this many get their own.
 _MOST_CONSTRAINTS = 12
-_WIDEST = 1e6  # times the knee
+
+# Pruned trials are compared with this many complete ones, which keeps the cost per trial flat.
+_REFERENCES = 40
+# Curves are clipped here, so that no square overflows.
+_HUGE = 1e150
+# A pruned trial's estimate is raised to this quantile of the values behind the best.
+_RUNNER_UP = 0.15
+# A slope of 1, as if reports were in the value's units, weighs as much as this many trials.
+_TRUST = 1.0
 
 Output = int | str
 """Something that is modelled: an objective by its place, a constraint, "failure" or "cost"."""
@@ -99,10 +102,10 @@ class Targets:
 
         A search passes its ``incumbent``, so that no pruned trial counts as better.
         """
-        self.trials = [seen.at_its_place for seen in trials]
+        self.trials = [trial.at_its_place for trial in trials]
         self.values = final_values(self.trials, objectives)
         """A row for each trial, with estimates for pruned ones and NaN for failed ones."""
-        self._pruned = np.array([seen.pruned for seen in self.trials], dtype=bool)
+        self._pruned = np.array([trial.pruned for trial in self.trials], dtype=bool)
         if incumbent:
             self.values[:, 0] = behind_best(self.values[:, 0], self._pruned, incumbent.value)
         limits = [-np.inf] * objectives if kept is None else kept
@@ -115,7 +118,7 @@ class Targets:
         self.constraints = list(constraints)
         """The outputs that are constraints."""
         self.columns.update(constraints.items())
-        failed = np.array([not seen.informative for seen in self.trials])
+        failed = np.array([not trial.informative for trial in self.trials])
         if failed.any():
             self.columns["failure"] = _standardised(failed.astype(float), 0.5)
         if with_cost and np.isfinite(costs := log_costs(self.trials)).any():
@@ -164,19 +167,19 @@ def _constraints(trials: Sequence[Observation]) -> list[Column]:
     return columns
 
 
-_REFERENCES = 40  # complete trials; a bound keeps the cost per trial flat
-_HUGE = 1e150  # so that no square overflows
-_RUNNER_UP = 0.15  # the quantile of the values behind the best, up to which estimates are raised
-_TRUST = 1.0  # a slope of 1, as if a report were in the value's units, weighs as so many trials
-
-
 def final_values(trials: Sequence[Observation], objectives: int) -> Array:
-    """Return each trial's values, estimated if it was pruned, and NaN if it has none."""
-    values = np.array([seen.values or [np.nan] * objectives for seen in trials], dtype=float)
-    pruned = {i: c for i, seen in enumerate(trials) if seen.pruned and (c := seen.curve())}
+    """Return each trial's values, estimated if it was pruned, and NaN if it has none.
+
+    A pruned trial's reports are summed up in two ways: by the last one, which suits a learning
+    curve, and by their mean, which suits the scores of separate instances in any order. Whichever
+    tells the complete trials' values better from the same steps is carried over to the pruned
+    trial, by a line that keeps their mean and their spread.
+    """
+    values = np.array([trial.values or [np.nan] * objectives for trial in trials], dtype=float)
+    pruned = {i: c for i, trial in enumerate(trials) if trial.pruned and (c := trial.curve())}
     if not pruned:
         return values
-    complete = [(i, c) for i, seen in enumerate(trials) if seen.usable and (c := seen.curve())]
+    complete = [(i, c) for i, trial in enumerate(trials) if trial.usable and (c := trial.curve())]
     references = dict(complete[:: len(complete) // _REFERENCES + 1])
     steps = np.unique(np.concatenate([curve.steps for curve in pruned.values()]))
     weights = np.zeros((2, len(pruned), len(steps)))

@@ -1,12 +1,8 @@
-"""Cheap model steps, which follow the trend of the best trials.
-
-The quadratic is fitted to the trials since its last restart. When it has nothing more to give, it
-restarts from no trials, so that it can settle on another region.
-
-Steps that follow a quadratic fitted to the best trials.
+"""Cheap model steps, which follow a quadratic fitted to the best trials.
 
 Finite differences see only noise, a plateau or the nearest dent. A fit over the region in which
-the best trials lie sees the trend instead, and that region shrinks as the trials agree.
+the best trials lie sees the trend instead, and that region shrinks as the trials agree. When it has
+nothing more to give, it restarts from no trials, so that it can settle on another region.
 """
 
 from __future__ import annotations
@@ -31,9 +27,17 @@ from optuna_swarm.algorithms.base import (
     reflect,
 )
 
-_LATEST = 60  # the trials, across restarts, among which failed and infeasible ones bar a step
+# Failed and infeasible trials among this many latest ones bar a step, even across restarts.
+_LATEST = 60
+# A region with a smaller radius than this has nothing more to give.
 _COLLAPSED = 1e-6
-_CLOSING_IN = 0.03  # a region this small around a known optimum only finds it again
+# A region this small around a known optimum would only find it again.
+_CLOSING_IN = 0.03
+# A step is the best of this many candidates, drawn from the region widened by this factor.
+_CANDIDATES, _WIDENING = 30, 1.2
+_RIDGE = 0.05
+# If the median is this near to the best value, a few bad trials would decide a fit of the values.
+_SKEW = 0.01
 
 
 class Trend:
@@ -65,7 +69,7 @@ class Trend:
         if note.is_local or note.parent is not None or observation.status is Status.OUT_OF_RANGE:
             return
         self._admit(observation)
-        bisect.insort(self._latest, observation, key=lambda seen: seen.number)
+        bisect.insort(self._latest, observation, key=lambda trial: trial.number)
         del self._latest[:-_LATEST]
 
     def _admit(self, observation: Observation) -> None:
@@ -99,7 +103,7 @@ class Trend:
         return x
 
     def _has_stagnated(self) -> bool:
-        newest = max(seen.number for seen in self.sample[: region_size(self._dimension)])
+        newest = max(trial.number for trial in self.sample[: region_size(self._dimension)])
         since = len(self._numbers) - bisect.bisect(self._numbers, newest)
         return since >= 20 + 8 * self._dimension
 
@@ -112,12 +116,6 @@ class Trend:
         as_good = (optimum for optimum in known() if optimum.merit <= self.sample[0].merit)
         centre = fit.region.centre.tolist()
         return any(math.dist(optimum.x.tolist(), centre) < radius for optimum in as_good)
-
-
-_CANDIDATES = 30
-_WIDENING = 1.2  # of the region, from which the candidates are drawn
-_RIDGE = 0.05
-_SKEW = 0.01  # a median this near to the best value leaves a few bad trials to decide the fit
 
 
 class Region(NamedTuple):
@@ -143,7 +141,7 @@ def targets(best: Sequence[Observation]) -> Array:
     ranks = np.linspace(0.0, 1.0, len(best))
     if best[-1].violation > 0:
         return ranks
-    values = np.array([seen.value for seen in best]) / 2  # so that no difference overflows
+    values = np.array([trial.value for trial in best]) / 2  # so that no difference overflows
     values -= values[0]
     if values[len(best) // 2] < _SKEW * values[-1]:
         return ranks

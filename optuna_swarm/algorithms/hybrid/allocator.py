@@ -16,14 +16,8 @@ from optuna_swarm.algorithms.base import Context, Cube, Observation, Proposal
 from optuna_swarm.algorithms.best_particle import BestParticle
 from optuna_swarm.algorithms.gp.trend import Trend
 from optuna_swarm.algorithms.hybrid.descents import Descents
-from optuna_swarm.algorithms.hybrid.explorers import (
-    Confirmations,
-    IdleTests,
-    ModelSteps,
-    ParticleMoves,
-    Scatter,
-    TrendSteps,
-)
+from optuna_swarm.algorithms.hybrid.experiments import Confirmations, IdleTests
+from optuna_swarm.algorithms.hybrid.explorers import ModelSteps, ParticleMoves, Scatter, TrendSteps
 from optuna_swarm.algorithms.hybrid.gains import Gains
 from optuna_swarm.algorithms.hybrid.idle import IdleParameters
 from optuna_swarm.algorithms.hybrid.model import Model
@@ -33,9 +27,6 @@ from optuna_swarm.algorithms.hybrid.trust_region import TrustRegion
 from optuna_swarm.algorithms.local.base import LocalMethod
 from optuna_swarm.algorithms.local.replay import Ledger
 from optuna_swarm.algorithms.notes import Source
-
-_SHARPNESS = 2
-_GAINER = 1.0
 
 
 def choose(bids: Mapping[Source, Bid], rng: np.random.Generator) -> Source:
@@ -50,11 +41,10 @@ def choose(bids: Mapping[Source, Bid], rng: np.random.Generator) -> Source:
     if len(bids) == 1 or (draw := rng.random()) < claim:
         return leader
     highest = max(bid.rate for bid in bids.values()) or 1.0
-    weights = [bid.floor + _GAINER * (bid.rate / highest) ** _SHARPNESS for bid in bids.values()]
+    weights = [bid.floor + (bid.rate / highest) ** 2 for bid in bids.values()]
     ends = list(itertools.accumulate(weights))
-    return list(bids)[
-        min(bisect.bisect(ends, (draw - claim) / (1 - claim) * ends[-1]), len(ends) - 1)
-    ]
+    place = bisect.bisect(ends, (draw - claim) / (1 - claim) * ends[-1])
+    return list(bids)[min(place, len(bids) - 1)]
 
 
 class Allocator:
@@ -67,50 +57,41 @@ class Allocator:
         *,
         cost_aware: bool,
     ) -> None:
-        ledger = Ledger()
-        self._model = model = Model(cube, ledger, cost_aware=cost_aware)
+        ledger, gains, trend, repeats = Ledger(), Gains(), Trend(cube), Repeats(cube)
+        model = Model(cube, ledger, cost_aware=cost_aware)
         idle = IdleParameters(cube, ledger, model.pool)
-        self._repeats = repeats = Repeats(cube)
-        state = State(
-            cube, population, ledger, model.pool, Trend(cube), Gains(), repeats.noise, idle
-        )
-        self._state = state
-        self._descents = descents = Descents(state, methods, n_startup_trials)
-        self._particle = particle = BestParticle(cube, ledger.trials)
+        particle = BestParticle(cube, ledger.trials)
+        self._folds = ledger, gains, trend, repeats, model, idle, particle
+        self._state = State(cube, population, ledger, model.pool, trend, gains, repeats.noise, idle)
+        self._descents = Descents(self._state, methods, n_startup_trials)
+
         # Of two sources with the same pace, the earlier one leads. The last one always bids.
+        state, optima = self._state, self._descents.optima
         self._sources: dict[Source, Bidder] = {
             Source.REPEAT: Confirmations(state, repeats),
             Source.IDLE_TEST: IdleTests(state),
-            Source.SEARCH: descents,
+            Source.SEARCH: self._descents,
             Source.TRUST_REGION: TrustRegion(state, is_enabled=not n_startup_trials),
-            Source.MODEL: ModelSteps(state, model, descents.optima),
-            Source.TREND: TrendSteps(state, descents.optima),
+            Source.MODEL: ModelSteps(state, model, optima),
+            Source.TREND: TrendSteps(state, optima),
             Source.STEP: ParticleMoves(state, particle, Source.STEP),
             Source.FLIP: ParticleMoves(state, particle, Source.FLIP),
             Source.SCATTER: Scatter(state, model, cost_aware),
         }
 
     def tell(self, observation: Observation) -> None:
-        state = self._state
-        for part in (
-            state.ledger,
-            state.gains,
-            state.trend,
-            state.idle,
-            self._model,
-            self._particle,
-            self._repeats,
-        ):
-            part.tell(observation)
+        for fold in self._folds:
+            fold.tell(observation)
 
     def ask(self, context: Context) -> Proposal:
         bids = {name: bid for name, source in self._sources.items() if (bid := source.bid(context))}
-        while (
-            proposal := self._sources[name := choose(bids, context.rng)].propose(context)
-        ) is None:
-            del bids[name]
+        proposal = None
+        while proposal is None:
+            winner = choose(bids, context.rng)
+            proposal = self._sources[winner].propose(context)
+            del bids[winner]
         note = proposal.note
-        note.source = name
+        note.source = winner
         if not note.claim:
             restarts = (other.restart for other in (note, *context.running.values()))
             note.restart = max(self._state.trend.restart, *restarts)

@@ -24,13 +24,11 @@ from optuna_swarm.algorithms.base import (
 )
 from optuna_swarm.algorithms.hybrid import trust_region
 from optuna_swarm.algorithms.hybrid.searches import LocalSearches, Review
-from optuna_swarm.algorithms.hybrid.state import Bid, State
+from optuna_swarm.algorithms.hybrid.state import FIRST_GAIN, Bid, State
 from optuna_swarm.algorithms.local.base import LocalMethod, Result
 from optuna_swarm.algorithms.local.replay import Replay
 from optuna_swarm.algorithms.notes import StopReason
 
-# The share of the values' spread that a first iteration on differences is expected to gain.
-_FIRST_GAIN = 0.02
 # A search begins after this many windows, even if a rival still seems to gain faster.
 _LONGEST_WAIT = 5
 # With residuals or constraints, the first search starts from the best of this many trials.
@@ -40,6 +38,7 @@ _INFORMED_STARTUP = 3
 _PACE_ITERATIONS, _PACE_TRIALS = 3, 30
 # A search that has gained nothing in this many iterations claims no more trials.
 _IDLE_ITERATIONS = 8
+# The weight of a search that is not the fastest source.
 _FLOOR = 0.08
 # Past this many probes for a gradient, each further one leaves the rivals this share of the
 # trials, up to a limit. Otherwise their pace would be unknown for hundreds of trials.
@@ -117,7 +116,8 @@ class Descents(LocalSearches):
         # A search holds the discrete parameters, so it must not take all trials from them.
         claim = self._state.float_share(here)
         probes = floats if here.gradient is None and here.fit is None else 0
-        claim *= 1 - min(max(probes - _CHEAP_PROBES, 0) * _SHARE_FOR_A_PROBE, _MOST_SHARE_FOR_PROBES)
+        left = max(probes - _CHEAP_PROBES, 0) * _SHARE_FOR_A_PROBE
+        claim *= 1 - min(left, _MOST_SHARE_FOR_PROBES)
 
         is_informed = self._is_informed(here)
         if spent <= (patience if is_informed else iteration + _PACE_TRIALS // 2):
@@ -160,7 +160,7 @@ class Descents(LocalSearches):
         is_asked_for = is_given or (self._n_startup_trials and last is None)
         if is_asked_for or self._is_informed(best) or waited >= _LONGEST_WAIT * state.window(best):
             return Bid(pace=sys.float_info.max, claim=1.0)  # only the trust region goes first
-        return Bid(pace=_FIRST_GAIN * state.spread(best) / state.window(best), claim=1.0)
+        return Bid(pace=state.pace_of(FIRST_GAIN, best), claim=1.0)
 
     def _startup(self, best: Observation, is_given: bool) -> int:
         """Return how many trials finish before the first search."""
@@ -171,7 +171,7 @@ class Descents(LocalSearches):
         return self._state.population
 
     def _is_informed(self, trial: Observation) -> bool:
-        """Tell whether a trial tells a local method far more than it tells a model of the values."""
+        """Tell whether a trial tells a local method far more than it tells the model."""
         if trial.gradient is not None:
             return True
         last = self._ledger.endings.get(self._ledger.last_ended)
@@ -180,7 +180,7 @@ class Descents(LocalSearches):
         return bool(trial.fit or (trial.constraints and self._state.float_share(trial) == 1))
 
     def _futile_searches(self) -> int:
-        """Count the last searches, in a row, that found it rough or got stuck short of any optimum."""
+        """Count the last searches, in a row, that met roughness or, before any optimum, stalled."""
         ledger = self._ledger
         futile = [StopReason.ROUGH] if ledger.optima else [StopReason.ROUGH, StopReason.STALLED]
         for count in range(_REMEMBERED):

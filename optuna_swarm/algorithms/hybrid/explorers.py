@@ -16,30 +16,36 @@ from optuna_swarm.algorithms.best_particle import BestParticle
 from optuna_swarm.algorithms.gp.cost import near_middle
 from optuna_swarm.algorithms.hybrid.model import Model
 from optuna_swarm.algorithms.hybrid.paper import local_diversity
-from optuna_swarm.algorithms.hybrid.repeats import LEADERS, Repeats, can_repeat, repeat
 from optuna_swarm.algorithms.hybrid.state import Bid, State
 from optuna_swarm.algorithms.notes import Note, Source
 
-_MODEL_FLOOR, _TREND_FLOOR, _PARTICLE_FLOOR, _RESTART_FLOOR = 0.4, 0.3, 0.03, 0.6
+_MODEL_FLOOR = 0.4
+# The gain, in spreads for each window, that the model is credited with until it has been tried.
+_UNTRIED_MODEL_GAIN = 0.1
 # A long study implies a cheap objective, so the model gives way to the trend, which costs a tenth
 # as much. Past the first number of trials its weight falls by the power, and at the last it is 0.
 _FULL_MODEL_TRIALS, _FADING_POWER, _LAST_MODEL_TRIAL = 200, 2.5, 800
 # After a local search converges, the model would keep proposing points beside that optimum.
 _MODEL_WEIGHT_AFTER_CONVERGENCE = 0.15
-# The pace, in spreads for each window, that the model is credited with until it has been tried.
-_UNTRIED_MODEL_GAIN = 0.1
+
+# Where valleys are narrow the trend does best, but it needs many trials before its first record.
+_TREND_FLOOR, _RUGGED_TREND_FLOOR = 0.3, 2.0
+# With more parameters than this, a quadratic is fitted too poorly for the higher floor, and a
+# random point is nearly always in a corner.
+_MANY_PARAMETERS = 15
+
+# Before this many trials, the model gains more than the best particle on any problem tried.
+_PARTICLE_START = 30
+# Past this many parameters, the best particle's floor grows with their square, up to 1. A model
+# learns ever less from each trial there.
+_PARTICLE_FLOOR, _FEW_PARAMETERS = 0.03, 8
+
+_RESTART_FLOOR = 0.6
 # This share of the restarts keep half of the best trial's parameters, which are often right
 # where the others are not.
 _CROSSED_SHARE = 0.5
 # On a plateau, a trial is the one of this many random points that is farthest from all others.
 _SPREAD_CANDIDATES = 30
-_PARTICLE_START = 30
-_REPEAT_FLOOR = 0.2
-_FEW = 15
-_IDLE_TEST_GAIN = 0.021
-_PARTICLE_FEW, _PARTICLE_POWER = 8, 2
-_RUGGED_TREND_FLOOR = 2.0
-_SHRINK = 2
 
 Optima = Callable[[], Sequence[Observation]]
 
@@ -74,8 +80,8 @@ class Scatter:
             # Users centre their ranges on what they expect, so first points favour the centre.
             guess = np.full(size, np.nan) if context.guess is None else context.guess
             x = (x + np.where(np.isnan(guess), rng.random(size), guess)) / 2
-            if size > _FEW and context.guess is None:
-                x = 0.5 + (x - 0.5) * (_FEW / size) ** (_SHRINK * rng.random())
+            if size > _MANY_PARAMETERS and context.guess is None:
+                x = 0.5 + (x - 0.5) * (_MANY_PARAMETERS / size) ** (2 * rng.random())
             if self.cost_aware and context.number == 0:
                 x = near_middle(x)
         return Proposal(x, note)
@@ -99,6 +105,8 @@ class Scatter:
 
 @dataclass
 class ModelSteps:
+    """The Gaussian process picks among many moves of the best trials."""
+
     state: State
     model: Model
     optima: Optima
@@ -108,15 +116,10 @@ class ModelSteps:
         weight = _model_weight(state, context)
         if not (weight and best and self.model.is_ready()):
             return None
-        bid, window = (
-            state.measured(Source.MODEL, context, _MODEL_FLOOR, weight),
-            state.window(best),
-        )
-        is_untried = len(state.pool.latest) < state.population + window and not state.ledger.current
-        if is_untried and best.usable:
-            return bid._replace(
-                pace=max(bid.pace, _UNTRIED_MODEL_GAIN * state.spread(best) / window)
-            )
+        bid = state.measured(Source.MODEL, context, _MODEL_FLOOR, weight)
+        is_untried = len(state.pool.latest) < state.population + state.window(best)
+        if is_untried and best.usable and not state.ledger.current:
+            return bid._replace(pace=max(bid.pace, state.pace_of(_UNTRIED_MODEL_GAIN, best)))
         return bid
 
     def propose(self, context: Context) -> Proposal:
@@ -129,15 +132,20 @@ class ModelSteps:
 
 @dataclass
 class TrendSteps:
+    """A quadratic picks among points of the region where the best trials lie."""
+
     state: State
     optima: Optima
 
     def bid(self, context: Context) -> Bid | None:
         state = self.state
-        weight = (1 - _model_weight(state, context)) * state.cube.ordered.sum() / max(state.cube.size, 1)
+        numbers = int(state.cube.ordered.sum())
+        weight = (1 - _model_weight(state, context)) * numbers / max(state.cube.size, 1)
         if not weight:
             return None
-        is_rugged = state.ledger.endings and state.is_rugged() and state.cube.size <= _FEW
+        is_rugged = (
+            state.ledger.endings and state.is_rugged() and state.cube.size <= _MANY_PARAMETERS
+        )
         floor = _RUGGED_TREND_FLOOR if is_rugged else _TREND_FLOOR
         return state.measured(Source.TREND, context, floor, weight)
 
@@ -161,13 +169,13 @@ class ParticleMoves:
 
     def bid(self, context: Context) -> Bid | None:
         best = self.state.ledger.incumbent
-        if not (best and best.usable and context.since(0) >= _PARTICLE_START) or _has_context(
-            self.state, context
-        ):
+        if not (best and best.usable) or context.differs_from(best):
+            return None
+        if context.since(0) < _PARTICLE_START:
             return None
         if not (count := int(self._movable(best, context).sum())):
             return None
-        floor = min(_PARTICLE_FLOOR * max(count / _PARTICLE_FEW, 1) ** _PARTICLE_POWER, 1.0)
+        floor = min(_PARTICLE_FLOOR * max(count / _FEW_PARAMETERS, 1) ** 2, 1.0)
         return self.state.measured(self.source, context, floor)
 
     def propose(self, context: Context) -> Proposal | None:
@@ -184,64 +192,14 @@ class ParticleMoves:
 
     def _movable(self, best: Observation, context: Context) -> Mask:
         kind = self.state.cube.ordered == (self.source is Source.STEP)
-        return kind & best.active & ~self.state.idle.mask(best) & context.unfixed(self.state.cube)
-
-
-@dataclass
-class Confirmations:
-    """Repeats of good settings, which tell if there is noise and then keep luck from leading."""
-
-    state: State
-    repeats: Repeats
-
-    def bid(self, context: Context) -> Bid | None:
-        state, best = self.state, self.state.ledger.incumbent
-        if best is None:
-            return None
-        if self.repeats.is_test_due(context, best):
-            return Bid(pace=math.inf, claim=1.0)
-        is_noisy = state.is_noisy() or any(map(state.is_noisy, best.constraints))
-        return Bid(floor=_REPEAT_FLOOR) if is_noisy and self._leaders(context) else None
-
-    def propose(self, context: Context) -> Proposal:
-        return repeat(self.repeats.leader(self._leaders(context), context))
-
-    def _leaders(self, context: Context) -> list[Observation]:
-        state, best = self.state, self.state.ledger.incumbent
-        assert best is not None
-        others = (t for t in state.pool.best[:LEADERS] if t.violation <= best.violation)
-        good = (best, *others) if state.noise.deviation() or state.noise.repeated else (best,)
-        return [trial for trial in good if can_repeat(trial, context, state.cube)]
-
-
-@dataclass
-class IdleTests:
-    state: State
-
-    def bid(self, context: Context) -> Bid | None:
-        """Only an exact objective can tie. A fit needs all its parameters, for their errors."""
-        state, best = self.state, self.state.ledger.incumbent
-        if not (best and best.usable and state.noise.kind() == "exact") or best.fit:
-            return None
-        if state.cube.known_constraints or state.gains.is_level or context.differs_from(best):
-            return None
-        if state.idle.suspects(best, context) is None:
-            return None
-        # A test gains nothing itself, so it waits for the model to stall. A search would gain by it.
-        if state.ledger.open or state.idle.is_news:
-            return Bid(math.inf, claim=1.0)
-        return Bid(_IDLE_TEST_GAIN * state.spread(best) / state.window(best), claim=1.0)
-
-    def propose(self, context: Context) -> Proposal | None:
-        idle, best = self.state.idle, self.state.ledger.incumbent
-        if best is None or (suspects := idle.suspects(best, context)) is None:
-            return None
-        return idle.test(best, suspects, context)
+        matters = best.active & ~self.state.idle.mask(best)
+        return np.asarray(kind & matters & context.unfixed(self.state.cube))
 
 
 def _model_weight(state: State, context: Context) -> float:
     """Return the model's part of the trials that it and the trend share."""
-    if _has_context(state, context):  # only the model can carry what is known over to it
+    best = state.ledger.incumbent
+    if best and context.differs_from(best):  # only the model carries over to a new context
         return 1.0
     trials = context.since(0)
     if trials >= _LAST_MODEL_TRIAL:
@@ -250,8 +208,3 @@ def _model_weight(state: State, context: Context) -> float:
     if state.ledger.optima and state.cube.continuous.all():
         weight *= _MODEL_WEIGHT_AFTER_CONVERGENCE
     return weight
-
-
-def _has_context(state: State, context: Context) -> bool:
-    best = state.ledger.incumbent
-    return best is not None and context.differs_from(best)

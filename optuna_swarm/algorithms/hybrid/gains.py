@@ -20,8 +20,11 @@ _MOST_RECORDS = 200
 _LEAST_RECORDS = 8
 # A source counts as having had this many more trials, so that one lucky trial decides little.
 _PRIOR_TRIALS = 10
-_POWER = 0.5
+# It is also credited with this share of a typical gain, so that an untried source is tried.
 _PRIOR_SUCCESSES = 0.3
+# In the long run gains count by this power, between their sizes and their number. By size alone,
+# the first few trials would outweigh all others.
+_POWER = 0.5
 
 
 class Gains:
@@ -30,6 +33,7 @@ class Gains:
         """The records, oldest first."""
         self._trials: dict[Source | None, list[int]] = defaultdict(list)
         self._gains: dict[Source | None, list[tuple[int, float]]] | None = None  # only a cache
+        self._oldest = 0  # the trial from which on there are enough records for the long run
         self._results: set[tuple[float, float]] = set()
 
     @property
@@ -46,10 +50,8 @@ class Gains:
         records = self.records
         place = bisect.bisect(records, trial.number, key=number_of)
         if trial.usable and (place == 0 or trial.rank < records[place - 1].rank):
-            records[place:] = [
-                trial,
-                *(later for later in records[place:] if later.rank < trial.rank),
-            ]
+            better = [later for later in records[place:] if later.rank < trial.rank]
+            records[place:] = [trial, *better]
             self._gains = None
 
     def trials(self, source: Source, start: int = 0) -> int:
@@ -57,7 +59,7 @@ class Gains:
         numbers = self._trials[source]
         return len(numbers) - bisect.bisect_left(numbers, start)
 
-    def since(self, source: Source, start: int, power: float = 1.0) -> float:
+    def since(self, source: Source | None, start: int, power: float = 1.0) -> float:
         """Return what a source has gained from the trial ``start`` on."""
         gains = self._by_source().get(source, [])
         return sum(gain**power for _, gain in gains[bisect.bisect_left(gains, (start,)) :])

@@ -39,6 +39,8 @@ _SLIGHT_WEIGHT = 0.05
 _DRAWS = 8
 # A search's first round of probes is over within this many trials more than it has coordinates.
 _FIRST_ROUND_SLACK = 4
+# These sources place the idle coordinates themselves, or measure distances in all coordinates.
+_UNVARIED = (Source.IDLE_TEST, Source.REPEAT, Source.TRUST_REGION)
 
 
 @dataclass
@@ -46,7 +48,7 @@ class _Findings:
     """What the tests so far have shown."""
 
     tied: Array
-    """Rows of values that have given the same result, with NaN for coordinates that are not idle."""
+    """Rows of values that have given the same result, with NaN where nothing was changed."""
     at: Observation | None = None
     """The trial that the last tie was found at."""
     failed: list[Mask] = field(default_factory=list)
@@ -102,7 +104,7 @@ class IdleParameters:
     def vary(self, proposal: Proposal, context: Context) -> None:
         """Draw the idle coordinates of a proposal afresh, among the values that have tied."""
         cube, findings, note = self._cube, self._findings(), proposal.note
-        if findings.at is None or note.source in (Source.IDLE_TEST, Source.REPEAT):
+        if findings.at is None or note.source in _UNVARIED:
             return
         if note.claim:
             idle = np.isin(np.arange(cube.size), note.claim.plan.idle) & findings.idle
@@ -110,8 +112,10 @@ class IdleParameters:
             idle = self._idle_at(cube.snap(proposal.x[None])[0])
         for i in np.flatnonzero(idle & context.unfixed(cube)):
             tied = findings.tied[~np.isnan(findings.tied[:, i]), i]
-            rng = context.rng
-            proposal.x[i] = rng.uniform(tied.min(), tied.max()) if cube.ordered[i] else rng.choice(tied)
+            if cube.ordered[i]:
+                proposal.x[i] = context.rng.uniform(tied.min(), tied.max())
+            else:
+                proposal.x[i] = context.rng.choice(tied)
 
     def suspects(self, best: Observation, context: Context) -> Mask | None:
         """Return the coordinates to test in this trial, if a test is due."""
@@ -133,7 +137,7 @@ class IdleParameters:
         weights = relevances(self._cube, self._pool.last_fit[1], best.active)
         order = [i for i in np.argsort(weights, kind="stable") if movable[i] and not idle[i]]
         order = [i for i in order if weights[i] < _SLIGHT_WEIGHT]
-        for failed in findings.failed:
+        for failed in findings.failed:  # of a set that is known to matter, try the slighter half
             if len(among := [i for i in order if failed[i]]) == failed.sum():
                 order = [i for i in order if i not in among[len(among) // 2 :]]
         suspects = idle | np.isin(np.arange(len(idle)), order)
@@ -158,7 +162,7 @@ class IdleParameters:
         return findings.idle if is_alike else self._none
 
     def _flat(self, last_test: int) -> Mask:
-        """Return the coordinates in which a search that began after the last test found no slope."""
+        """Return the coordinates in which a search, begun since the last test, found no slope."""
         search = self._ledger.current
         start = self._ledger.trials.get(search.plan.start) if search else None
         if not (search and start):
@@ -173,7 +177,8 @@ class IdleParameters:
         for probe in search.slots.values():
             moved = (np.abs(probe.x - start.x) > ROUNDING) & start.active
             moved[skipped] = False
-            if moved.sum() == 1 and (probe.value, probe.constraints) == (start.value, start.constraints):
+            is_same = probe.value == start.value and probe.constraints == start.constraints
+            if is_same and moved.sum() == 1:
                 flat = flat | moved
         return flat
 

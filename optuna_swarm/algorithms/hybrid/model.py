@@ -29,7 +29,6 @@ _BEST, _OPTIMA, _MEMBERS = 80, 8, 70
 # The candidates are moves of this many best trials.
 _PARENTS = 5
 _MOST_PENDING = 64
-_DROP = 1
 # A fit of the hyperparameters serves until the study has grown by one part in this many.
 _GROWTH = 15
 
@@ -115,8 +114,7 @@ class Model:
         good = (self._ledger.incumbent, *optima[:_OPTIMA], *self.pool.best[:_BEST])
         trials = self.pool.sample(trial for trial in good if trial and trial.informative)
         trials = [trial for trial in trials if not self._ledger.is_outdated(trial)] or trials
-        if _DROP:
-            trials = self._without_misleading(trials)
+        trials = self._without_misleading(trials)
         trials.sort(key=lambda trial: (trial.rank[:-1], trial.at_its_place.rank))
         # The best trials out of range are no rivals, but their moves may land well.
         outside = [t for t in trials if t.at_its_place.rank < min(t.rank, trials[0].rank)]

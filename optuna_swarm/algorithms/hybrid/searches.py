@@ -11,7 +11,7 @@ import numpy as np
 from optuna_swarm.algorithms.base import Array, Context, Cube, Mask, Observation, Proposal, rank_of
 from optuna_swarm.algorithms.local.base import Lattice, LocalMethod, Result, Surroundings
 from optuna_swarm.algorithms.local.replay import Ledger, Replay, Search, order_of, without
-from optuna_swarm.algorithms.notes import Ending, Note, SearchPlan, StopReason
+from optuna_swarm.algorithms.notes import Ending, Note, SearchPlan
 
 
 class Vacancy(NamedTuple):

@@ -16,9 +16,15 @@ from optuna_swarm.algorithms.local.replay import Ledger
 from optuna_swarm.algorithms.noise import Noise
 from optuna_swarm.algorithms.notes import Source
 
+FIRST_GAIN = 0.02
+"""The share of the values' spread that a search's first iteration is expected to gain."""
+
 # In a space without floats, the window is this many trials longer. Gains come seldom there.
 _DISCRETE_WINDOW = 25
+# Beside a search, a rival has few trials, so its pace is measured over up to this many windows.
 _WINDOWS_BESIDE_SEARCH = 4
+# A pace is spread over at least this share of a window, so that one lucky trial decides little.
+_LEAST_WINDOW_SHARE = 1 / 3
 # A descent that ends nearer to its start than this share of the diagonal was in a narrow valley.
 _SHORT_DESCENT = 0.1
 # Noise below this share of the values' spread is left to the local methods, which allow for it.
@@ -66,20 +72,23 @@ class State:
         window = self.window(best)
         start = context.back(window)
         if starts := [search.plan.start + 1 for search in self.ledger.open.values()]:
-            # Beside a search it has few trials, so its pace is measured over a longer time.
             start = min(start, max(min(starts), context.back(_WINDOWS_BESIDE_SEARCH * window)))
-        pace = self.gains.since(source, start) / max(self.gains.trials(source, start), window / 3)
+        trials = max(self.gains.trials(source, start), _LEAST_WINDOW_SHARE * window)
+        pace = self.gains.since(source, start) / trials
         rate = self.gains.long_run_rate(source, context.number)
         return Bid(pace, 0.0, math.sqrt(weight) * rate, weight * floor)
+
+    def pace_of(self, gain: float, best: Observation) -> float:
+        """Return the pace of a source that expects to gain this share of the spread in a window."""
+        return gain * self.spread(best) / self.window(best)
 
     def window(self, best: Observation) -> int:
         """Return the number of trials over which a pace is measured.
 
         It is about what one iteration of a search costs, and more the less a search can move.
         """
-        return round(
-            2 + best.active.sum() + _DISCRETE_WINDOW * math.sqrt(1 - self.float_share(best))
-        )
+        longer = _DISCRETE_WINDOW * math.sqrt(1 - self.float_share(best))
+        return round(2 + int(best.active.sum()) + longer)
 
     def float_share(self, trial: Observation) -> float:
         """Return the share of floats among the parameters that a trial has, and that matter."""
@@ -102,7 +111,10 @@ class State:
         return deviation > _SLIGHT_NOISE * statistics.median_high(sizes or [0.0])
 
     def is_rugged(self) -> bool:
-        """Tell whether the last search ended so near to its start that valleys must be narrow."""
+        """Tell whether the last search ended so near to its start that valleys must be narrow.
+
+        Until a search has shown otherwise, they are taken to be.
+        """
         ledger = self.ledger
         if (ending := ledger.endings.get(ledger.last_ended)) is None or ledger.awaited:
             return True

@@ -4,15 +4,13 @@ They need no probes and no rounds, so they keep free workers busy. Each gain ear
 rough objective loses next to no trial. One worker takes them only where the quadratic is as good as
 exact: elsewhere they lead to a valley's floor, from which BFGS is slower than from its side.
 
-A quadratic around one trial, fitted to its neighbours, and its step within a trust region.
+As in NEWUOA (Powell, 2006), each trial is both a step and evidence. But the fit is a weighted
+regression, made anew each time, so no worker waits for another. A step follows a draw from the
+fit's uncertainty, which sends it where the neighbours say too little.
 
 s      a neighbour's offset from the centre, in units of the distance of the nearest ones
 dy     how much higher its value is, in units in which a low curvature is 1
 g, H   the gradient and the Hessian at the centre: dy = g s + s H s / 2, up to the remainder
-
-As in NEWUOA (Powell, 2006), each trial is both a step and evidence, and none goes to differences.
-But the fit is a weighted regression, made anew each time, so no worker waits for another. A step
-follows a draw from the fit's uncertainty, which sends it where the neighbours say too little.
 """
 
 from __future__ import annotations
@@ -28,14 +26,33 @@ from optuna_swarm.algorithms.base import Array, Context, Observation, Proposal, 
 from optuna_swarm.algorithms.hybrid.state import Bid, State
 from optuna_swarm.algorithms.notes import Note, Source
 
-_MOST_FLOATS = 10  # with more, a quadratic has too many coefficients
-_STARTUP = 6  # trials, beside two for each parameter
-_FIRST_MISSES = 4  # rounds without a gain that are allowed before any gain
-_EXACT = 0.01  # the relative error with which a left-out neighbour is predicted
-_LONGEST, _LONGEST_ALONE = 5, 3  # rounds for each coefficient, after which BFGS is the surer way
-_GROWTH, _SHRINKAGE, _WIDEST = 2.5, 0.6, 0.3  # of the radius
-_SPREAD = 0.5  # of the radius's logarithm, so that steps side by side differ
-_SETTLED = 1e-7  # a gain by so short a step leaves BFGS only to confirm the optimum
+# With more floats than this, a quadratic has too many coefficients.
+_MOST_FLOATS = 10
+# The first step needs this many trials, and two more for each parameter.
+_STARTUP = 6
+# This many rounds may pass without a gain, and one more for each gain so far.
+_FIRST_MISSES = 4
+# A quadratic counts as exact if it predicts a left-out neighbour with this relative error.
+_EXACT = 0.01
+# After this many rounds for each coefficient, with several workers or one, BFGS is the surer way.
+_LONGEST, _LONGEST_ALONE = 5, 3
+# The radius is a multiple of the last strides, shrinks with each round that misses, and is capped.
+_GROWTH, _SHRINKAGE, _WIDEST = 2.5, 0.6, 0.3
+# The logarithm of the radius has this deviation, so that steps side by side differ.
+_SPREAD = 0.5
+# A gain by so short a step leaves BFGS only to confirm the optimum.
+_SETTLED = 1e-7
+
+# The quadratic is fitted to this many neighbours for each coefficient.
+_NEIGHBOURS = 3
+# The remainder has this cubic part even along a valley, where dy is 0.
+_CUBIC = 0.01
+# Cross terms are penalised more, so that with few neighbours parameters are taken not to interact.
+_RIDGE, _CROSS_RIDGE = 3e-4, 100.0
+# A step follows a draw of the coefficients with this share of the fit's deviation.
+_DOUBT = 0.7
+# The shifts of the Hessian's eigenvalues that are tried, to keep a step within the radius.
+_SHIFTS = np.logspace(-6, 0, 60)
 
 
 @dataclass
@@ -115,24 +132,26 @@ def _suits(state: State, context: Context, best: Observation) -> bool:
     movable = context.movable
     if movable is None or best.note.is_external or not state.ledger.is_new(best):
         return False
-    return (
-        _is_plain(state, best)
-        and bool(movable.all())
-        and not context.failing() > 1 + 2 * _workers(state)
-    )
+    is_outage = context.failing() > 1 + 2 * _workers(state)
+    return _is_plain(state, best) and bool(movable.all()) and not is_outage
 
 
 def _is_informed(state: State, window: list[Observation]) -> bool:
     best = state.ledger.incumbent
     unknowns = 0 if best and best.gradient is not None else 2 * state.cube.size
-    return sum(seen.usable for seen in window) >= _STARTUP + unknowns
+    return sum(trial.usable for trial in window) >= _STARTUP + unknowns
 
 
-def _is_plain(state: State, seen: Observation) -> bool:
+def _is_plain(state: State, trial: Observation) -> bool:
     cube = state.cube
-    if not 0 < cube.size <= _MOST_FLOATS or cube.known_constraints or seen.constraints or seen.fit:
+    if (
+        not 0 < cube.size <= _MOST_FLOATS
+        or cube.known_constraints
+        or trial.constraints
+        or trial.fit
+    ):
         return False
-    return bool((seen.active & cube.continuous).all()) and seen.merit == seen.value
+    return bool((trial.active & cube.continuous).all()) and trial.merit == trial.value
 
 
 def _is_in_batch(state: State, context: Context) -> bool:
@@ -157,11 +176,11 @@ def _longest(workers: int) -> int:
 def _window(state: State, end: int, workers: int | None = None) -> list[Observation]:
     """Return the last finished trials before the number ``end``, oldest first."""
     numbers = range(max(end - _window_length(state.cube.size, workers or _workers(state)), 0), end)
-    return [seen for number in numbers if (seen := state.ledger.trials.get(number))]
+    return [trial for number in numbers if (trial := state.ledger.trials.get(number))]
 
 
 def _window_length(size: int, workers: int) -> int:
-    return workers * ((max(_longest(workers), NEIGHBOURS) + 1) * coefficients(size) + _STARTUP)
+    return workers * ((max(_longest(workers), _NEIGHBOURS) + 1) * coefficients(size) + _STARTUP)
 
 
 def _records(state: State, window: list[Observation]) -> list[Observation]:
@@ -173,20 +192,11 @@ def _is_step(trial: Observation) -> bool:
 
 
 def _evidence(window: list[Observation]) -> list[Observation]:
-    return [seen for seen in window if seen.usable and seen.note.role != "probe"]
+    return [trial for trial in window if trial.usable and trial.note.role != "probe"]
 
 
 def _misses(window: list[Observation], best: Observation) -> int:
-    return sum(_is_step(seen) and seen.number > best.number for seen in window)
-
-
-NEIGHBOURS = 3
-"""For each coefficient."""
-
-_CUBIC = 0.01  # of the remainder is there even along a valley, where dy is 0
-_RIDGE, _CROSS_RIDGE = 3e-4, 100.0  # with few neighbours, parameters are taken not to interact
-_DOUBT = 0.7  # of the fit's deviation, for a draw
-_SHIFTS = np.logspace(-6, 0, 60)
+    return sum(_is_step(trial) and trial.number > best.number for trial in window)
 
 
 def coefficients(size: int) -> int:
@@ -194,31 +204,31 @@ def coefficients(size: int) -> int:
 
 
 class TaylorModel:
-    """``others`` must be usable, and not all at the centre's place."""
+    """A quadratic around a trial. ``others`` must be usable, and not all at the centre's place."""
 
     def __init__(self, centre: Observation, others: Sequence[Observation]) -> None:
         self._x, n = centre.x, len(centre.x)
         distances = np.linalg.norm(positions(others) - centre.x, axis=1)
         order = np.argsort(distances, kind="stable")
-        order = order[distances[order] > 0][: NEIGHBOURS * coefficients(n)]
+        order = order[distances[order] > 0][: _NEIGHBOURS * coefficients(n)]
         near = [others[i] for i in order]
         self.spacing = float(np.median(distances[order[: 2 * n]]))
         """How far the nearest neighbours are."""
         s, r = (positions(near) - centre.x) / self.spacing, distances[order] / self.spacing
-        dy = np.array([seen.value / 2 - centre.value / 2 for seen in near])
+        dy = np.array([trial.value / 2 - centre.value / 2 for trial in near])
         largest = np.abs(dy).max() or 1.0
         low, high = np.quantile(np.abs(dy / largest) / r**2, [0.25, 0.75]) + 1e-9
         dy, self._unit = dy / largest / low, largest * low
 
         remainder = r * (np.abs(dy) + _CUBIC * r**2)
         rows, targets = [_terms(s) / remainder[:, None]], [dy / remainder]
-        for seen in (centre, *near[: 2 * n + 2]):
-            if seen.gradient is not None and np.isfinite(seen.gradient).all():
-                offset = (seen.x - centre.x) / self.spacing
+        for trial in (centre, *near[: 2 * n + 2]):
+            if trial.gradient is not None and np.isfinite(trial.gradient).all():
+                offset = (trial.x - centre.x) / self.spacing
                 error = 3 * max(offset @ offset, 1e-4 * r[0] ** 2)
                 # A central difference of a quadratic is exact.
                 rows.append((_terms(offset + np.eye(n)) - _terms(offset - np.eye(n))) / 2 / error)
-                targets.append(seen.gradient / self._unit / 2 * self.spacing / error)
+                targets.append(trial.gradient / self._unit / 2 * self.spacing / error)
         ridge = np.repeat([0.1, 1.0, _CROSS_RIDGE], [n, n, coefficients(n) - 2 * n])
         matrix = np.vstack([*rows, np.diag(ridge * _RIDGE * self.spacing * low / high)])
         target = np.nan_to_num(np.concatenate([*targets, 0 * ridge])).clip(-1e100, 1e100)

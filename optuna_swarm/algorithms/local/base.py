@@ -1,9 +1,7 @@
-"""What the driver needs of a local method.
+"""What the driver needs of a local method, and when a search has nothing left to gain.
 
 A search is a generator. It yields a batch of points and is sent their observations, so it is a
 pure function of its start and of stored trials, and any worker can replay it.
-
-When a search has nothing left to gain, whatever its method.
 """
 
 from __future__ import annotations
@@ -21,6 +19,14 @@ T = TypeVar("T")
 
 ROUNDING = 1e-14
 """What the way from the cube to a parameter and back can cost a coordinate."""
+JOINED = 0.02
+"""A search this near to a known optimum, on the unit cube, has joined it."""
+RUNNER_UP = 1e-4
+"""A search that is behind a known optimum refines its own only to this share of the gap."""
+FINEST = 1e-10
+"""The least tolerance for which differences along the axes are precise enough."""
+
+_MOST_SLOW_STEPS = 3
 
 
 class Batch(NamedTuple):
@@ -84,16 +90,6 @@ class LocalMethod(Protocol):
 def oblique(size: int) -> Array:
     """Return a direction with no structure in common with the objective's."""
     return np.cos(2.4 * np.arange(size) + 0.7) + 1.2
-
-
-JOINED = 0.02
-"""A search this near to a known optimum, on the unit cube, has joined it."""
-RUNNER_UP = 1e-4
-"""A search that is behind a known optimum refines its own only to this share of the gap."""
-FINEST = 1e-10
-"""The least tolerance for which differences along the axes are precise enough."""
-
-_MOST_SLOW_STEPS = 3
 
 
 class StoppingRule:

@@ -39,7 +39,10 @@ def _searched_together(a: Observation, b: Observation) -> bool:
 
 
 def _same(a: Observation, b: Observation, cube: Cube) -> bool:
-    """Compare floats and categoricals. A descent holds integers, so they are left out."""
-    if (a.active != b.active).any() or (a.x != b.x)[a.active & ~cube.ordered].any():
+    """Compare floats and choices, unless idle. A descent holds integers, so they are left out."""
+    compared = a.active.copy()
+    for claim in filter(None, (a.note.claim, b.note.claim)):
+        compared[[i for i in claim.plan.idle if i < cube.size]] = False
+    if (a.active != b.active).any() or (a.x != b.x)[compared & ~cube.ordered].any():
         return False
-    return math.hypot(*(a.x - b.x)[a.active & cube.continuous]) < _SAME_OPTIMUM_DISTANCE
+    return math.hypot(*(a.x - b.x)[compared & cube.continuous]) < _SAME_OPTIMUM_DISTANCE

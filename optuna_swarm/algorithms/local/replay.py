@@ -1,13 +1,7 @@
-"""Replays a local search from its stored trials, and hands out the slots that are still free.
+"""The local searches of a study, replayed from its stored trials.
 
-Nobody waits: a worker that finds no free slot does something else.
-
-The local searches of a study, as its finished trials describe them.
-
-Tells how many workers a study has, from its finished trials alone.
-
-A trial's note says how many earlier ones were unfinished when it was placed. Those of them that
-have finished since ran beside it. The others may be dead, and so they count for nothing.
+A replay hands out the slots that are still free. Nobody waits: a worker that finds no free slot
+does something else.
 """
 
 from __future__ import annotations
@@ -23,8 +17,13 @@ from optuna_swarm.algorithms.base import Array, Context, Observation, Proposal, 
 from optuna_swarm.algorithms.local.base import ROUNDING, Batch, Result, Steps, oblique
 from optuna_swarm.algorithms.notes import Claim, Ending, Note, SearchPlan, StopReason
 
-_MISS = 0.05  # a trial answers a slot if it misses the point by less than this share of the step
-_BESIDE = 1e-4  # a step this short is taken not to switch a conditional parameter off
+# A trial answers a slot if it misses the point by less than this share of the step.
+_MISS = 0.05
+# A step this short is taken not to switch a conditional parameter off.
+_BESIDE = 1e-4
+# Workers are counted over this many trials that ran one after another, since few others have
+# finished yet beside the newest.
+_GENERATIONS = 3
 
 
 class Replay:
@@ -93,29 +92,31 @@ class Replay:
 
     def _verdict(self, trials: list[Observation]) -> Result | None:
         """End the search if a probe shows that the rest of its batch would be wasted."""
-        for seen in trials if self._batch.role == "probe" else ():
-            if seen.pruned:  # the pruner judges by trials like it, so a retry fares no better
+        for trial in trials if self._batch.role == "probe" else ():
+            if trial.pruned:  # the pruner judges by trials like it, so a retry fares no better
                 return Result(StopReason.STALLED, self.here)
-            is_beside = np.abs(seen.x - self.here.x)[seen.active].max(initial=0.0) < _BESIDE
-            if seen.usable and is_beside and (self.here.active & ~seen.active).any():
-                return Result(StopReason.SUPERSEDED, seen)  # a parameter is no longer suggested
+            is_beside = np.abs(trial.x - self.here.x)[trial.active].max(initial=0.0) < _BESIDE
+            if trial.usable and is_beside and (self.here.active & ~trial.active).any():
+                return Result(StopReason.SUPERSEDED, trial)  # a parameter is no longer suggested
         return None
 
     def _answer(self, trials: list[Observation]) -> None:
         answers: list[Observation | None] = []
-        for place, (seen, point) in enumerate(zip(trials, self._batch.points, strict=True)):
-            miss = np.abs(seen.x - point)[self._start.active].max()
+        for place, (trial, point) in enumerate(zip(trials, self._batch.points, strict=True)):
+            miss = np.abs(trial.x - point)[self._start.active].max()
             on_target = miss <= max(_MISS * np.abs(point - self._part(place)[1]).max(), ROUNDING)
-            if not (on_target or self._was_sent_to(seen, point)):
+            if not (on_target or self._was_sent_to(trial, point)):
                 self._steps = None
                 return
-            answers.append(seen if seen.usable and on_target else None)
+            answers.append(trial if trial.usable and on_target else None)
         self._send(answers)
 
-    def _was_sent_to(self, seen: Observation, point: Array) -> bool:
+    def _was_sent_to(self, trial: Observation, point: Array) -> bool:
         """A trial strays from its point if it dies early, or if a range depends on others."""
-        aim = seen.note.claim.aim if seen.note.claim else None
-        return not seen.usable if aim is None else math.isclose(aim, self._aim(point), rel_tol=1e-3)
+        aim = trial.note.claim.aim if trial.note.claim else None
+        return (
+            not trial.usable if aim is None else math.isclose(aim, self._aim(point), rel_tol=1e-3)
+        )
 
     def _aim(self, point: Array) -> float:
         step = (point - self.here.x)[self._start.active]
@@ -152,6 +153,8 @@ class Search:
 
 
 class Ledger:
+    """The finished trials, and the searches that they describe."""
+
     def __init__(self) -> None:
         self.trials: dict[int, Observation] = {}
         self.incumbent: Observation | None = None
@@ -201,15 +204,15 @@ class Ledger:
         is_used = trial.note.claim or trial.number in self.starts
         return trial.usable and not is_used and not self.is_outdated(trial)
 
-    def is_outdated(self, seen: Observation, before: float = math.inf) -> bool:
+    def is_outdated(self, trial: Observation, before: float = math.inf) -> bool:
         """Tell whether a trial has a parameter that the objective has since stopped suggesting.
 
         The evidence is a search, of lower index than ``before``, whose probe came back without it.
         """
         for ending in self.superseded.values():
             start, end = self.trials.get(ending.start), self.trials.get(ending.end)
-            is_later = start and end and ending.index < before and seen.number < end.number
-            if is_later and start and end and (seen.active & start.active & ~end.active).any():
+            is_later = start and end and ending.index < before and trial.number < end.number
+            if is_later and start and end and (trial.active & start.active & ~end.active).any():
                 return True
         return False
 
@@ -251,10 +254,13 @@ def order_of(plan: SearchPlan) -> tuple[int, int, str, float, int, int, str]:
     return plan.index, plan.start, plan.method, plan.spread or 0.0, *rest
 
 
-_GENERATIONS = 3  # trials that ran one after another; the newest has seen few others finish yet
-
-
 class WorkerCount:
+    """Tells how many workers a study has, from its finished trials alone.
+
+    A trial's note says how many earlier ones were unfinished when it was placed. Those of them that
+    have finished since ran beside it. The others may be dead, and so they count for nothing.
+    """
+
     def __init__(self) -> None:
         self._finished: list[tuple[int, int]] = []  # number and busy, in order
 

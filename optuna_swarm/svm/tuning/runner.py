@@ -19,12 +19,13 @@ from numpy.linalg import LinAlgError
 from optuna import Study
 from optuna.samplers import BaseSampler
 from optuna.storages import BaseStorage
-from optuna.trial import FrozenTrial, TrialState
+from optuna.trial import FrozenTrial, Trial, TrialState
 from threadpoolctl import ThreadpoolController
 
 from optuna_swarm import CLPSOBFGSSampler
 from optuna_swarm.data.errors import SolverError, StudyMismatchError
 from optuna_swarm.samplers import make_sampler, search_trace
+from optuna_swarm.samplers.reports.error import report_standard_error
 from optuna_swarm.svm.objectives.base import Criterion
 from optuna_swarm.svm.objectives.identity import Identity
 from optuna_swarm.svm.tuning.results import set_attr
@@ -144,6 +145,10 @@ class StageRunner:
     def _optimize(self, stage: Stage, study: Study) -> None:
         wanted, verdicts = max(1, self._wanted(stage)), []
 
+        def objective(trial: Trial) -> float:
+            report_standard_error(trial, 0.0)  # so that no fit is spent on finding out
+            return stage.criterion(trial)
+
         def stop_if_over(study: Study, trial: FrozenTrial) -> None:
             verdicts.append(self._is_over(stage))
             if any(verdicts):
@@ -155,7 +160,7 @@ class StageRunner:
             starting_at(study, stage.starts),
         ):
             study.optimize(
-                stage.criterion,
+                objective,
                 n_trials=wanted,
                 n_jobs=1 if self._descends(stage) else self.n_jobs,
                 catch=(SolverError, LinAlgError),  # Optuna fails the trial, and logs a warning.
