@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from optuna_swarm.algorithms.aps import APS, APSSettings
 from optuna_swarm.algorithms.base import Context, Cube, Observation, keep_inside, reflect
 from optuna_swarm.algorithms.clpso import CLPSO, CLPSOSettings
-from optuna_swarm.algorithms.hybrid.swarm import local_diversity
+from optuna_swarm.algorithms.hybrid.paper import local_diversity
 from optuna_swarm.algorithms.notes import Note
 
 

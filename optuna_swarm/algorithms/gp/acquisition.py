@@ -51,8 +51,9 @@ class Acquisition(Protocol):
 class ExpectedImprovement:
     """Of one objective, over the rival's value.
 
-    Under noise or in a new context, the measured values are not what their settings would give
-    now. Then ``now`` holds the trials' points in that context, and their predicted values count.
+    In a new context, the measured values are not what their settings would give. Then ``now``
+    holds the trials' points in that context, and their predicted values count. Under noise the
+    luckiest value stays the rival: the best predicted one makes the search too greedy.
     """
 
     def __init__(self, surrogate: Surrogate, now: Array | None = None) -> None:

@@ -9,8 +9,8 @@ from optuna_swarm.algorithms.base import Context, Observation, Proposal
 from optuna_swarm.algorithms.hybrid.repeats import LEADERS, Repeats, can_repeat, repeat
 from optuna_swarm.algorithms.hybrid.state import FIRST_GAIN, Bid, State
 
-# Under noise, this floor gives the leaders' repeats about an eighth of the trials.
-_REPEAT_FLOOR = 0.2
+# Under noise, this floor gives the leaders' repeats about a tenth of the trials.
+_REPEAT_FLOOR = 0.15
 # An idle test bids a little more than a search that is about to begin, whose probes it may save.
 _IDLE_TEST_GAIN = 1.05 * FIRST_GAIN
 

@@ -72,7 +72,7 @@ class Model:
             pending = self._pending(context)
             surrogate = self._surrogate(context, targets, pending)
             now = None
-            if is_noisy or context.differs_from(trials[0]):
+            if context.differs_from(trials[0]):
                 now = np.where(np.isnan(surrogate.x), np.nan, context.held(surrogate.x))
             acquisition = ExpectedImprovement(surrogate, now)
             return self._step(context, surrogate, acquisition, pending, _PARENTS)
