@@ -23,7 +23,8 @@ def tell(algorithm, number, x, value, **note):
 
 def test_local_diversity_is_the_distance_to_the_two_nearest_over_the_diagonal():
     x = np.array([[1, 1], [0.5, 0.5], [0.5, 0.6], [0.2, 0.5], [0, 0]])
-    assert local_diversity(x, best=1) == pytest.approx((0.1 + 0.3) / 2 / math.sqrt(2))
+    trials = [Observation(i, row, row >= 0, i != 1, 0.0) for i, row in enumerate(x)]
+    assert local_diversity(trials, cube(2)) == pytest.approx((0.1 + 0.3) / 2 / math.sqrt(2))
 
 
 @given(st.lists(st.floats(-9, 9), min_size=1, max_size=5).map(np.array))

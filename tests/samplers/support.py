@@ -169,6 +169,11 @@ def points(study):
     return [tuple(sorted(trial.params.items())) for trial in study.get_trials(deepcopy=False)]
 
 
+def distinct(study):
+    """Count the different settings, and the one repeat that finds out whether there is noise."""
+    return len(set(points(study))) + ("repeat" in phases(study))
+
+
 def phases(study):
     trials = study.get_trials(deepcopy=False)
     return [trial.user_attrs.get("swarm", {}).get("phase") for trial in trials]

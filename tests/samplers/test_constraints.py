@@ -8,7 +8,16 @@ import optuna
 import pytest
 
 from optuna_swarm import CLPSOBFGSSampler, local_optima, report_gradient
-from tests.samplers.support import constrain, design, phases, points, run, run_rounds, suggest
+from tests.samplers.support import (
+    constrain,
+    design,
+    distinct,
+    phases,
+    points,
+    run,
+    run_rounds,
+    suggest,
+)
 
 ON_CIRCLE = -(2**0.5)
 
@@ -116,7 +125,7 @@ def test_contradictory_constraints_end_at_the_least_violation():
     study = run(CLPSOBFGSSampler(seed=0), objective, 100)
     (optimum,) = local_optima(study)
     assert math.hypot(*optimum.params.values()) < 0.05
-    assert len(set(points(study))) == 100
+    assert distinct(study) == 100
 
 
 def test_a_noisy_objective_wastes_no_probes():

@@ -87,7 +87,8 @@ def test_any_sequence_of_events(sampler_class, is_mixed, clean, events):
         kept.act(event)
         renewed.act(event)
     assert points(kept.study) == points(renewed.study)
-    tried = [point for point in points(kept.study) if point]
+    parts = zip(points(kept.study), phases(kept.study), strict=True)
+    tried = [point for point, phase in parts if point and phase != "repeat"]
     assert len(set(tried)) == len(tried)
     for trial in kept.study.trials:
         for name, value in trial.params.items():
@@ -119,7 +120,7 @@ def traced(study, objective, on_line):
 def test_an_interrupt_at_any_line_leaves_the_sampler_as_good_as_new(
     objective, before, phase, stride
 ):
-    whole = run(CLPSOBFGSSampler(seed=0), objective, 12)
+    whole = run(CLPSOBFGSSampler(seed=0), objective, 20)
     earlier = run(CLPSOBFGSSampler(seed=0), objective, phases(whole).index(phase, before) - 1)
 
     def warm():

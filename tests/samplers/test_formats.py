@@ -18,12 +18,12 @@ from tests.samplers.support import (
     bowl,
     decay,
     design,
+    distinct,
     fit,
     mixed,
     needs_constraints,
     open_storage,
     phases,
-    points,
     run,
     sphere,
     two_bowls,
@@ -58,7 +58,7 @@ def test_format_1_opens_whole(sampler_class, tmp_path):
     assert [step.phase for step in search_trace(study)][1:] == phases(study)[1:]
     study.optimize(mixed, n_trials=30)
     assert study.trials[: len(stored)] == stored
-    assert len(set(points(study))) == len(stored) + 30
+    assert distinct(study) == len(stored) + 30
 
 
 def test_format_1_keeps_its_optima(tmp_path):

@@ -10,6 +10,7 @@ import pytest
 from optuna_swarm import CLPSOBFGSSampler
 from optuna_swarm.samplers import search_trace
 from tests.samplers.support import (
+    distinct,
     mixed_front,
     new_study,
     phases,
@@ -119,7 +120,7 @@ def test_objectives_that_do_not_conflict(sampler_class, values):
         return values(trial.suggest_float("x", -5, 4))
 
     study = run(sampler_class(seed=0), objective, 60)
-    assert len(set(points(study))) == 60
+    assert distinct(study) == 60
     assert study.best_trials[0].values[0] < values(0)[0] + 0.05
 
 
@@ -130,7 +131,7 @@ def test_batches_never_repeat_a_point(make, objective):
         batch = [study.ask() for _ in range(8)]
         for trial, values in reversed([(trial, objective(trial)) for trial in batch]):
             study.tell(trial, values)
-    assert len(set(points(study))) == 64
+    assert distinct(study) == 64
 
 
 @with_directions("minimize", "maximize")

@@ -20,6 +20,7 @@ from optuna_swarm.samplers import internals, priors
 from tests.samplers.support import (
     CENTRE,
     constrain,
+    distinct,
     mixed,
     open_storage,
     phases,
@@ -224,7 +225,7 @@ def test_no_trial_breaks_a_known_constraint(make):
     study = optuna.create_study(sampler=mixer(make))
     run_rounds(study, blend, 5, 10)
     assert is_kept(study)
-    assert len(set(points(study))) == 50
+    assert distinct(study) == 50
 
 
 @pytest.mark.parametrize("objective", [blend, limited_blend, fitted_blend])

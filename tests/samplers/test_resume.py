@@ -13,6 +13,7 @@ from optuna_swarm.samplers import records
 from tests.samplers.support import (
     SAMPLERS,
     bowl,
+    distinct,
     mixed,
     mixed_front,
     new_study,
@@ -86,7 +87,7 @@ def test_any_sampler_and_setting_continues_any_other(make, successor):
     study = run(make(seed=0, population_size=9, budget=20), lambda t: sphere(t, 3), 27)
     study.sampler = successor(seed=0, population_size=4, budget=500)
     study.optimize(lambda t: sphere(t, 3), n_trials=90)
-    assert len(set(points(study))) == 117
+    assert distinct(study) == 117
     assert np.quantile([trial.value for trial in study.trials[27:]], 0.25) < 8  # at random, 18
 
 

@@ -24,6 +24,7 @@ from tests.samplers.support import (
     SAMPLERS,
     bowl,
     design,
+    distinct,
     fit,
     mixed,
     mixed_front,
@@ -112,7 +113,7 @@ def test_four_processes_with_one_seed(sampler_class, address, workers):
     assert [worker.stdout.readline() for worker in workers] == ["done\n"] * 4
 
     assert len(study.get_trials(states=[TrialState.COMPLETE])) == 4 * n_trials
-    assert len(set(points(study))) == 4 * n_trials
+    assert distinct(study) == 4 * n_trials
     assert not duplicate_claims(study)
     if sampler_class is CLPSOBFGSSampler:
         assert "line" in phases(study)
@@ -195,7 +196,7 @@ def test_servers_hold_ten_thousand_residuals_and_their_jacobian(address):
 def test_threads(sampler_class):
     study = optuna.create_study(sampler=sampler_class(seed=0))
     study.optimize(lambda trial: sphere(trial, 2), n_trials=200, n_jobs=4)
-    assert len(set(points(study))) == 200
+    assert distinct(study) == 200
     assert not duplicate_claims(study)
     assert study.best_value < 0.3
 
@@ -207,7 +208,7 @@ def test_moves_at_full_speed_do_not_coincide(make):
         running.append((trial, trial.suggest_float("x", 0, 1)))
         if len(running) == 16:
             study.tell(*running.pop(0))
-    assert len(set(points(study))) == 200
+    assert distinct(study) == 200
 
 
 def test_two_moves_of_a_leader_that_nothing_pulls_differ(monkeypatch):
@@ -218,7 +219,7 @@ def test_two_moves_of_a_leader_that_nothing_pulls_differ(monkeypatch):
         pair = [study.ask(), study.ask()]
         for trial, value in [(trial, sphere(trial)) for trial in pair]:
             study.tell(trial, value)
-    assert len(set(points(study))) == 200
+    assert distinct(study) == 200
 
 
 @pytest.mark.slow
@@ -230,7 +231,7 @@ def test_workers_that_close_in_on_a_corner_do_not_coincide(make, seed):
         running.append((trial, suggest(trial, 2).sum()))
         if len(running) == 4:
             study.tell(*running.pop(0))
-    assert len(set(points(study))) == 200
+    assert distinct(study) == 200
 
 
 def test_a_rival_claim_between_reading_and_writing_is_yielded_to(monkeypatch):

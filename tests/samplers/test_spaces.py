@@ -11,6 +11,7 @@ from optuna_swarm import CLPSOBFGSSampler, CLPSOSampler, PSOSampler, StudyModel
 from optuna_swarm.samplers.space import MAX_PARAMETERS, Axis, Space
 from tests.samplers.support import (
     SAMPLERS,
+    distinct,
     mixed,
     open_storage,
     phases,
@@ -166,7 +167,7 @@ def nested(trial):
 @pytest.mark.parametrize("space", [None, {"narrow": IntDistribution(1, 10)}])
 def test_dependent_ranges_are_solved_without_repeats_and_resume_exactly(tmp_path, space):
     whole = run(CLPSOBFGSSampler(seed=0, search_space=space), nested, 18)
-    assert len(set(points(whole))) == 18
+    assert distinct(whole) == 18
     assert whole.best_value == 0
     parts = optuna.create_study(storage=open_storage(f"{tmp_path}/study.log"))
     for _ in range(3):
@@ -180,7 +181,7 @@ def test_a_fixed_parameter_or_a_collapsed_float_brings_no_repeats():
         high = trial.suggest_float("high", 0, 1)
         return high + trial.suggest_float("low", 0, high)
 
-    assert len(set(points(run(CLPSOBFGSSampler(seed=0), corner, 30)))) == 30
+    assert distinct(run(CLPSOBFGSSampler(seed=0), corner, 30)) == 30
     sampler = optuna.samplers.PartialFixedSampler({"wide": 5}, PSOSampler(seed=0))
     assert len(set(points(run(sampler, nested, 15)))) == 15
 

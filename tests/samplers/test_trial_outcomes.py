@@ -13,6 +13,7 @@ from optuna_swarm import CLPSOBFGSSampler, CLPSOSampler, local_optima
 from optuna_swarm.samplers import search_trace
 from tests.samplers.support import (
     CENTRE,
+    distinct,
     median_best,
     needs_constraints,
     phases,
@@ -97,7 +98,7 @@ def test_a_study_in_which_everything_fails_keeps_exploring(make):
 
 def test_a_constant_objective_keeps_exploring(make):
     study = run(make(seed=0), lambda trial: sphere(trial, 2) * 0, 150)
-    assert len(set(points(study))) == 150
+    assert distinct(study) == 150
     assert len(local_optima(study)) == 1
 
 
@@ -117,7 +118,7 @@ def test_pruning(sampler_class, pruner):
 
     study = run(sampler_class(seed=0), objective, 150, pruner=pruner, study_name="pruned")
     assert study.get_trials(deepcopy=False, states=[TrialState.PRUNED])
-    assert len(set(points(study))) == 150
+    assert distinct(study) == 150
     assert study.best_value < (1 if sampler_class is CLPSOSampler else 0.1)
     assert local_optima(study)[0].value == study.best_value
 

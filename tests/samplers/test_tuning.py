@@ -25,7 +25,9 @@ def model(trial):
 def test_thirty_trials_go_to_the_model_and_beat_tpe():
     ours, tpe = (median_best(s, model, 30) for s in (CLPSOBFGSSampler, optuna.samplers.TPESampler))
     assert ours < 0.5 * tpe
-    assert set(phases(run(CLPSOBFGSSampler(seed=0), model, 30))) == {"particle", "model"}
+    found = phases(run(CLPSOBFGSSampler(seed=0), model, 30))
+    assert set(found) == {"particle", "model", "repeat"}
+    assert found.count("repeat") == 1
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -14,6 +14,7 @@ from tests.samplers.support import (
     CENTRE,
     bowl,
     design,
+    distinct,
     fit,
     inexact,
     points,
@@ -112,7 +113,7 @@ def test_an_exact_optimum_is_not_evaluated_again(workers, dimension, rounds):
     study = new_study()
     run_rounds(study, lambda trial: sphere(trial, dimension), workers, rounds)
     assert study.best_value < 1e-20
-    assert len(set(points(study))) == workers * rounds
+    assert distinct(study) == workers * rounds
 
 
 def test_of_searches_that_meet_only_one_goes_on():
@@ -145,7 +146,7 @@ def test_the_next_trial_depends_only_on_the_stored_study(objective, workers):
 
     warm = simulate(keep_sampler=True)
     assert points(warm) == points(simulate(keep_sampler=False))
-    assert len(set(points(warm))) == len(warm.trials)
+    assert distinct(warm) == len(warm.trials)
     notes = [records.read_note(trial) for trial in warm.trials]
     claims = Counter((c.plan.index, c.slot) for n in notes if (c := n.claim) and not c.replaces)
     assert set(claims.values()) == {1} or (not claims and any(note.radius for note in notes))

@@ -239,17 +239,22 @@ class Descents(LocalSearches):
         return starts[int(np.argmax(distances >= far))]
 
     def _begin_at(self, start: Observation) -> None:
-        state = self._state
+        spread, width, idle = self._spread(start), self._width(start), self._idle(start)
+        self.begin(self.current, start, spread=spread, width=width, idle=idle)
+
+    def _spread(self, start: Observation) -> float | None:
+        """Return the scale for a test of smoothness, or None if the last search has passed one.
+
+        With constraints or residuals, the test also sets the length of the probes.
+        """
+        state, last = self._state, self._ledger.endings.get(self._ledger.last_ended)
+        is_smooth = last and last.outcome not in (StopReason.ROUGH, StopReason.STALLED)
+        if is_smooth and not (start.constraints or start.fit):
+            return None
         good = {*state.trend.sample, *state.pool.best[: state.population]}
         gaps = [min(abs(trial.merit - start.merit), 1e300) for trial in good if trial.usable]
         spread = float(np.quantile(gaps, 0.75, method="higher")) if gaps else 0.0
-        self.begin(
-            self.current,
-            start,
-            spread=spread or abs(start.merit) or 1.0,
-            width=self._width(start),
-            idle=self._idle(start),
-        )
+        return spread or abs(start.merit) or 1.0
 
     def _idle(self, start: Observation) -> tuple[int, ...]:
         return tuple(np.flatnonzero(self._state.idle.mask(start)).tolist())

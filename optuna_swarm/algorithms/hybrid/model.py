@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import islice
 
 import numpy as np
 
@@ -47,13 +48,9 @@ class Model:
     def is_ready(self) -> bool:
         """Tell whether enough is known for a surrogate. A failure tells half as much as a value."""
         latest = self.pool.latest
-        if latest and len(latest) < 3 * _STARTUP and self.pool.best[0].note.suggestion is None:
-            # Suggestions that misled are no substitute for scattered trials.
-            misled = sum(trial.note.suggestion is not None for trial in latest)
-            if misled and len(latest) - misled < _STARTUP:
-                return False
+        is_misled = len(latest) < 3 * _STARTUP and len(self._without_misleading(latest)) < _STARTUP
         if len(latest) >= _STARTUP:
-            return self._cube.size > 0
+            return self._cube.size > 0 and not is_misled
         trials = self.pool.sample()
         informative = sum(trial.at_its_place.informative for trial in trials)
         return bool(self._cube.size and informative) and informative + len(trials) >= 2 * _STARTUP
@@ -125,10 +122,10 @@ class Model:
 
         They were chosen for being extreme elsewhere, so they are no fair sample of a region.
         """
-        own = [t.rank for t in self.pool.latest if t.note.suggestion is None][:_STARTUP]
-        if len(own) < _STARTUP:
+        own = (trial.rank for trial in self.pool.latest if trial.note.suggestion is None)
+        if len(first := sorted(islice(own, _STARTUP))) < 2:
             return trials
-        middle = sorted(own)[_STARTUP // 2]
+        middle = first[len(first) // 2]
         return [t for t in trials if t.note.suggestion is None or not t.usable or t.rank < middle]
 
     def _pending(self, context: Context) -> Array:
