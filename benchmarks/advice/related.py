@@ -43,18 +43,25 @@ def run(start: str, task: str, seed: int) -> list[float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=5)
-    seeds, results = range(parser.parse_args().seeds), Results("related")
-    tasks = [t for t in hpo_tasks.reported() if t.split("/")[0] in hpo_tasks.module()._SURROGATES]
+    parser.add_argument("--many", type=int, metavar="N", help="N further instances of each family")
+    args, results = parser.parse_args(), Results("related")
+    seeds, families = range(args.seeds), hpo_tasks.module()._SURROGATES
+    tasks = [task for task in hpo_tasks.reported() if task.split("/")[0] in families]
+    starts = ("cold", "misleading") if args.many else STARTS
+    if args.many:
+        used = [*hpo_tasks.reported(), *hpo_tasks.for_tuning()]
+        tasks = [t for f in families for t in hpo_tasks.other_instances(f, used)[: args.many]]
     best = np.array(
-        [[[results.get(run, start, t, s) for t in tasks] for s in seeds] for start in STARTS]
+        [[[results.get(run, start, t, s) for t in tasks] for s in seeds] for start in starts]
     )
     low = best.min(axis=(0, 1, 3))[:, None]
     high = np.array([np.median(hpo_tasks.random_values(task)) for task in tasks])[:, None]
-    means = ((best - low) / (high - low)).mean(axis=(1, 2))
+    can_gain = (high > low)[:, 0]  # on some instances, most random trials are perfect
+    means = ((best - low)[:, :, can_gain] / (high - low)[can_gain]).mean(axis=(1, 2))
     cells = (
         [f"{m:.3f} ({m / c:.2f})" for m, c in zip(row, means[0], strict=True)] for row in means
     )
-    rows = ([start, *row] for start, row in zip(STARTS, cells, strict=True))
+    rows = ([start, *row] for start, row in zip(starts, cells, strict=True))
     print_table(["mean regret (over a cold start's)", *(f"{n} trials" for n in TRIALS)], rows)
 
 

@@ -1,7 +1,7 @@
 """BBOB's 24 functions as black boxes, through real Optuna studies.
 
 The score is the share of 51 targets (1e2 to 1e-8 above the optimum) that a run reaches. Defaults
-are tuned on instances 1-5 and reported on 6-10.
+are reported on instances 6-10, and tuned on others.
 """
 
 from __future__ import annotations
@@ -80,10 +80,12 @@ def _sampler(method: str, seed: int) -> optuna.samplers.BaseSampler:
     return make_sampler(method, seed=seed)
 
 
-def run(method: str, dimension: int, trials: int, function: int, instance: int) -> list[int]:
+def run(
+    method: str, dimension: int, trials: int, function: int, instance: int, turn: int = 0
+) -> list[int]:
     """Return the trial at which each reached target was first met."""
     problem = ioh.get_problem(function, instance, dimension)
-    seed = 100 * function + instance
+    seed = 10_000 * turn + 100 * function + instance
     if method in RESTARTED:
         values = _restarted(method, problem, dimension, trials, seed)
     else:
@@ -116,6 +118,16 @@ def duel(peer: str, trials: int, functions: range, instances: list[int]) -> list
         shares.append(np.mean([len(each) / len(TARGETS) for each in hits]))
     label = f"f{functions[0]}-f{functions[-1]}, {trials} trials"
     return [label, f"{shares[0]:.3f}", f"{peer} {shares[1]:.3f}", f"{shares[0] / shares[1]:.2f}"]
+
+
+def multimodal(method: str, dimension: int, instances: list[int], seeds: int) -> str:
+    """Return the score on f15-f24, over several seeds, since one solved run moves it by 0.016."""
+    results, job = Results(f"bbob-{method}"), (method, dimension, BUDGETS[dimension])
+    turns = [(), *((turn,) for turn in range(1, seeds))]
+    runs = itertools.product(turns, instances)
+    hits = [[len(results.get(run, *job, f, i, *turn)) for f in FUNCTIONS[14:]] for turn, i in runs]
+    scores = np.mean(hits, axis=1) / len(TARGETS)
+    return f"{scores.mean():.3f} ± {scores.std(ddof=1) / len(scores) ** 0.5:.3f}"
 
 
 def _cell(final: np.ndarray) -> str:
@@ -155,7 +167,15 @@ def main() -> None:
     parser.add_argument("--by-function", action="store_true", help="also print each function")
     parser.add_argument("--draw", action="store_true", help="write docs/images/bbob.png")
     parser.add_argument("--ends", action="store_true", help="only very short and long runs")
+    parser.add_argument("--multimodal", type=int, metavar="SEEDS", help="only f15-f24")
     args = parser.parse_args()
+    if args.multimodal:
+        rows = [
+            [m, *(multimodal(m, d, args.instances, args.multimodal) for d in args.dimensions)]
+            for m in args.methods
+        ]
+        print_table(["f15-f24", *(f"{d}-D" for d in args.dimensions)], rows)
+        return
     if args.ends:
         duels = ("cobyqa", SHORT, FUNCTIONS[:14]), ("ipop", LONG, FUNCTIONS[14:])
         rows = [duel(*each, args.instances) for each in duels]

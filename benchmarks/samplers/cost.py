@@ -124,7 +124,7 @@ def main() -> None:
         cases = {
             "trials 1-100, tuning tasks, inside the sampler": (2400, tuning_tasks()),
             "trials 1-100": (500, stretches("tpe", 0, 100, 5)),
-            "trials 1,001-3,000": (4000, stretches("random", 1000, 2000, 2)),
+            "trials 1,001-5,000": (12_000, stretches("random", 1000, 4000, 3)),
         }
         rows = []
         for case, (n, seconds) in cases.items():

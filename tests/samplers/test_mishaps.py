@@ -9,6 +9,7 @@ from optuna.samplers import PartialFixedSampler
 from optuna.trial import TrialState
 
 from optuna_swarm import CLPSOBFGSSampler
+from optuna_swarm.algorithms.gp import targets
 from tests.samplers.support import CENTRE, constrain, points, run, sphere, suggest
 
 
@@ -122,7 +123,7 @@ def test_a_pruned_trial_says_where_it_was_heading(pruner):
     assert median_best(studies(objective, 40, pruner=pruner, study_name="s")) < 0.05
 
 
-def test_pruned_repeats_of_the_best_run_drive_the_search_off_its_plateau():
+def test_pruned_repeats_of_the_best_run_drive_the_search_off_its_plateau(monkeypatch):
     def objective(trial):
         value = float(np.square(np.round(suggest(trial, 4) / 3) - 1).sum())
         trial.report(value + 1, 0)
@@ -131,8 +132,13 @@ def test_pruned_repeats_of_the_best_run_drive_the_search_off_its_plateau():
         trial.report(value, 1)
         return value
 
-    late = [t for study in studies(objective, 45) for t in study.trials[25:]]
-    assert np.mean([t.intermediate_values[0] == 1 for t in late]) < 0.25
+    def share_on_plateau():
+        late = [t for study in studies(objective, 45) for t in study.trials[25:]]
+        return np.mean([t.intermediate_values[0] == 1 for t in late])
+
+    share = share_on_plateau()
+    monkeypatch.setattr(targets, "behind_best", lambda values, pruned, best: values)
+    assert share < min(0.8 * share_on_plateau(), 0.5)
 
 
 def test_a_lab_that_rounds_is_not_asked_for_the_same_run_again():

@@ -77,11 +77,7 @@ class Scatter:
             if rng.random() < _CROSSED_SHARE:
                 x = np.where(rng.permutation(size) < size // 2, best.x, x)
         elif context.failing() <= 1:
-            # Users centre their ranges on what they expect, so first points favour the centre.
-            guess = np.full(size, np.nan) if context.guess is None else context.guess
-            x = (x + np.where(np.isnan(guess), rng.random(size), guess)) / 2
-            if size > _MANY_PARAMETERS and context.guess is None:
-                x = 0.5 + (x - 0.5) * (_MANY_PARAMETERS / size) ** (2 * rng.random())
+            x = _near_centre(x, context)
             if self.cost_aware and context.number == 0:
                 x = near_middle(x)
         return Proposal(x, note)
@@ -194,6 +190,16 @@ class ParticleMoves:
         kind = self.state.cube.ordered == (self.source is Source.STEP)
         matters = best.active & ~self.state.idle.mask(best)
         return np.asarray(kind & matters & context.unfixed(self.state.cube))
+
+
+def _near_centre(x: Array, context: Context) -> Array:
+    """Draw a random point toward the guess or the centre, where users expect good settings."""
+    rng, size = context.rng, len(x)
+    guess = np.full(size, np.nan) if context.guess is None else context.guess
+    x = (x + np.where(np.isnan(guess), rng.random(size), guess)) / 2
+    if size > _MANY_PARAMETERS and context.guess is None:
+        x = 0.5 + (x - 0.5) * (_MANY_PARAMETERS / size) ** (2 * rng.random())
+    return x
 
 
 def _model_weight(state: State, context: Context) -> float:
