@@ -75,7 +75,7 @@ def test_the_best_particle_gains_among_many_bits():
     random = run(optuna.samplers.RandomSampler(0), energy, 130)
     values = np.minimum.accumulate([trial.value for trial in study.trials])
     assert Source.FLIP in [sources(study)[i + 1] for i in np.flatnonzero(np.diff(values))]
-    assert study.best_value < 1.5 * random.best_value < 0
+    assert study.best_value < 1.3 * random.best_value < 0
 
 
 def test_differences_do_not_swallow_a_rugged_space_of_many_floats():

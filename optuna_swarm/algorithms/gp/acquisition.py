@@ -58,13 +58,16 @@ class ExpectedImprovement:
 
     def __init__(self, surrogate: Surrogate, now: Array | None = None) -> None:
         y = surrogate.targets.columns[0].y
-        expected = y if now is None else surrogate.predict(now)[0].mean
+        adjusted = (
+            surrogate.targets.handicapped() if now is None else surrogate.predict(now)[0].mean
+        )
+        self._is_adjusted = adjusted is not None
+        expected = y if adjusted is None else adjusted
         self.standing = np.where(np.isnan(y), np.nan_to_num(y).max(), expected)
-        self._is_predicted = now is not None
         self._violations = np.array([trial.violation for trial in surrogate.targets.trials])
 
     def ranking(self, rows: Rows) -> Rows:
-        if not self._is_predicted:
+        if not self._is_adjusted:
             return rows
         return rows[np.lexsort((self.standing[rows], self._violations[rows]))]
 

@@ -17,6 +17,8 @@ _KNEE, _CAP = 0.4, 0.9
 _WIDEST = 1e6
 # Each constraint's model costs as much as the objective's, so no more than this many get their own.
 _MOST_CONSTRAINTS = 12
+# As a rival or a parent, a trial counts as worse by this many times its excess of error.
+_HANDICAP = 2.0
 
 # Pruned trials are compared with this many complete ones, which keeps the cost per trial flat.
 _REFERENCES = 40
@@ -124,14 +126,26 @@ class Targets:
         if with_cost and np.isfinite(costs := log_costs(self.trials)).any():
             self.columns["cost"] = _standardised(costs)._replace(estimated=self._pruned)
 
+    def handicapped(self) -> Array | None:
+        """Return the first objective's ``y``, raised where a trial is less precise than others.
+
+        Otherwise the noisiest trials would lead, by luck. It is None if no error was reported.
+        """
+        if (errors := self._reported(0)) is None:
+            return None
+        return self.columns[0].y + self.warps[0].errors(_HANDICAP * (errors - errors.min()))
+
     def _errors(self, objective: int) -> Array | None:
+        errors = self._reported(objective)
+        return None if errors is None else self.warps[objective].errors(errors)
+
+    def _reported(self, objective: int) -> Array | None:
         """A trial that reported no error is taken to be as noisy as the others typically are."""
         told = [trial.errors[objective] for trial in self.trials if trial.errors]
         if not any(told):
             return None
         typical = np.median(told)
-        errors = [trial.errors[objective] if trial.errors else typical for trial in self.trials]
-        return self.warps[objective].errors(np.array(errors))
+        return np.array([t.errors[objective] if t.errors else typical for t in self.trials])
 
 
 def _standardised(y: Array, limit: float = 0.0) -> Column:
