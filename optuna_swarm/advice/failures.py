@@ -17,6 +17,8 @@ from optuna_swarm.algorithms.gp.surrogate import points
 _FALSE_ALARM = 0.01
 # At least this share of the trials in a region must have failed.
 _LEAST_FAILED_SHARE = 0.6
+# And at least this many, since fewer do not show that most of the region fails.
+_FEWEST_FAILURES = 5
 # At most this many cuts are tested on one coordinate, so that the cost does not grow.
 _MOST_CUTS = 200
 
@@ -56,7 +58,7 @@ def failing_regions(cube: Cube, x: Array, failed: Mask) -> Iterator[tuple[list[S
         sides, inside = [first[0]], first[1]
         if second := _best_side(cube, x, failed, inside):
             sides, inside = [*sides, second[0]], second[1]
-        if failed[inside].mean() < _LEAST_FAILED_SHARE:
+        if failed[inside].mean() < _LEAST_FAILED_SHARE or failed[inside].sum() < _FEWEST_FAILURES:
             return
         yield sides, inside
         left = left & ~inside

@@ -27,6 +27,8 @@ _CONVINCING_TIES = 3
 _PROBE_DISTANCE = 1e-5
 # Between such points, a smooth output changes by less than this share of its whole range.
 _JUMP_SHARE = 1e-3
+# Noise that spans more than this many of the scores' smallest steps gives a tie in under 2%.
+_MOST_STEPS = 30
 # The scale of the prior on log(s / t): on the tuning tasks s is mostly within 30% of t. Below t the
 # prior is a Cauchy one, so that a repeat can show that the model's misses are roughness. Above t it
 # is normal, since the model would have missed by more.
@@ -85,7 +87,10 @@ def _may_tie_by_chance(x: Array, values: Array) -> bool:
     if len(np.unique(values[~is_probe])) == (~is_probe).sum():
         return False
     jumps = np.abs(values[is_probe] / 2 - values[others[is_probe, 0]] / 2)
-    return bool(len(jumps) and np.median(jumps) > _JUMP_SHARE * np.ptp(values / 2))
+    if not jumps.any():
+        return False
+    step = np.diff(np.unique(values) / 2).min()
+    return bool(_JUMP_SHARE * np.ptp(values / 2) < np.median(jumps) < _MOST_STEPS * step)
 
 
 def likely_deviation(measured: Measurement, unfitted: float, most: float) -> float:

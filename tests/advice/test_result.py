@@ -57,8 +57,8 @@ def test_the_default_sampler_finds_out_in_batches_on_a_stepped_space(noise, kind
     assert abs(found.value - truth(stepped, found.params)) <= 2 * found.error <= 50 * noise
 
 
-@pytest.mark.parametrize(("probed", "kind"), [(0.5, "exact"), (0.6, "unknown")])
-def test_a_tie_of_coarse_scores_proves_nothing_if_a_probe_jumps(probed, kind):
+@pytest.mark.parametrize(("probed", "kind"), [(0.5, "exact"), (0.6, "unknown"), (50, "exact")])
+def test_a_tie_of_coarse_scores_proves_nothing_if_a_probe_jumps_by_a_few_steps(probed, kind):
     rows = [(0.1, 0.9), (0.2, 0.7), (0.8, 0.7), (0.5, 0.5), (0.5 + 1e-7, probed)]
     assert recommend(made([*rows, (0.5, 0.5)])).noise == kind
     assert recommend(made([*rows, *[(0.5, 0.5)] * 3])).noise == "exact"
