@@ -70,6 +70,24 @@ def robot_arm(joints: int, seed: int) -> Problem:
     return Problem([0] * joints, 400, loss)
 
 
+def route(waypoints: int, seed: int) -> Problem:
+    """The cost of a smooth curve, fitted to some waypoints, that should cross a field of rocks."""
+    rng = np.random.default_rng(seed)
+    rocks = rng.uniform(0.12, 0.88, (45, 2)) @ [1, 1j]
+    curve = np.polynomial.chebyshev.chebvander(np.linspace(-1, 1, 300), 4)
+
+    def loss(x):
+        places = 1.3 * (x[::2] + 1j * x[1::2]) - (0.15 + 0.15j)
+        along = np.cumsum(np.abs(np.diff(places, prepend=places[0])) + 1e-9)
+        basis = np.polynomial.chebyshev.chebvander(2 * along / along[-1] - 1, 4)
+        path = curve @ np.linalg.lstsq(basis, places, rcond=None)[0]
+        is_blocked = (np.abs(path[1:, None] - rocks) < 0.035).any(axis=1)
+        ends = abs(path[0] - (0.1 + 0.9j)) + abs(path[-1] - (0.95 + 0.1j))
+        return np.abs(np.diff(path)) @ (0.2 + 15 * is_blocked) + 12 * ends
+
+    return Problem([0] * 2 * waypoints, 400, loss)
+
+
 def mixed_bowl(floats: int, choices: int, seed: int) -> Problem:
     """A rippled bowl whose centre and height depend on the choices."""
     rng = np.random.default_rng(seed)
@@ -98,6 +116,7 @@ _FOR_TUNING = {
     "colouring 24": lambda: colouring(24, 3, 0),
     "wind farm 40": lambda: wind_farm(20, 0),
     "robot arm 56": lambda: robot_arm(56, 0),
+    "route 48": lambda: route(24, 0),
     "mixed bowl 24": lambda: mixed_bowl(14, 10, 0),
 }
 REPORTED = [*_IN_THE_DATA, *_SYNTHETIC]

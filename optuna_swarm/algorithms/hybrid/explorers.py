@@ -30,12 +30,12 @@ _MODEL_WEIGHT_AFTER_CONVERGENCE = 0.15
 
 # Where valleys are narrow the trend does best, but it needs many trials before its first record.
 _TREND_FLOOR, _RUGGED_TREND_FLOOR = 0.3, 2.0
-# With more parameters than this, a quadratic is fitted too poorly for the higher floor, and a
-# random point is nearly always in a corner.
+# With more parameters than this, a quadratic is fitted too poorly for the higher floor.
 _MANY_PARAMETERS = 15
 
-# Before this many trials, the model gains more than the best particle on any problem tried.
-_PARTICLE_START = 30
+# The best particle starts after this many trials, and steps after this many for each number. It
+# keeps to one valley, so the model has to find a good one first.
+_PARTICLE_START, _TRIALS_FOR_A_NUMBER = 30, 2.5
 # Past this many parameters, the best particle's floor grows with their square, up to 1. A model
 # learns ever less from each trial there.
 _PARTICLE_FLOOR, _FEW_PARAMETERS = 0.03, 8
@@ -167,9 +167,9 @@ class ParticleMoves:
         best = self.state.ledger.incumbent
         if not (best and best.usable) or context.differs_from(best):
             return None
-        if context.since(0) < _PARTICLE_START:
-            return None
-        if not (count := int(self._movable(best, context).sum())):
+        count = int(self._movable(best, context).sum())
+        wait = _TRIALS_FOR_A_NUMBER * count if self.source is Source.STEP else 0
+        if not count or context.since(0) < max(wait, _PARTICLE_START):
             return None
         floor = min(_PARTICLE_FLOOR * max(count / _FEW_PARAMETERS, 1) ** 2, 1.0)
         return self.state.measured(self.source, context, floor)
@@ -194,12 +194,8 @@ class ParticleMoves:
 
 def _near_centre(x: Array, context: Context) -> Array:
     """Draw a random point toward the guess or the centre, where users expect good settings."""
-    rng, size = context.rng, len(x)
-    guess = np.full(size, np.nan) if context.guess is None else context.guess
-    x = (x + np.where(np.isnan(guess), rng.random(size), guess)) / 2
-    if size > _MANY_PARAMETERS and context.guess is None:
-        x = 0.5 + (x - 0.5) * (_MANY_PARAMETERS / size) ** (2 * rng.random())
-    return x
+    guess = np.full(len(x), np.nan) if context.guess is None else context.guess
+    return np.asarray((x + np.where(np.isnan(guess), context.rng.random(len(x)), guess)) / 2)
 
 
 def _model_weight(state: State, context: Context) -> float:
