@@ -17,7 +17,7 @@ from optuna_swarm.algorithms.base import Array, Elite, Observation, Status, numb
 MODELLED = 150
 """The most trials that a model step is fitted to."""
 
-_BEST, _FAILURES = 128, 60
+_BEST, _FAILURES, _EARLIEST = 128, 60, 30
 # This many failures in a row are an outage. Even if 40% of the trials crash, 1 run in 100 is.
 _OUTAGE = 6
 # Of a longer run of failures, only this many are modelled.
@@ -34,6 +34,8 @@ class TrialPool:
     def __init__(self) -> None:
         self.latest: list[Observation] = []
         """The last informative trials, oldest first."""
+        self.earliest: list[Observation] = []
+        """The first informative trials, which lie all over the space."""
         self._best = Elite(_BEST)
         self._failed: list[Observation] = []
         self._outside: list[Observation] = []
@@ -55,6 +57,8 @@ class TrialPool:
         if trial.informative:
             self._best.add(trial)
             _append(self.latest, trial, MODELLED)
+            bisect.insort(self.earliest, trial, key=number_of)
+            del self.earliest[_EARLIEST:]
         elif trial.status is not Status.OUT_OF_RANGE:
             if trial.active.any():
                 _append(self._failed, trial, _FAILURES)

@@ -43,6 +43,10 @@ _FLOOR = 0.08
 # Past this many probes for a gradient, each further one leaves the rivals this share of the
 # trials, up to a limit. Otherwise their pace would be unknown for hundreds of trials.
 _CHEAP_PROBES, _SHARE_FOR_A_PROBE, _MOST_SHARE_FOR_PROBES = 10, 1 / 150, 0.2
+# A search that crawls along a dent claims only this share, since the trend would soon pass it.
+_DENT_SHARE = 0.2
+# It does not crawl if its last two iterations have made less than this share of four's gain.
+_FAST_SHRINKAGE = 0.03
 # A gain of less than this share of the value is rounding.
 _ROUNDING = 1e-12
 # After this many failures in a row, a search waits for a trial that works.
@@ -51,9 +55,9 @@ _OUTAGE = 4
 # Trials between two searches, for each trial of the first; and at most this many for each search
 # so far, since many searches point to many optima.
 _PAUSE, _PAUSE_FOR_EACH_SEARCH = 0.35, 3
-# Where valleys are narrow, one more search gains little, so the pause is this many times longer.
+# Among dents, one more search gains little, so the pause is this many times longer.
 # It is longer still if the rivals have since done better than the last search.
-_RUGGED_PAUSE, _OVERTAKEN_PAUSE = 3, 7
+_DENT_PAUSE, _OVERTAKEN_PAUSE = 3, 7
 # A start in a new region is this share of the diagonal away from earlier starts and ends.
 _TERRITORY = 0.2
 # Only this many searches and optima are avoided, which keeps the cost per trial flat.
@@ -122,8 +126,16 @@ class Descents(LocalSearches):
         is_informed = self._is_informed(here)
         if spent <= (patience if is_informed else iteration + _PACE_TRIALS // 2):
             return Bid(math.inf, claim, floor=_FLOOR)
+        is_in_dent = not is_informed and self._state.is_in_dent(replay.search, here)
+        if is_in_dent and not self._is_fast(replay, iteration):
+            claim = min(claim, _DENT_SHARE)
         window = min(_PACE_ITERATIONS * iteration + _PACE_TRIALS, spent)
         return Bid(self._pace(replay, window), claim, floor=_FLOOR)
+
+    def _is_fast(self, replay: Replay, iteration: int) -> bool:
+        """Tell whether a search's gains shrink so fast that it is about to end."""
+        last, both = (n * self._pace(replay, n) for n in (2 * iteration, 4 * iteration))
+        return last <= _FAST_SHRINKAGE * both
 
     def _pace(self, replay: Replay, window: int) -> float:
         """Return what a search's last ``window`` trials have each gained on as many before them.
@@ -194,10 +206,11 @@ class Descents(LocalSearches):
         ledger = self._ledger
         length = len(ledger.current.slots) if ledger.current else 0
         pause = max(_PAUSE * length, self._state.population)
-        if futile := self._futile_searches():
-            return pause * 2.0**futile
-        if self._state.is_rugged():
-            return pause * (_OVERTAKEN_PAUSE if is_overtaken else _RUGGED_PAUSE)
+        factor = 2.0 ** self._futile_searches()
+        if self._state.has_dents():
+            factor = max(factor, _OVERTAKEN_PAUSE if is_overtaken else _DENT_PAUSE)
+        if factor > 1:
+            return factor * pause
         return min(pause, _PAUSE_FOR_EACH_SEARCH * len(ledger.endings))
 
     def _urgent_start(self, review: Review, movable: Mask) -> Observation | None:
@@ -276,10 +289,10 @@ class Descents(LocalSearches):
 
     def _cut_short(self, replay: Replay, live: Sequence[Replay]) -> Result | None:
         plan, here, best = replay.search.plan, replay.here, self._ledger.incumbent
-        # Another source has found a better trial with other discrete values than the search holds.
-        is_overtaken = best and best.number > plan.start and not best.note.claim
-        if best and is_overtaken and (best.x != here.x)[here.active & ~self._cube.continuous].any():
-            return Result(StopReason.STALLED, here)
+        if best and best.number > plan.start and not best.note.claim:  # a rival has overtaken it
+            is_elsewhere = (best.x != here.x)[here.active & ~self._cube.continuous].any()
+            if is_elsewhere or self._state.is_in_dent(replay.search, here):
+                return Result(StopReason.STALLED, here)
         start = self._ledger.trials[plan.start]
         narrow, wide = sorted([self._width(start), plan.width])
         if wide >= _WRONG_WIDTH * narrow or self._idle(start) != plan.idle:

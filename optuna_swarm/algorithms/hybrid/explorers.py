@@ -25,7 +25,7 @@ _UNTRIED_MODEL_GAIN = 0.1
 # A long study implies a cheap objective, so the model gives way to the trend, which costs a tenth
 # as much. Past the first number of trials its weight falls by the power, and at the last it is 0.
 _FULL_MODEL_TRIALS, _FADING_POWER, _LAST_MODEL_TRIAL = 200, 2.5, 800
-# After a local search converges, the model would keep proposing points beside that optimum.
+# After a search has converged or met a dent, the model would keep proposing points beside it.
 _MODEL_WEIGHT_AFTER_CONVERGENCE = 0.15
 
 # Where valleys are narrow the trend does best, but it needs many trials before its first record.
@@ -64,7 +64,7 @@ class Scatter:
             return Bid(pace=math.inf, claim=1.0)
         if not self.model.is_ready():
             return Bid(floor=_RESTART_FLOOR)
-        return Bid(floor=0.0 if state.is_rugged() else _RESTART_FLOOR)
+        return Bid(floor=_RESTART_FLOOR if state.is_rugged() is False else 0.0)
 
     def propose(self, context: Context) -> Proposal:
         state, rng, size = self.state, context.rng, self.state.cube.size
@@ -139,9 +139,7 @@ class TrendSteps:
         weight = (1 - _model_weight(state, context)) * numbers / max(state.cube.size, 1)
         if not weight:
             return None
-        is_rugged = (
-            state.ledger.endings and state.is_rugged() and state.cube.size <= _MANY_PARAMETERS
-        )
+        is_rugged = state.is_rugged() and state.cube.size <= _MANY_PARAMETERS
         floor = _RUGGED_TREND_FLOOR if is_rugged else _TREND_FLOOR
         return state.measured(Source.TREND, context, floor, weight)
 
@@ -207,6 +205,6 @@ def _model_weight(state: State, context: Context) -> float:
     if trials >= _LAST_MODEL_TRIAL:
         return 0.0
     weight: float = min((_FULL_MODEL_TRIALS / (trials + 1)) ** _FADING_POWER, 1.0)
-    if state.ledger.optima and state.cube.continuous.all():
+    if (state.ledger.optima or state.has_dents()) and state.cube.continuous.all():
         weight *= _MODEL_WEIGHT_AFTER_CONVERGENCE
     return weight

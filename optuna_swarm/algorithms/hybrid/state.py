@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import statistics
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from optuna_swarm.algorithms.base import Context, Cube, Observation, Proposal
+import numpy as np
+
+from optuna_swarm.algorithms.base import Context, Cube, Observation, Proposal, positions
 from optuna_swarm.algorithms.gp.pool import TrialPool
 from optuna_swarm.algorithms.gp.trend import Trend
 from optuna_swarm.algorithms.hybrid.gains import Gains
 from optuna_swarm.algorithms.hybrid.idle import IdleParameters
-from optuna_swarm.algorithms.local.replay import Ledger
+from optuna_swarm.algorithms.local.replay import Ledger, Search, without
 from optuna_swarm.algorithms.noise import Noise
-from optuna_swarm.algorithms.notes import Source
+from optuna_swarm.algorithms.notes import Source, StopReason
 
 FIRST_GAIN = 0.02
 """The share of the values' spread that a search's first iteration is expected to gain."""
@@ -25,8 +28,9 @@ _DISCRETE_WINDOW = 25
 _WINDOWS_BESIDE_SEARCH = 4
 # A pace is spread over at least this share of a window, so that one lucky trial decides little.
 _LEAST_WINDOW_SHARE = 1 / 3
-# A descent that ends nearer to its start than this share of the diagonal was in a narrow valley.
-_SHORT_DESCENT = 0.1
+# A dent is a valley that is this many times more curved than the objective at large. Smooth
+# functions stay below 5 however ill-conditioned they are, once a search has had these iterations.
+_DENT_STEEPNESS, _DENT_ITERATIONS = 10, 5
 # Noise below this share of the values' spread is left to the local methods, which allow for it.
 _SLIGHT_NOISE = 3e-3
 
@@ -110,16 +114,44 @@ class State:
         sizes = [abs(trial.constraints.get(constraint, 0.0)) for trial in self.pool.latest]
         return deviation > _SLIGHT_NOISE * statistics.median_high(sizes or [0.0])
 
-    def is_rugged(self) -> bool:
-        """Tell whether the last search ended so near to its start that valleys must be narrow.
-
-        Until a search has shown otherwise, they are taken to be.
-        """
-        ledger = self.ledger
-        if (ending := ledger.endings.get(ledger.last_ended)) is None or ledger.awaited:
+    def is_rugged(self) -> bool | None:
+        """Tell whether the searches meet roughness or dents. It is None until one has shown."""
+        if self.has_dents():
             return True
-        start = ledger.trials[ending.start]
-        if start.note.source is Source.TRUST_REGION:  # whose steps had made most of the descent
+        last = self.ledger.endings.get(self.ledger.last_ended)
+        return None if last is None else last.outcome is StopReason.ROUGH
+
+    def has_dents(self) -> bool:
+        """Tell whether the last search ended in a dent, or the best trial's search is in one."""
+        ledger, best = self.ledger, self.ledger.incumbent
+        if best is None or ledger.awaited:
             return False
-        distance = math.dist(start.x, ledger.trials[ending.end].x)
-        return distance < _SHORT_DESCENT * math.sqrt(self.cube.ordered.sum())
+        search = ledger.open.get(best.note.claim.plan.index) if best.note.claim else None
+        if search and self.is_in_dent(search, best):
+            return True
+        last = ledger.endings.get(ledger.last_ended)
+        if last is None or last.outcome is StopReason.ROUGH or last.start == last.end:
+            return False
+        return self._is_dent(ledger.trials[last.start], ledger.trials[last.end])
+
+    def is_in_dent(self, search: Search, here: Observation) -> bool:
+        """Tell whether a search that is under way has come down a dent, to ``here``."""
+        is_early = len(search.slots) < _DENT_ITERATIONS * (self.cube.floats(here.active) + 3)
+        return not is_early and self._is_dent(self.ledger.trials[search.plan.start], here)
+
+    def _is_dent(self, start: Observation, end: Observation) -> bool:
+        idle = end.note.claim.plan.idle if end.note.claim else ()
+        return _steepness(start, end, tuple(self.pool.earliest), idle) > _DENT_STEEPNESS
+
+
+@functools.lru_cache(maxsize=4)
+def _steepness(
+    start: Observation, end: Observation, others: tuple[Observation, ...], idle: tuple[int, ...]
+) -> float:
+    """Return the curvature from ``end`` to ``start``, over the median one to ``others``."""
+    trials = [start, *(other for other in others if other.usable and other is not end)]
+    offsets = (positions(trials) - end.x)[:, without(end, idle).active]
+    with np.errstate(all="ignore"):
+        rises = np.abs([trial.merit / 2 - end.merit / 2 for trial in trials])
+        curvatures = np.nan_to_num(rises / (offsets**2).sum(axis=1), nan=np.inf)
+        return float(curvatures[0] / np.median(curvatures[1:])) if len(trials) > 1 else 0.0
