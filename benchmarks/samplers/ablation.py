@@ -1,7 +1,8 @@
 """What each mechanism of the default sampler is worth: the benchmarks again, without it.
 
 A figure is the geometric mean of the paired runs' ratios to the whole sampler's, with its standard
-error. Above 1 is worse. Seeds are added until that error is 2.5%, or a quarter of the effect.
+error. Above 1 is worse. Seeds are added until that error is 2.5%, or a quarter of the effect,
+up to a limit.
 The instances are those on which defaults are chosen, and not the reported ones.
 """
 
@@ -17,7 +18,7 @@ import numpy as np
 import optuna
 
 from benchmarks.common import Results, print_table
-from benchmarks.local import constraints, designs, mixed_problems
+from benchmarks.local import designs, fits, mixed_problems
 from benchmarks.samplers import bbob, hpo_tasks, pareto, robustness, rounds, space_problems, spaces
 from optuna_swarm import CLPSOBFGSSampler
 
@@ -25,6 +26,7 @@ OURS, WHOLE = "clpso-bfgs", "nothing"
 WANTED_ERROR, FEWEST_RUNS, MOST_RUNS = 0.025, 12, 600
 # This is added to a regret or an excess, so that digits which no user wants decide nothing.
 FLOOR = 0.05
+MOST_SLOW_RUNS = {"fronts": 44, "ENSO": 12}
 FRONT_TRIALS = 400
 FIRST_INSTANCE = 11  # of BBOB
 
@@ -57,6 +59,16 @@ def failing_region(task: str, seed: int) -> float:
 def targets(function: int, seed: int) -> float:
     """Return the inverse of the targets reached in 5-D."""
     return 1 / (1 + len(bbob.run(OURS, 5, bbob.BUDGETS[5], function, FIRST_INSTANCE + seed)))
+
+
+def short_run(function: int, seed: int) -> float:
+    """Return the inverse of the targets reached in 60 trials, in 5-D."""
+    return 1 / (1 + len(bbob.run(OURS, 5, bbob.SHORT, function, FIRST_INSTANCE + seed)))
+
+
+def many_optima(name: str, seed: int) -> float:
+    with mock.patch.object(fits, "BUDGET", 2500):
+        return min(fits.run("ours", name, 100 + seed)[0], 2500)
 
 
 def large_space(name: str, seed: int) -> float:
@@ -111,13 +123,11 @@ BENCHMARKS: dict[str, tuple[Callable, Callable[[], Sequence]]] = {
     "model selection": (tuning, model_selection),
     "a failing region": (failing_region, hpo_tasks.for_tuning),
     "BBOB": (targets, lambda: bbob.FUNCTIONS),
+    "short BBOB": (short_run, lambda: bbob.FUNCTIONS),
     "rugged BBOB": (targets, lambda: range(15, 21)),
     "large spaces": (large_space, lambda: space_problems.FOR_TUNING),
     "designs": (design, lambda: [*mixed_problems.FOR_TUNING]),
-    "g01": (
-        lambda name, seed: min(constraints.run("ours", name, 100 + seed), 1000),
-        lambda: ["g01"],
-    ),
+    "ENSO": (many_optima, lambda: ["ENSO"]),
     "optima": (lambda w, seed: 1 / (1 + rounds.optima(w, 640 // w, 100 + seed)), lambda: [1, 32]),
     "free workers": (functools.partial(workers, "freely"), lambda: [True, False]),
     "batches": (functools.partial(workers, "lockstep"), lambda: [True, False]),
@@ -149,18 +159,17 @@ ABLATIONS: dict[str, tuple[dict, list[str]]] = {
     "idle tests": (never("experiments.IdleTests"), ["idle parameters"]),
     "a model for each constraint": ({"gp.targets._MOST_CONSTRAINTS": 1}, ["designs"]),
     "starts in new regions": ({"hybrid.descents._TERRITORY": 0}, ["optima"]),
-    "crossed restarts": ({"hybrid.explorers._CROSSED_SHARE": 0}, ["g01"]),
+    "crossed restarts": ({"hybrid.explorers._CROSSED_SHARE": 0}, ["ENSO"]),
     "BFGS in rounds": ({"local.bfgs.is_worthwhile": returning(False)}, ["batches"]),
     "searches on a front": ({"hybrid.front._FIRST_WAIT": 1e9}, ["fronts"]),
     "resolution of a lab": ({"gp.pool.TrialPool.resolution": returning(None)}, ["a rounding lab"]),
-    "learning candidates": (
-        {"gp.candidates._LEARNERS": 0, "gp.candidates._MUTANTS": 160},
-        ["tuning"],
+    "centred first trials": (
+        {"hybrid.explorers._near_centre": lambda x, context: x},
+        ["tuning", "short BBOB"],
     ),
-    "centred first trials": ({"hybrid.explorers._near_centre": lambda x, context: x}, ["tuning"]),
     "bandit over branches": ({"gp.candidates.choose_branch": returning(None)}, ["model selection"]),
     "additive kernel": ({"gp.gp._AMPLITUDES": (1, 1e-6, 0.02, 0.01)}, ["tuning"]),
-    "warp": ({"gp.targets._KNEE": 0.999, "gp.targets._CAP": 1}, ["tuning"]),
+    "warp": ({"gp.targets._KNEE": 0.999, "gp.targets._CAP": 1}, ["tuning", "short BBOB"]),
     "model of failure": (
         {"gp.surrogate.Surrogate.log_success": returning(0.0)},
         ["a failing region"],
@@ -189,7 +198,7 @@ def ratio(ablation: str, benchmark: str) -> str:
             logs.append(np.log(without / whole))
         effect, error = np.mean(logs), np.std(logs) / np.sqrt(len(logs))
         is_clear = len(logs) >= FEWEST_RUNS and error <= max(WANTED_ERROR, abs(effect) / 4)
-        if is_clear or len(logs) >= MOST_RUNS:
+        if is_clear or len(logs) >= MOST_SLOW_RUNS.get(benchmark, MOST_RUNS):
             break
     return f"{benchmark}: {np.exp(effect):.2f} ± {np.exp(effect) * error:.2f} ({len(logs)} runs)"
 

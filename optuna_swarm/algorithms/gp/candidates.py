@@ -16,9 +16,8 @@ from optuna_swarm.algorithms.gp.conditions import Conditions
 from optuna_swarm.algorithms.gp.cost import log_price
 from optuna_swarm.algorithms.gp.surrogate import Predictions, Surrogate
 
-# The first round has this many candidates that learn from exemplars, mutants and random points.
-_LEARNERS, _MUTANTS, _RANDOM = 53, 107, 40
-_EXEMPLARS = 12
+# The first round has this many mutants of good trials, and this many random points.
+_MUTANTS, _RANDOM = 160, 40
 # Each later round keeps this many best candidates, and makes this many mutants of them.
 _SURVIVORS, _LATER_MUTANTS = 5, 80
 # How far mutations reach in each round. The best designs lie on limits, and take finer rounds.
@@ -83,10 +82,8 @@ def optimize_acquisition(
             _bar_forbidden(surrogate, whole, scores)
         return Points(whole, used), scores
 
-    sources = _filled(trials)
-    exemplars = sources.x[among[: max(parents, _EXEMPLARS)]]
     reaches = _CONSTRAINED_REACHES if surrogate.targets.constraints else _LATER_REACHES
-    return best_candidate(cube, sources.take(among[:parents]), exemplars, judge, reaches, rng)
+    return best_candidate(cube, _filled(trials).take(among[:parents]), judge, reaches, rng)
 
 
 def _filled(trials: Sequence[Observation]) -> Points:
@@ -144,16 +141,13 @@ Judge = Callable[[Points], tuple[Points, Array]]
 def best_candidate(
     cube: Cube,
     parents: Points,
-    exemplars: Array,
     judge: Judge,
     reaches: Sequence[float],
     rng: np.random.Generator,
 ) -> Array:
     """Move ``parents`` in many ways, and refine the moves that ``judge`` likes best."""
-    x, active = parents.take(rng.integers(len(parents.x), size=_LEARNERS + _MUTANTS + _RANDOM))
-    learners, mutants = slice(_LEARNERS), slice(_LEARNERS, -_RANDOM)
-    x[learners] = _learn(cube, x[learners], exemplars, rng)
-    x[mutants] = _mutate(cube, Points(x[mutants], active[mutants]), _FIRST_REACH, rng)
+    x, active = parents.take(rng.integers(len(parents.x), size=_MUTANTS + _RANDOM))
+    x[:_MUTANTS] = _mutate(cube, Points(x[:_MUTANTS], active[:_MUTANTS]), _FIRST_REACH, rng)
     x[-_RANDOM:] = rng.random((_RANDOM, cube.size))
     points, scores = judge(Points(x, active))
     for reach in reaches:
@@ -163,19 +157,6 @@ def best_candidate(
         points.x[len(kept) :] = _mutate(cube, points, reach, rng)[len(kept) :]
         points, scores = judge(points)
     return np.asarray(points.x[scores.argmax()])
-
-
-def _learn(cube: Cube, x: Array, exemplars: Array, rng: np.random.Generator) -> Array:
-    """Comprehensive learning, as in ``clpso``: some coordinates follow exemplars of their own.
-
-    Each exemplar wins a tournament between two of ``exemplars``, which are ordered best first.
-    A number moves toward the exemplar's, or past it; a choice is copied.
-    """
-    winners = (len(exemplars) * (1 - np.sqrt(1 - rng.random(x.shape)))).astype(int)
-    p = exemplars[winners, np.arange(cube.size)]
-    learns = rng.random(x.shape) < rng.uniform(0.05, 0.5, (len(x), 1))
-    moved = np.where(cube.ordered, x + 1.5 * rng.random(x.shape) * (p - x), p)
-    return np.where(learns, moved.clip(0.0, 1.0), x)
 
 
 def _mutate(cube: Cube, points: Points, reach: float, rng: np.random.Generator) -> Array:
