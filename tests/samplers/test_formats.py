@@ -9,11 +9,11 @@ import optuna
 import pytest
 from scipy.optimize import least_squares
 
-from optuna_swarm import CLPSOBFGSSampler, local_optima
+from optuna_swarm import CLPSOBFGSSampler, local_optima, recommend
 from optuna_swarm.algorithms.local import line_search as local_objective
 from optuna_swarm.algorithms.local.bfgs import BFGS
 from optuna_swarm.samplers import records, search_trace
-from tests.samplers import trajectories
+from tests.samplers import stored, trajectories
 from tests.samplers.support import (
     bowl,
     decay,
@@ -34,9 +34,9 @@ FIXTURES = Path(__file__).parent / "fixtures"
 
 
 def load(journal, name, sampler, folder):
-    stored = open_storage(str(shutil.copy(FIXTURES / journal, folder)))
+    kept = open_storage(str(shutil.copy(FIXTURES / journal, folder)))
     storage = optuna.storages.InMemoryStorage()  # for speed; the records stay as they are
-    optuna.copy_study(from_study_name=name, from_storage=stored, to_storage=storage)
+    optuna.copy_study(from_study_name=name, from_storage=kept, to_storage=storage)
     return optuna.load_study(study_name=name, storage=storage, sampler=sampler)
 
 
@@ -54,11 +54,11 @@ def test_seeded_runs_are_as_recorded(name):
 
 def test_format_1_opens_whole(sampler_class, tmp_path):
     study = load("format-1.log", sampler_class.__name__, sampler_class(seed=0), tmp_path)
-    stored = study.trials
+    kept = study.trials
     assert [step.phase for step in search_trace(study)][1:] == phases(study)[1:]
     study.optimize(mixed, n_trials=30)
-    assert study.trials[: len(stored)] == stored
-    assert distinct(study) == len(stored) + 30
+    assert study.trials[: len(kept)] == kept
+    assert distinct(study) == len(kept) + 30
 
 
 def test_format_1_keeps_its_optima(tmp_path):
@@ -92,9 +92,9 @@ def test_a_stored_search_of_the_paper_converges_when_continued(journal, tmp_path
 
 def continued(objective, folder):
     study = load("format-2-unfinished.log", objective.__name__, CLPSOBFGSSampler(seed=0), folder)
-    stored = study.trials
+    kept = study.trials
     study.optimize(objective, n_trials=80)
-    assert study.trials[: len(stored)] == stored
+    assert study.trials[: len(kept)] == kept
     return study
 
 
@@ -109,6 +109,35 @@ def test_format_2_goes_on_with_residuals_and_several_objectives(tmp_path):
     study = continued(two_bowls, tmp_path)
     front = np.abs([trial.values for trial in study.best_trials]) / [9, 9e6]
     assert np.median(np.sqrt(front).sum(axis=1)) < 1.02
+
+
+def load_format_3(name, folder):
+    return load("format-3-unfinished.log", name, CLPSOBFGSSampler(seed=0), folder)
+
+
+def test_format_3_goes_on_with_a_search_that_leaves_out_an_idle_parameter(tmp_path):
+    study = load_format_3("with_idle", tmp_path)
+    before = study.trials
+    assert records.read_note(before[-1]).claim.plan.idle == (0,)
+    study.optimize(stored.with_idle, n_trials=50)
+    assert study.trials[: len(before)] == before
+    assert study.best_value < 1e-12
+
+
+def test_format_3_keeps_errors_repeats_and_the_mark_of_known_constraints(tmp_path):
+    assert recommend(load_format_3("with_errors", tmp_path)).noise == "noisy"
+    study = load_format_3("bits", tmp_path)
+    study.optimize(stored.bits, n_trials=10)
+    assert phases(study).count("repeat") == 1
+    with pytest.raises(ValueError, match="known_constraints"):
+        load_format_3("limited", tmp_path).optimize(bowl, n_trials=1)
+
+
+def test_priors_of_format_1_are_still_tried(tmp_path):
+    study = load("priors-1.log", "priors", CLPSOBFGSSampler(seed=0), tmp_path)
+    study.optimize(bowl, n_trials=2)
+    found = sorted(trial.params["x0"] for trial in study.trials)
+    assert found == pytest.approx([-1.0323, 0.4966, 1.0, 1.0276], abs=1e-4)
 
 
 @pytest.mark.parametrize("change", ["stamp", "constant", "setting"])

@@ -1,0 +1,27 @@
+"""The objectives of the studies in ``fixtures/format-3-unfinished.log``."""
+
+import numpy as np
+from optuna.distributions import FloatDistribution
+
+from optuna_swarm import CLPSOBFGSSampler, report_standard_error
+from tests.samplers.support import bowl
+
+
+def with_idle(trial):
+    trial.suggest_float("idle", 0, 1)
+    return bowl(trial)
+
+
+def with_errors(trial):
+    report_standard_error(trial, 0.5)
+    return bowl(trial) + np.random.default_rng(trial.number).normal(0, 0.5)
+
+
+def bits(trial):
+    signs = [trial.suggest_categorical(f"b{i}", [-1, 1]) for i in range(12)]
+    return float(np.dot(signs[:-1], signs[1:]))
+
+
+def limited():
+    space = {"x0": FloatDistribution(-5, 5)}
+    return CLPSOBFGSSampler(seed=0, search_space=space, known_constraints=lambda p: [p["x0"]])
