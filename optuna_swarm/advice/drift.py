@@ -13,7 +13,13 @@ import numpy as np
 from optuna_swarm.advice.objective import ObjectiveModel, typical_gap, with_column
 from optuna_swarm.advice.trials import Rows, Trials
 from optuna_swarm.algorithms.base import Array, Cube, Observation
-from optuna_swarm.algorithms.gp.surrogate import Prediction, Surrogate, single_threaded, spread_out
+from optuna_swarm.algorithms.gp.surrogate import (
+    Prediction,
+    Surrogate,
+    distances,
+    single_threaded,
+    spread_out,
+)
 from optuna_swarm.algorithms.gp.targets import Column, Targets
 
 # With fewer trials, a search's own progress cannot be told from a drift.
@@ -40,12 +46,18 @@ _LEAST_CHANGE = 0.02
 _GOOD_SHARE = 0.25
 # The times at which their values are compared.
 _TIMES = (0.1, 0.3, 0.5, 0.7, 0.9)
+# Trials this near to the best one show a step in time, if it is this many times their scatter.
+_HAIR, _STEP_RATIO = 1e-3, 30
+# A search beside a cliff falls off it now and then, but not this many times in a row.
+_FEWEST_BEFORE_STEP, _FEWEST_AFTER_STEP = 2, 8
 
 
 def find_times(trials: Trials, place: int) -> Array | None:
     """Return a time for each row, if it explains the values clearly better than settings alone."""
     if len(trials.complete) < _FEWEST_TRIALS or _best_recurs(trials.values[:, place]):
         return None
+    if (step := _step_at_best(trials, place)) is not None:
+        return (np.arange(len(trials.complete)) >= step).astype(float)
     rows = _rows_to_test(trials, place)
     x, values = trials.x[rows], trials.values[rows, place]
     softness = _SOFTNESS * typical_gap(trials.space.cube, x, values)
@@ -73,6 +85,25 @@ def find_times(trials: Trials, place: int) -> Array | None:
     by_time = np.array([timed.predict(_at(good, time))[0].mean for time in _TIMES])
     changes = np.ptp(_SOFTNESS * np.exp(y.mean() + y.std() * by_time), axis=0)
     return times if np.median(changes) > _LEAST_CHANGE else None
+
+
+def _step_at_best(trials: Trials, place: int) -> int | None:
+    """Return the row from which on the trials a hair from the best one all score at another level.
+
+    A search that is closing in measures that directly. The model's test leaves such trials out.
+    """
+    cube, values = trials.space.cube, trials.values[:, place]
+    near = np.flatnonzero(distances(cube, trials.x, trials.x[values.argmin()]) < _HAIR)
+    if len(near) < _FEWEST_BEFORE_STEP + _FEWEST_AFTER_STEP:
+        return None
+    halves = values[near] / 2
+    split = int(np.diff(halves).argmax()) + 1
+    before, after = halves[:split], halves[split:]
+    if len(before) < _FEWEST_BEFORE_STEP or len(after) < _FEWEST_AFTER_STEP:
+        return None
+    scatter = max(np.ptp(before), np.ptp(after))
+    least = max(_STEP_RATIO * scatter, _LEAST_CHANGE * typical_gap(cube, trials.x, values) / 2)
+    return int(near[split]) if after.min() - before.max() > least else None
 
 
 def _best_recurs(values: Array) -> bool:

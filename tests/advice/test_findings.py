@@ -124,6 +124,14 @@ def test_an_objective_that_drifts_is_named_and_is_neither_done_nor_exact(sampler
     assert recommend(study).noise != "exact"
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_search_beside_a_cliff_is_no_drift(seed):
+    def objective(trial):
+        return bowl(trial) + (trial.params["x"] + trial.params["y"] > 0.3)
+
+    assert ("drift", None) not in said(run(objective, 70, CLPSOBFGSSampler(seed=seed)))
+
+
 def test_a_search_that_closes_in_on_a_cusp_is_no_drift():
     study = run(lambda trial: bowl(trial) ** 0.25, 60, CLPSOBFGSSampler(seed=0))
     assert ("drift", None) not in said(study)
