@@ -56,7 +56,7 @@ def ours(name: str, seed: int) -> tuple[float, optuna.Study]:
         tally.count(trial.value is not None and trial.value <= task.target)
 
     def stop_after_search(study: optuna.Study, trial: optuna.trial.FrozenTrial) -> None:
-        if trial.user_attrs["swarm"]["phase"] not in ("probe", "line"):
+        if trial.user_attrs["swarm"]["phase"] not in ("probe", "line", "repeat"):
             study.stop()
 
     study = optuna.create_study(sampler=CLPSOBFGSSampler(seed=seed))

@@ -16,7 +16,7 @@ class Step:
 
     trial: FrozenTrial
     phase: str
-    """``"particle"``, ``"ant"``, ``"probe"``, ``"line"``, ``"model"`` or ``"external"``."""
+    """One of "particle", "ant", "probe", "line", "model", "repeat" and "external"."""
     particle: int | None
     iteration: int | None
     """The swarm's iteration, for a particle or an ant."""
