@@ -120,8 +120,11 @@ def traced(study, objective, on_line):
 def test_an_interrupt_at_any_line_leaves_the_sampler_as_good_as_new(
     objective, before, phase, stride
 ):
-    whole = run(CLPSOBFGSSampler(seed=0), objective, 20)
-    earlier = run(CLPSOBFGSSampler(seed=0), objective, phases(whole).index(phase, before) - 1)
+    make = functools.partial(
+        CLPSOBFGSSampler, seed=0, n_startup_trials=3 if objective is design else None
+    )
+    whole = run(make(), objective, 20)
+    earlier = run(make(), objective, phases(whole).index(phase, before) - 1)
 
     def warm():
         study = copy.deepcopy(earlier)

@@ -43,6 +43,8 @@ _FLOOR = 0.08
 # Past this many probes for a gradient, each further one leaves the rivals this share of the
 # trials, up to a limit. Otherwise their pace would be unknown for hundreds of trials.
 _CHEAP_PROBES, _SHARE_FOR_A_PROBE, _MOST_SHARE_FOR_PROBES = 10, 1 / 150, 0.2
+# A search with other choices than the best trial's seldom wins, and claims this much less.
+_OUTSIDER_SHARE = 0.25
 # A search that crawls along a dent claims only this share, since the trend would soon pass it.
 _DENT_SHARE = 0.2
 # It does not crawl if its last two iterations have made less than this share of four's gain.
@@ -119,6 +121,9 @@ class Descents(LocalSearches):
 
         # A search holds the discrete parameters, so it must not take all trials from them.
         claim = self._state.float_share(here)
+        best, choices = self._ledger.incumbent, here.active & ~self._cube.ordered
+        if best and (best.x != here.x)[choices & ~self._state.idle.mask(best)].any():
+            claim *= _OUTSIDER_SHARE
         probes = floats if here.gradient is None and here.fit is None else 0
         left = max(probes - _CHEAP_PROBES, 0) * _SHARE_FOR_A_PROBE
         claim *= 1 - min(left, _MOST_SHARE_FOR_PROBES)
