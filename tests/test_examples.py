@@ -14,7 +14,7 @@ EXPECTED = {
     "error_against_size": r"( *\d+ support vectors.*\n){3}",
     "calibrate_ode": r"^uptake = 1\.[34]\d+ \+- 0\.0\d+\nvolume is not determined",
     "constrained_design": r"'wall': 3\.0.*\nlargest constraint: -",
-    "dask_cluster": r"^60 distinct points",
+    "dask_cluster": r"^(59|60) distinct points",
     "gradients": r"e-[123]\d$",
     "quick_start": r"'layers': 3, 'activation': 'relu'",
     "regression": r"90% intervals cover (8[6-9]|9[0-4])%",

@@ -16,7 +16,16 @@ from optuna.trial import TrialState
 
 import optuna_swarm
 from optuna_swarm import CLPSOBFGSSampler
-from tests.samplers.support import SAMPLERS, constrain, design, fit, mixed, phases, points, run
+from tests.samplers.support import (
+    SAMPLERS,
+    constrain,
+    fit,
+    mixed,
+    phases,
+    points,
+    run,
+    suggest,
+)
 
 PACKAGE = str(Path(optuna_swarm.__file__).parent)
 VALUES = {"nan": math.nan, "inf": math.inf, "-inf": -math.inf, "sentinel": 1e9}
@@ -112,19 +121,23 @@ def traced(study, objective, on_line):
         sys.settrace(earlier)
 
 
+def in_circle(trial):
+    x = suggest(trial, 2)
+    constrain(trial, 1e4 * (x @ x - 3), -x[0] - 4)
+    return float(x.sum())
+
+
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize("stride", [150, pytest.param(1, marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
-    ("objective", "before", "phase"), [(design, 5, "line"), (fit, 5, "line"), (mixed, 5, "model")]
+    ("objective", "before", "phase"),
+    [(in_circle, 5, "line"), (fit, 5, "line"), (mixed, 5, "model")],
 )
 def test_an_interrupt_at_any_line_leaves_the_sampler_as_good_as_new(
     objective, before, phase, stride
 ):
-    make = functools.partial(
-        CLPSOBFGSSampler, seed=0, n_startup_trials=3 if objective is design else None
-    )
-    whole = run(make(), objective, 20)
-    earlier = run(make(), objective, phases(whole).index(phase, before) - 1)
+    whole = run(CLPSOBFGSSampler(seed=0), objective, 12)
+    earlier = run(CLPSOBFGSSampler(seed=0), objective, phases(whole).index(phase, before) - 1)
 
     def warm():
         study = copy.deepcopy(earlier)

@@ -77,7 +77,7 @@ def test_the_search_goes_on(sampler_class, disturbance):
     for seed in range(5):
         study = optuna.create_study(sampler=sampler_class(seed=seed))
         disturbance(study, np.random.default_rng(seed), n_trials)
-        assert len(set(points(study))) == n_trials
+        assert distinct(study) == n_trials
         best.append(study.best_value)
     assert np.median(best) < limit(sampler_class)
 
