@@ -153,7 +153,7 @@ ABLATIONS: dict[str, tuple[dict, list[str]]] = {
         NO_TRUST_REGION | {"hybrid.descents.Descents._bid_to_begin": returning(None)},
         ["BBOB"],
     ),
-    "best particle": (never("explorers.ParticleMoves"), ["large spaces", "tuning"]),
+    "best particle": (never("explorers.ParticleMoves"), ["large spaces"]),
     "trend": (never("explorers.TrendSteps"), ["rugged BBOB"]),
     "trust region": (NO_TRUST_REGION, ["free workers"]),
     "idle tests": (never("experiments.IdleTests"), ["idle parameters"]),

@@ -22,7 +22,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from optuna_swarm.algorithms.base import Algorithm, Cube
 from optuna_swarm.algorithms.gp.cost import near_middle
-from optuna_swarm.algorithms.notes import Claim, Note
+from optuna_swarm.algorithms.notes import Note, Source
 from optuna_swarm.samplers import internals, records
 from optuna_swarm.samplers.checks import (
     ConstraintsFunc,
@@ -135,7 +135,7 @@ class SwarmSampler(BaseSampler, abc.ABC):
             for movable in (free, free, None):
                 note = state.propose(trial, rng, movable)
                 records.write_note(study, trial, note)
-                if not (note.claim and _is_contested(study, trial, note.claim, state.history)):
+                if not _is_contested(study, trial, note, state.history):
                     break
             params = state.proposed[trial.number]
         records.write_label(study, trial, note)
@@ -253,16 +253,25 @@ class SwarmSampler(BaseSampler, abc.ABC):
         return state
 
 
-def _is_contested(study: Study, trial: FrozenTrial, claim: Claim, history: History) -> bool:
-    """Tell whether another trial has a conflicting claim.
+def _is_contested(study: Study, trial: FrozenTrial, note: Note, history: History) -> bool:
+    """Tell whether another trial has a conflicting claim, or has just become a repeat too.
 
-    Each trial writes its claim before it looks, so two rivals can never both go ahead.
+    Each trial writes its note before it looks, so two rivals can never both go ahead.
     """
+    if not (note.claim or note.source is Source.REPEAT):
+        return False
     known = len(history.finished)
+    repeats = [] if note.claim else _repeats(history.running())
     history.refresh(study, trial.number)
     notes = history.running() | {t.number: records.read_note(t) for t in history.finished[known:]}
+    if (claim := note.claim) is None:
+        return not set(_repeats(notes)) <= {trial.number, *repeats}
     ignored = (trial.number, *claim.replaces)
-    return any(claim.conflicts_with(note.claim) for n, note in notes.items() if n not in ignored)
+    return any(claim.conflicts_with(other.claim) for n, other in notes.items() if n not in ignored)
+
+
+def _repeats(notes: Mapping[int, Note]) -> list[int]:
+    return [number for number, note in notes.items() if note.source is Source.REPEAT]
 
 
 def _store_constraints(study: Study, trial: FrozenTrial, function: ConstraintsFunc) -> None:

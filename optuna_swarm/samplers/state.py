@@ -94,6 +94,7 @@ class SamplerState:
         proposal.note.suggestion = key
         exact = self._unchanged(proposal) | suggestion
         self.proposed[trial.number] = self._decode(proposal.x, exact, given)
+        self._repeats.discard(trial.number)
         if proposal.note.source is Source.REPEAT:
             self._repeats.add(trial.number)
         return proposal.note

@@ -170,8 +170,10 @@ def points(study):
 
 
 def distinct(study):
-    """Count the different settings, and the one repeat that finds out whether there is noise."""
-    return len(set(points(study))) + ("repeat" in phases(study))
+    """Count the different settings, the one repeat that measures noise, and its failed attempts."""
+    trials = zip(study.get_trials(deepcopy=False), phases(study), strict=True)
+    has_failed = [trial.state.name == "FAIL" for trial, phase in trials if phase == "repeat"]
+    return len(set(points(study))) + sum(has_failed) + (not all(has_failed))
 
 
 def phases(study):

@@ -106,3 +106,17 @@ def test_errors_are_stored_under_any_sampler_and_for_each_objective():
 def test_a_bad_error_is_refused(error, raised, message):
     with pytest.raises(raised, match=message):
         report_standard_error(optuna.create_study().ask(), error)
+
+
+def test_two_workers_that_ask_at_once_make_one_repeat():
+    storage = optuna.storages.InMemoryStorage()
+    first = run(CLPSOBFGSSampler(seed=0), stepped, 14, storage=storage, study_name="shared")
+    second = optuna.load_study(
+        study_name="shared", storage=storage, sampler=CLPSOBFGSSampler(seed=0)
+    )
+    slow, fast = first.ask(), second.ask()
+    frozen = first.get_trials(deepcopy=False)[slow.number]
+    space = first.sampler.infer_relative_search_space(first, frozen)  # reads the study
+    second.tell(fast, stepped(fast))
+    first.sampler.sample_relative(first, frozen, space)
+    assert phases(first)[14:] == ["model", "repeat"]

@@ -25,12 +25,10 @@ class Repeats:
         self.noise = Noise()
         self._cube = cube
         self._attempts = 0
-        self._newest = -1
         self._sizes: dict[bytes, float] = {}  # how many settings each set of parameters has
 
     def tell(self, trial: Observation) -> None:
         self.noise.tell(trial)
-        self._newest = max(self._newest, trial.number)
         self._attempts += trial.note.source is Source.REPEAT
         if trial.usable and (shape := trial.active.tobytes()) not in self._sizes:
             counts = zip(self._cube.counts, trial.active, strict=False)
@@ -41,9 +39,6 @@ class Repeats:
         if self._attempts >= _MOST_ATTEMPTS or context.since(0) < _FIRST_REPEAT:
             return False
         if self.noise.kind() != "unknown":
-            return False
-        # A worker that is placing an earlier trial at this very moment would do the same.
-        if any(n not in context.running for n in range(self._newest + 1, context.number)):
             return False
         if any(note.source is Source.REPEAT for note in context.running.values()):
             return False
