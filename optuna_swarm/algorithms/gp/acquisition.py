@@ -21,6 +21,9 @@ from optuna_swarm.algorithms.gp.targets import Output, Targets, Warp
 
 # A pending trial is assumed to come out this many deviations worse than expected.
 _CAUTION = 0.5
+# Every new context is uncertain, so full deviations would explore for ever. There they count
+# by this share.
+_CONTEXT_DARING = 0.3
 # The gain in hypervolume is a mean over this many draws of the outcome, and directions for each.
 _DRAWS, _DIRECTIONS = 8, 24
 # The reference point lies beyond the front by a share of it that is log-uniform between these.
@@ -61,6 +64,7 @@ class ExpectedImprovement:
         adjusted = (
             surrogate.targets.handicapped() if now is None else surrogate.predict(now)[0].mean
         )
+        self._daring = 1.0 if now is None else _CONTEXT_DARING
         self._is_adjusted = adjusted is not None
         expected = y if adjusted is None else adjusted
         self.standing = np.where(np.isnan(y), np.nan_to_num(y).max(), expected)
@@ -73,7 +77,7 @@ class ExpectedImprovement:
 
     def score(self, predictions: Predictions, rival: int) -> Array:
         mean, deviation = predictions[0]
-        return log_expected_improvement(self.standing[rival] - mean, deviation)
+        return log_expected_improvement(self.standing[rival] - mean, self._daring * deviation)
 
     def assume(self, predictions: Predictions) -> dict[Output, Array]:
         mean, deviation = predictions[0]
