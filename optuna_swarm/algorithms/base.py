@@ -14,7 +14,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from optuna_swarm.algorithms.notes import Note
+from optuna_swarm.algorithms.notes import Note, Source
 
 Array = NDArray[np.float64]
 Mask = NDArray[np.bool_]
@@ -214,6 +214,10 @@ class Context:
         """Count the trials in a row, just before this one, that have told nothing."""
         pairs = zip(reversed(self.wasted), range(self.number - 1, -1, -1), strict=False)
         return sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
+
+    def running_from(self, source: Source) -> list[Note]:
+        """Return the notes of the unfinished trials that a source has placed."""
+        return [note for note in self.running.values() if note.source is source]
 
     def unfixed(self, cube: Cube) -> Mask:
         """Return the coordinates that the user does not hold."""

@@ -86,7 +86,7 @@ class BestParticle:
 
         The changes come in a fixed cycle, so the one that was tried longest ago is next.
         """
-        turn = self._flips + sum(note.source is Source.FLIP for note in context.running.values())
+        turn = self._flips + len(context.running_from(Source.FLIP))
         turn %= len(self._changes)
         for parent in self._elite.members:
             for i, shift in self._changes[turn:] + self._changes[:turn]:

@@ -79,6 +79,7 @@ class SamplerState:
             }
             self._params[trial.number] = trial.params
             self.proposed.pop(trial.number, None)
+            self._repeats.discard(trial.number)
             self._told += 1
 
     def propose(

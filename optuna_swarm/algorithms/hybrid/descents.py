@@ -191,7 +191,7 @@ class Descents(LocalSearches):
         """Tell whether a trial tells a local method far more than it tells the model."""
         if trial.gradient is not None:
             return True
-        last = self._ledger.endings.get(self._ledger.last_ended)
+        last = self._ledger.last_ending
         if last and last.outcome is StopReason.ROUGH and not self._ledger.optima:
             return False
         return bool(trial.fit or (trial.constraints and self._state.float_share(trial) == 1))
@@ -223,7 +223,7 @@ class Descents(LocalSearches):
         ledger, replays = self._ledger, review.replays
         if not replays:
             return self.interrupted(movable)
-        last = ledger.endings.get(ledger.last_ended)
+        last = ledger.last_ending
         if last and last.outcome is StopReason.ROUGH:
             return None
         starts = [ledger.trials[replay.search.plan.start] for replay in replays]
@@ -265,7 +265,7 @@ class Descents(LocalSearches):
 
         With constraints or residuals, the test also sets the length of the probes.
         """
-        state, last = self._state, self._ledger.endings.get(self._ledger.last_ended)
+        state, last = self._state, self._ledger.last_ending
         is_smooth = last and last.outcome not in (StopReason.ROUGH, StopReason.STALLED)
         if is_smooth and not (start.constraints or start.fit):
             return None

@@ -85,9 +85,9 @@ class Scatter:
     def _is_level(self) -> bool:
         """Tell whether all trials have had the same result, so that no model can learn anything."""
         best = self.state.pool.best
-        if not self.model.is_ready() or len(best) < 2 or not best[-1].usable:
+        if not self.state.gains.is_level or len(best) < 2 or not best[-1].usable:
             return False
-        return self.state.gains.is_level
+        return self.model.is_ready()
 
     def _farthest(self, context: Context) -> Array:
         """Distances wrap round the cube, or the farthest points would all lie on its walls."""

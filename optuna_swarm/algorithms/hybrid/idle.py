@@ -124,7 +124,7 @@ class IdleParameters:
         flat = self._flat(findings.last)
         if not (is_due or flat.any()):
             return None
-        if any(note.source is Source.IDLE_TEST for note in context.running.values()):
+        if context.running_from(Source.IDLE_TEST):
             return None
         movable = best.active & context.unfixed(self._cube)
         idle = self.mask(best) & movable

@@ -40,7 +40,7 @@ class Repeats:
             return False
         if self.noise.kind() != "unknown":
             return False
-        if any(note.source is Source.REPEAT for note in context.running.values()):
+        if context.running_from(Source.REPEAT):
             return False
         is_small = sum(self._sizes.values()) <= _SMALL_GRID
         return not (is_small or context.failing()) and can_repeat(best, context, self._cube)
@@ -48,7 +48,7 @@ class Repeats:
     def leader(self, good: Sequence[Observation], context: Context) -> Observation:
         """Return the trial whose setting may well be the best, by its runs so far."""
         deviation = self.noise.deviation() or 0.0
-        running = [note.parent for note in context.running.values() if note.source is Source.REPEAT]
+        running = [note.parent for note in context.running_from(Source.REPEAT)]
 
         def hope(trial: Observation) -> float:
             runs = [run for run in self.noise.runs(trial) if run.usable]

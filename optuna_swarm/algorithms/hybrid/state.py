@@ -118,7 +118,7 @@ class State:
         """Tell whether the searches meet roughness or dents. It is None until one has shown."""
         if self.has_dents():
             return True
-        last = self.ledger.endings.get(self.ledger.last_ended)
+        last = self.ledger.last_ending
         return None if last is None else last.outcome is StopReason.ROUGH
 
     def has_dents(self) -> bool:
@@ -129,7 +129,7 @@ class State:
         search = ledger.open.get(best.note.claim.plan.index) if best.note.claim else None
         if search and self.is_in_dent(search, best):
             return True
-        last = ledger.endings.get(ledger.last_ended)
+        last = ledger.last_ending
         if last is None or last.outcome is StopReason.ROUGH or last.start == last.end:
             return False
         return self._is_dent(ledger.trials[last.start], ledger.trials[last.end])

@@ -65,7 +65,7 @@ class TrustRegion:
         state = self.state
         if not (self.is_enabled and _is_promising(state, context)):
             return None
-        working = sum(note.source is Source.TRUST_REGION for note in context.running.values())
+        working = len(context.running_from(Source.TRUST_REGION))
         if working < _width(state) and _is_informed(state, _window(state, state.ledger.newest + 1)):
             return Bid(pace=math.inf, claim=1.0)
         has_workers_for_a_search = state.ledger.workers.count() > 2 * _width(state)

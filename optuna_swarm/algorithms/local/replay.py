@@ -179,6 +179,11 @@ class Ledger:
         """The number of the last finished trial."""
         return self.workers.newest
 
+    @property
+    def last_ending(self) -> Ending | None:
+        """How the search with the index ``last_ended`` ended, if any has."""
+        return self.endings.get(self.last_ended)
+
     def tell(self, observation: Observation) -> None:
         number, claim = observation.number, observation.note.claim
         self.trials[number] = observation
