@@ -15,21 +15,29 @@ from tqdm import tqdm
 from optuna_swarm.cli.errors import say
 from optuna_swarm.report.figures.style import value_name
 from optuna_swarm.svm.tuning.runner import complete_trials
+from optuna_swarm.tabular.messages import count
 
 _BAR_SECONDS = 0.25
 _LINE_SECONDS = 10.0
 
 
 class Progress:
-    """An Optuna callback: a bar on a terminal, and elsewhere a line now and then."""
+    """An Optuna callback: a bar on a terminal, and elsewhere a line now and then.
 
-    def __init__(self, storage: BaseStorage, name: str, total: int | None) -> None:
+    Each stage of the search is a study with an objective of its own, so the values of two stages
+    cannot be compared. They are shown only if ``verbose``, and none is called the best.
+    """
+
+    def __init__(
+        self, storage: BaseStorage, name: str, total: int | None, *, verbose: bool = False
+    ) -> None:
         self._studies = {
             stored: optuna.load_study(study_name=stored, storage=storage)
             for stored in optuna.get_all_study_names(storage)
             if f"{stored}:".startswith(f"{name}:")
         }
         self._total = total
+        self._verbose = verbose
         self._bar: tqdm[Any] | None = None
         self._due = 0.0
 
@@ -42,9 +50,7 @@ class Progress:
         if not (is_new or time.monotonic() >= self._due) or not complete_trials(study):
             return
         done = self.finished_trials()
-        status = (
-            f"best {value_name(study)} {study.best_value:.5g}, {len(study.best_params)} parameters"
-        )
+        status = self._status(study)
         if sys.stderr.isatty():
             if self._bar is None:
                 self._bar = tqdm(total=self._total, initial=done, unit=" trials", leave=False)
@@ -54,6 +60,13 @@ class Progress:
         else:
             say(f"Trial {done}{f' of {self._total}' if self._total else ''}: {status}")
             self._due = time.monotonic() + _LINE_SECONDS
+
+    def _status(self, study: Study) -> str:
+        stage = list(self._studies).index(study.study_name) + 1
+        status = f"stage {stage} tunes {count(len(study.best_params), 'parameter')}"
+        if self._verbose:
+            status += f", and has reached {study.best_value:.5g} ({value_name(study)})"
+        return status
 
     def close(self) -> None:
         if self._bar is not None:

@@ -14,10 +14,11 @@ from optuna_swarm.svm.tuning.runner import complete_trials
 from optuna_swarm.tabular.messages import DependentRowsWarning, TableWarning, count
 from optuna_swarm.tabular.training.problem import Problem
 
-DISCARDED = "by widths that gained too little to be kept"
+DISCARDED = "only a hint: weighting the columns so did not improve the model"
 _MOST_OPTIMA = 5
 _MOST_FEATURES = 10
-_UNEQUAL = 1.25  # Discarded widths that differ by a smaller factor would rank noise.
+# Discarded widths that differ by less than this factor would rank noise.
+_LEAST_WIDTH_RATIO = 1.25
 
 
 def collect(problem: Problem, estimator: TunedEstimator, earlier_trials: int) -> dict[str, Any]:
@@ -70,28 +71,44 @@ def collect(problem: Problem, estimator: TunedEstimator, earlier_trials: int) ->
     }
 
 
-def describe(result: dict[str, Any]) -> list[str]:
-    """Return the features that matter, and last of all the search in its own terms."""
+def describe(result: dict[str, Any], *, verbose: bool = False) -> list[str]:
+    """Return the features that matter and what the model is; if ``verbose``, also the search."""
+    lines = [*_relevance_lines(result), "", *_model_lines(result)]
+    if verbose:
+        lines += ["", *_search_lines(result)]
+    return lines
+
+
+def _model_lines(result: dict[str, Any]) -> list[str]:
+    n_members = len(result["members"])
+    model = "one SVM" if n_members == 1 else f"an average of {n_members} SVMs"
+    if share := result["trees_weight"]:
+        model += f" ({1 - share:.0%}) and boosted trees ({share:.0%})"
+    elif n_members == 1:
+        model += f" with {_parameters(result['best_params'])}"
     trials = count(result["trials"], "trial")
     if result["new_trials"] < result["trials"]:
         trials += f" ({result['new_trials']:,} new)"
-    search = [
-        f"Best of {trials}: {result['metric']} {result['best_value']:.5g}",
-        *_optima_lines(result),
-        f"Best parameters: {_parameters(result['best_params'])}",
-    ]
-    if len(members := result["members"]) > 1:
-        search.append(f"The model averages {len(members)} machines:")
-        search += (f"  {_member(member)}" for member in members)
-    if share := result["trees_weight"]:
-        search.append(f"Boosted trees have {share:.0%} of the model, and kernels the rest.")
+    lines = [f"Model: {model}, tuned in {trials}."]
     if result["tuning_rows"] == result["max_rows"] < result["training_rows"]:
-        search.append(
-            f"Tuned on a sample of {result['tuning_rows']:,} rows (see --max-rows), "
+        lines.append(
+            f"  Tuned on a sample of {result['tuning_rows']:,} rows (see --max-rows), "
             f"then fitted on all {result['training_rows']:,}."
         )
-    title = "The search, in its own terms (they rank parameters, and are no error estimates):"
-    return [*_relevance_lines(result), "", title, *(f"  {line}" for line in search)]
+    return lines
+
+
+def _search_lines(result: dict[str, Any]) -> list[str]:
+    lines = [
+        f"Study {result['study_name']} reached {result['best_value']:.5g} ({result['metric']})",
+        *_optima_lines(result),
+        f"Chosen parameters: {_parameters(result['best_params'])}",
+    ]
+    if len(members := result["members"]) > 1:
+        lines.append(f"The model averages {len(members)} machines:")
+        lines += (f"  {_member(member)}" for member in members)
+    title = "The search, in its own terms (values may include penalties, and estimate no error):"
+    return [title, *(f"  {line}" for line in lines)]
 
 
 def _threshold(estimator: TunedEstimator, classes: list[str]) -> dict[str, Any]:
@@ -116,7 +133,7 @@ def _relevances(problem: Problem, estimator: TunedEstimator) -> dict[str, Any]:
         if shares or not (mark and mark.features and complete_trials(study)):
             continue
         gamma = gamma_of(study.best_params, len(mark.features))
-        if np.max(gamma) > _UNEQUAL * np.min(gamma):
+        if np.max(gamma) > _LEAST_WIDTH_RATIO * np.min(gamma):
             # By position: a study of the first release names the inputs, not their columns.
             columns = problem.encoding.input_columns
             names = columns if len(columns) == len(mark.features) else mark.features
@@ -140,13 +157,13 @@ def _parameters(params: dict[str, Any]) -> str:
         elif not name.startswith("gamma_"):
             parts.append(f"{name} = {value:.4g}")
     if widths:
-        parts.append(f"a gamma for each input, from {min(widths):.3g} to {max(widths):.3g}")
+        parts.append(f"a gamma for each input ({min(widths):.3g} to {max(widths):.3g})")
     return ", ".join(parts)
 
 
 def _optima_lines(result: dict[str, Any]) -> list[str]:
     optima = result["optima"]
-    lines = [f"Distinct optima in study {result['study_name']}: {len(optima):,}"]
+    lines = [f"Distinct optima in that study: {len(optima):,}"]
     for optimum in optima[:_MOST_OPTIMA]:
         where = _parameters(optimum["params"])
         lines.append(f"  {optimum['value']:.5g} at trial {optimum['trial']}: {where}")
@@ -155,7 +172,7 @@ def _optima_lines(result: dict[str, Any]) -> list[str]:
 
 def _relevance_lines(result: dict[str, Any]) -> list[str]:
     if result["relevances"] is None:
-        return ["Most relevant features: no ranking, as the model gives all the same width."]
+        return ["Most relevant features: no ranking, as the model treats all columns alike."]
     top = list(result["relevances"].items())[:_MOST_FEATURES]
     source = "" if result["relevances_used"] else f" ({DISCARDED})"
     return [f"Most relevant features{source}:", *(f"  {share:6.1%}  {name}" for name, share in top)]

@@ -12,14 +12,24 @@ from optuna_swarm.tabular.training.scores import COVERAGE
 
 Result: TypeAlias = dict[str, Any]
 
-_FEW_UNITS = 200  # A hold-out of fewer moves by several points with the seed.
-_FEW_GROUPS = 5  # Fewer do not show how much groups differ.
-_MOST_CLASSES = 12  # in a confusion matrix that fits a terminal
+# With fewer independent test rows or groups, the seed moves a hold-out's error by several points.
+_FEW_UNITS = 200
+# Fewer test groups do not show how much groups differ.
+_FEW_GROUPS = 5
+# A confusion matrix of more classes does not fit a terminal.
+_MOST_CLASSES = 12
+# With a longer label, the matrix gets numbered columns.
 _LONGEST_LABEL = 20
-_MISSED = 0.75  # of a rare class's rows, from which weighting the classes is worth a try
-_POOR_COVERAGE, _ENOUGH_ROWS = 0.75, 40  # Sound intervals seldom hold less, of so many rows.
-_SHIFTED = -0.5  # the guess's R², below which chance does not explain the gap between the means
-_RANKS = 0.6  # the AUC from which margins are worth a threshold of one's own
+# If the model misses this share of a rare class's rows, weighting the classes is worth a try.
+_MISSED_SHARE = 0.75
+# Fewer test rows cannot show a drift, or that intervals are too narrow.
+_ENOUGH_ROWS = 40
+# Sound 90% intervals seldom hold a smaller share of that many rows.
+_POOR_COVERAGE = 0.75
+# If the training mean has a lower R² on the test rows, chance does not explain the shift.
+_SHIFTED_BASELINE_R2 = -0.5
+# From this AUC, the model ranks rows well enough that another threshold may help.
+_USEFUL_AUC = 0.6
 
 
 def describe(result: Result) -> list[str]:
@@ -58,7 +68,7 @@ def _verdict(result: Result) -> str:
 def _has_drifted(result: Result) -> bool:
     if result["r2"] is None or result["test_rows"] < _ENOUGH_ROWS:
         return False
-    return bool(result["r2"] < 0 and result["baseline_r2"] < _SHIFTED)
+    return bool(result["r2"] < 0 and result["baseline_r2"] < _SHIFTED_BASELINE_R2)
 
 
 def _percent(share: float) -> str:
@@ -119,16 +129,18 @@ def _about_shifts(result: Result) -> list[str]:
 
 def _about_missed_classes(result: Result) -> list[str]:
     matrix, classes = np.array(result["confusion_matrix"]), result["classes"]
-    sizes, answered = matrix.sum(axis=1), np.flatnonzero(matrix.sum(axis=0))
+    sizes = matrix.sum(axis=1)
+    answered = np.flatnonzero(matrix.sum(axis=0))
     is_rare = (sizes > 0) & (1.5 * sizes < sizes.max())
-    missed = np.flatnonzero(is_rare & (sizes >= 3) & (matrix.diagonal() <= (1 - _MISSED) * sizes))
+    is_missed = matrix.diagonal() <= (1 - _MISSED_SHARE) * sizes
+    missed = np.flatnonzero(is_rare & (sizes >= 3) & is_missed)
     if len(answered) == 1 and np.count_nonzero(sizes) > 1:
         found = f"The model always answers {classes[answered[0]]!r}."
     elif len(missed):
         found = f"The model misses most rows of {listing((repr(classes[k]) for k in missed), 4)}."
     else:
         return []
-    if (result["auc"] or 0) < _RANKS:
+    if (result["auc"] or 0) < _USEFUL_AUC:
         found += " Nor does it rank the rows much better than chance."
     else:
         found += f" It does rank the rows (AUC {result['auc']:.2f}): see --recall, --cost and "

@@ -47,7 +47,7 @@ def test_the_figures_are_those_of_the_saved_model_and_come_in_a_readers_order(tu
     np.testing.assert_allclose(load_model("m").predict_proba(test), out[["ill", "well"]])
 
     order = ["Verdict: better than guessing.", "Error estimate", "Confusion", "Balanced accuracy"]
-    order += ["AUC", "f1:", "Most relevant", "Best of", "The result is in study"]
+    order += ["AUC", "f1:", "Most relevant", "Model: ", "The result is in study"]
     places = [result["told"].index(f"{text}", result["told"].index("Verdict")) for text in order]
     assert places == sorted(places)
 

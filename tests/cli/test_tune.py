@@ -20,18 +20,31 @@ TABLE = [HEADER, *sample_rows()]
 def test_the_plain_command_fills_a_sqlite_file_that_the_printed_command_names(command):
     result = command("tune", "breast_cancer")
     assert result.status == 0
-    for text in ("569 rows, 30 features", "Best parameters: C = ", "optima", "relevant features"):
+    for text in ("569 rows, 30 features", "Model: ", "relevant features"):
         assert text in result.out
     assert float(result.out.partition("Error estimate: ")[2].partition("%")[0]) < 8
-    assert "Trial 1: best" in result.err
+    assert "Trial 1: stage 1 tunes" in result.err
     assert [path.name for path in Path().iterdir()] == ["optuna-swarm.db"]
 
     program, url = shlex.split(result.out.splitlines()[-1])
     assert program == "optuna-dashboard"
     trials = [trial for study in studies(url).values() for trial in study.trials]
-    assert f"Best of {len(trials)} trials" in result.out
+    assert f"tuned in {len(trials)} trials" in result.out
     assert {trial.state.name for trial in trials} == {"COMPLETE"}
     assert any(trial.user_attrs.get("swarm", {}).get("phase") == "line" for trial in trials)
+
+
+def test_the_terms_of_the_search_need_verbose_and_no_value_is_called_best(tune, clean_file):
+    flags = ["--target", "length", "--trials", 12]
+    plain = tune(clean_file, *flags)
+    verbose = tune(clean_file, *flags, "--verbose", "--storage", "verbose.log")
+    assert len(plain["members"]) > 1
+    for term in ("in its own terms", plain["metric"], "matern on values", "optima", "gamma"):
+        assert term in verbose["told"]
+        assert term not in plain["told"]
+    assert "stage 2 tunes" in plain["told"]
+    assert "best" not in (plain["told"] + verbose["told"]).lower()
+    assert plain.keys() == verbose.keys()
 
 
 def test_the_json_agrees_with_the_study_and_with_a_refit(tune):

@@ -98,6 +98,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("output").add_argument
     add("--model", metavar="FILE", help="save the model, for predict")
     add("--json", action="store_true", help="print one JSON object; the rest goes to stderr")
+    add("--verbose", action="store_true", help="also show the search's values and the kernels")
 
 
 def run(args: argparse.Namespace) -> None:
@@ -119,7 +120,7 @@ def run(args: argparse.Namespace) -> None:
         problem, name = data.find_study(problem, args, opened, [settings], estimate.fingerprint_of)
         limits = {"study_name": name, "n_trials": args.trials}
         job = Job.of(problem, args.storage, settings | limits | unnamed, seconds)
-        with closing(Progress(opened, name, args.trials)) as progress:
+        with closing(Progress(opened, name, args.trials, verbose=args.verbose)) as progress:
             earlier = progress.finished_trials()
             state = f"Resuming study {name} after {count(earlier, 'trial')}"
             place = f"stored in {storage.shown(args.storage)}"
@@ -133,7 +134,8 @@ def run(args: argparse.Namespace) -> None:
         result = summary.collect(problem, estimator, earlier) | scores
         result |= {"storage": storage.shown(args.storage), "model": args.model}
         estimate.publish(estimator, result, answers, panels)
-        say("", *verdict.describe(result), "", *summary.describe(result), "", file=out)
+        about_model = summary.describe(result, verbose=args.verbose)
+        say("", *verdict.describe(result), "", *about_model, "", file=out)
         if args.model:
             say(_save_model(args.model, problem, estimator), file=out)
     purpose = f"The result is in study {result['result_study']}. To see it and every trial"
@@ -200,4 +202,4 @@ def _save_model(name: str, problem: Problem, estimator: TunedEstimator) -> str:
     else:
         rows = f"all {len(data.y):,} rows" + ", held-out ones too" * bool(len(problem.test.y))
     lack = " It has no probabilities, as a class has one row." * bool(classes and not is_calibrated)
-    return f"Saved {name}: fitted with these parameters on {rows}.{lack}"
+    return f"Saved {name}: fitted on {rows}.{lack}"
