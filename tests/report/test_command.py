@@ -1,11 +1,16 @@
 """``optuna-swarm compare``."""
 
+import html
+import re
+
+import numpy as np
 import pandas as pd
 import pytest
 from sklearn.datasets import load_iris
 
 from optuna_swarm.cli import main
-from optuna_swarm.svm import RadiusMarginBound
+from optuna_swarm.svm import LeaveOneOutError, RadiusMarginBound
+from tests.cli.support import load
 from tests.cli.support import studies as stored
 from tests.report.helpers import HOSTILE
 
@@ -93,6 +98,56 @@ def test_a_sample_of_rows_per_feature_widths_and_hostile_names(capsys, tmp_path)
     assert "The grid is left out" in out
     page = (tmp_path / "r.html").read_text("utf-8")
     assert "a&amp;b.csv" in page
+    assert HOSTILE[0] not in page
+
+
+@pytest.mark.parametrize(
+    ("flags", "make_objective", "field"),
+    [
+        (["--kernel", "matern"], LeaveOneOutError, "value"),
+        (["--loss", "squared_hinge"], RadiusMarginBound, "value"),
+        (["--loss", "hinge"], lambda X, y: RadiusMarginBound(X, y, loss="hinge"), "ser"),
+    ],
+)
+def test_a_penalised_value_is_named_so_beside_the_plain_one(capsys, flags, make_objective, field):
+    assert main(["compare", "iris", *SMALL, "--widths", "per_feature", *flags]) == 0
+    out = " ".join(capsys.readouterr().out.split())
+    [study] = stored("studies.log").values()
+    assert study.metric_names[0].startswith("penalised ")
+    assert "with a penalty on unequal widths" in out
+    iris = load("iris")
+    gamma = [study.best_params[f"gamma_{k}"] for k in range(4)]
+    plain = make_objective(iris.X_train, iris.y_train).evaluate(
+        C=study.best_params["C"], gamma=gamma
+    )
+    shown = float(re.search(r"Without the penalty, .*? pso (\S+)\. ", out)[1])
+    assert shown == pytest.approx(getattr(plain, field), rel=1e-3)
+    assert getattr(plain, field) <= study.best_value
+
+
+@pytest.mark.filterwarnings("always")
+def test_the_page_has_every_warning_of_the_terminal_as_text(capsys, tmp_path):
+    rng = np.random.default_rng(0)
+    patient = np.repeat(np.arange(30), 6)
+    frame = pd.DataFrame(
+        {
+            "patient_id": [f"P{number}" for number in patient],
+            "dose": rng.normal(size=len(patient)),
+            "state": np.where(patient % 2, "ill", "well"),
+        }
+    )
+    frame.loc[:1, "state"] = HOSTILE[0]
+    frame.to_csv("visits.csv", index=False)
+    assert main(["compare", "visits.csv", *SMALL, "--report", "r.html"]) == 0
+    out, err = capsys.readouterr()
+    warnings = re.findall("Warning: (.*)", out + err)
+    assert any("--group" in warning for warning in warnings)
+    assert any("too few training rows" in warning for warning in warnings)
+    page = (tmp_path / "r.html").read_text("utf-8")
+    above_table = page.partition("<table>")[0]
+    for warning in warnings:
+        assert above_table.count(html.escape(warning)) == 1
+    assert html.escape(out.splitlines()[0]) in page
     assert HOSTILE[0] not in page
 
 

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import argparse
 import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from optuna_swarm.cli import options
-from optuna_swarm.cli.errors import UserError, say
+from optuna_swarm.cli.errors import UserError, hide_passwords, say, visible, worded
 from optuna_swarm.cli.interrupts import prompt_stop
 from optuna_swarm.cli.options import check_writable
 from optuna_swarm.samplers import SAMPLER_NAMES
@@ -26,6 +29,7 @@ if TYPE_CHECKING:
 SAMPLERS = (*SAMPLER_NAMES, "grid")
 MAX_SEEDS = 1000
 MAX_TRIALS = 100_000
+_WARNING = "Warning: "
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -70,31 +74,59 @@ def run(args: argparse.Namespace) -> None:
     if args.report:
         check_writable("--report", args.report, args.data, args.test, args.storage)
         _check_replaceable(args.report)
-    problem = data.load_problem(args)
-    data.check_task(problem, args)
-    with calling_library():
-        contest = Contest.of(problem, args)
-    data.warn_of_small_classes(problem, args.folds)
-    with prompt_stop(), storage.open_storage(args.storage) as opened, calling_library():
-        found, name = data.find_study(
-            problem,
-            args,
-            opened,
-            ["compare", contest.settings],
-            lambda problem: Contest.of(problem, args).objective.identity.data,
-            most_rows=args.max_rows,
-        )
-        contest = contest if found is problem else Contest.of(found, args)
-        place = f"Studies {name}/..., stored in {storage.shown(args.storage)}"
-        say(*data.describe(found), *contest.remarks(), place, file=sys.stdout)
-        comparison = _compare(contest, opened, name, args)
-        say("", *comparison.summary().splitlines(), "", file=sys.stdout)
-        if args.report:
-            page = comparison.to_html(f"Samplers compared on {Path(args.data).name}")
-            with replacing(args.report) as file:
-                file.write(page.encode(errors="replace"))
-            say(f"Wrote {args.report}", file=sys.stdout)
+    with _transcript() as transcript:
+        problem = data.load_problem(args)
+        data.check_task(problem, args)
+        with calling_library():
+            contest = Contest.of(problem, args)
+        data.warn_of_small_classes(problem, args.folds)
+        with prompt_stop(), storage.open_storage(args.storage) as opened, calling_library():
+            found, name = data.find_study(
+                problem,
+                args,
+                opened,
+                ["compare", contest.settings],
+                lambda problem: Contest.of(problem, args).objective.identity.data,
+                most_rows=args.max_rows,
+            )
+            contest = contest if found is problem else Contest.of(found, args)
+            about_data = [*data.describe(found), *contest.remarks()]
+            transcript.extend(about_data)
+            place = f"Studies {name}/..., stored in {storage.shown(args.storage)}"
+            say(*about_data, place, file=sys.stdout)
+            comparison = _compare(contest, opened, name, args)
+            say("", *comparison.summary().splitlines(), "", file=sys.stdout)
+            if args.report:
+                _write_report(comparison, transcript, args)
     say(*storage.dashboard_hint(args.storage), file=sys.stdout)
+
+
+@contextmanager
+def _transcript() -> Iterator[list[str]]:
+    """Yield a list for the lines that the terminal shows. Each warning shown is added to it."""
+    lines: list[str] = []
+    show = warnings.showwarning
+
+    def show_and_keep(message: Warning | str, *details: Any, **more: Any) -> None:
+        lines.append(_WARNING + hide_passwords(worded(message)))
+        show(message, *details, **more)
+
+    with warnings.catch_warnings():
+        warnings.showwarning = show_and_keep  # type: ignore[assignment]
+        yield lines
+
+
+def _write_report(comparison: Comparison, transcript: list[str], args: argparse.Namespace) -> None:
+    """Write the page with every line of the transcript, and the warnings above the verdict."""
+    lines = dict.fromkeys(visible(line.strip()) for line in transcript)
+    page = comparison.to_html(
+        f"Samplers compared on {Path(args.data).name}",
+        warnings=[line.removeprefix(_WARNING) for line in lines if line.startswith(_WARNING)],
+        about_data=[line for line in lines if not line.startswith(_WARNING)],
+    )
+    with replacing(args.report) as file:
+        file.write(page.encode(errors="replace"))
+    say(f"Wrote {args.report}", file=sys.stdout)
 
 
 def _samplers(text: str) -> list[str]:
@@ -153,5 +185,4 @@ def _compare(
             study_name=name,
             callbacks=[show],
         )
-    errors = [run.test_error for run in comparison.runs]
-    return replace(comparison, notes=(*comparison.notes, *contest.notes(errors)))
+    return replace(comparison, notes=(*comparison.notes, *contest.notes(comparison)))

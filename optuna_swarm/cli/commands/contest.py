@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import median
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,14 +16,25 @@ from optuna_swarm.cli.errors import UserError
 from optuna_swarm.cli.options import FOLDS, FOR_CLASSES
 from optuna_swarm.data.dependence import Dependence
 from optuna_swarm.data.ranges import already_checked
+from optuna_swarm.report import Comparison
+from optuna_swarm.report.comparison.spread import describe
 from optuna_swarm.svm import CVAccuracy, Evidence, LeaveOneOutError, RadiusMarginBound
 from optuna_swarm.svm.objectives.folds import make_splits
 from optuna_swarm.svm.objectives.held_out import HeldOutLoss
+from optuna_swarm.svm.objectives.identity import gamma_of
 from optuna_swarm.tabular.messages import count
 from optuna_swarm.tabular.training.problem import EncodedRows, Problem
 from optuna_swarm.tabular.training.targets import REGRESS
 
-_GRADIENT = "; of these samplers only clpso-bfgs can use its gradient"
+
+class _Choice(NamedTuple):
+    """The objective that the flags ask for."""
+
+    objective: Any
+    # The settings go into the studies' names, to tell objectives on the same rows apart.
+    settings: dict[str, Any]
+    # What the objective measures, in words. "{rows}" stands for the training rows.
+    description: str
 
 
 @dataclass(frozen=True)
@@ -33,15 +44,23 @@ class Contest:
     problem: Problem
     rows: EncodedRows
     objective: Any
-    settings: dict[str, Any]  # what tells it from other objectives on the same rows
-    value: str  # what a trial's value is, with {} for the rows
+    settings: dict[str, Any]
+    description: str
+    # Whether a trial's value includes a penalty on unequal widths.
+    is_penalised: bool
 
     @classmethod
     def of(cls, problem: Problem, args: argparse.Namespace) -> Contest:
         rows = sampled(problem, args.max_rows, args.seed).train
-        is_svm = problem.strata is not None and args.kernel in ("auto", "rbf")
-        parts = _svm(rows, args) if is_svm else _least_squares(rows, args, problem.data.target.task)
-        return cls(problem, rows, *parts)
+        if problem.strata is not None and args.kernel in ("auto", "rbf"):
+            objective, settings, description = _svm(rows, args)
+        else:
+            objective, settings, description = _least_squares(rows, args, problem.data.target.task)
+        is_penalised = args.widths == "per_feature" and not isinstance(objective, CVAccuracy)
+        if is_penalised:
+            # The studies, and so the figures and the dashboard, call their values by this name.
+            objective.metric = f"penalised {objective.metric}"
+        return cls(problem, rows, objective, settings, description, is_penalised)
 
     @property
     def test_metric(self) -> str | None:
@@ -56,17 +75,45 @@ class Contest:
         return float(np.mean(predicted != y))
 
     def remarks(self) -> list[str]:
-        """What to say before the runs."""
-        used, total = len(self.rows.y), len(self.problem.train.y)
-        remark = f"Every run uses the same {used:,} of these {total:,} rows (see --max-rows)."
-        return [remark] * (used < total)
+        """Return what to say before the runs."""
+        used = len(self.rows.y)
+        total = len(self.problem.train.y)
+        if used == total:
+            return []
+        return [f"Every run uses the same {used:,} of these {total:,} rows (see --max-rows)."]
 
-    def notes(self, errors: Sequence[float]) -> tuple[str, str]:
-        """What to say beside the runs' test errors."""
+    def notes(self, comparison: Comparison) -> list[str]:
+        """Return what a reader needs to interpret the values and the test errors."""
+        notes = [self._about_value()]
+        if self.is_penalised:
+            notes.append(self._about_penalty(comparison))
+        notes.append(self._about_test([run.test_error for run in comparison.runs]))
+        return notes
+
+    def _about_value(self) -> str:
         is_shared = self.settings["widths"] == "shared"
         widths = "gamma" if is_shared else count(self.rows.X.shape[1], "width")
-        value = self.value.format(count(len(self.rows.y), "training row"))
-        return f"The runs tune C and {widths}. The value is {value}.", self._about_test(errors)
+        value = self.description.format(rows=count(len(self.rows.y), "training row"))
+        if self.is_penalised:
+            value += ", with a penalty on unequal widths"
+        text = f"The runs tune C and {widths}. The value is {value}."
+        if self.objective.has_gradient:
+            text += " Of these samplers only clpso-bfgs can use its gradient."
+        return text
+
+    def _about_penalty(self, comparison: Comparison) -> str:
+        """Give the values without the penalty, which can make a sampler's lead look far larger."""
+        parts = []
+        for sampler, runs in comparison.by_sampler().items():
+            values = [self._without_penalty(run.best_params) for run in runs if run.best_params]
+            parts.append(f"{sampler} {describe(values, '.4g')}")
+        metric = self.objective.metric.removeprefix("penalised ")
+        return f"Without the penalty, the {metric} of the best trials is: {'; '.join(parts)}."
+
+    def _without_penalty(self, params: dict[str, Any]) -> float:
+        gamma = gamma_of(params, self.rows.X.shape[1])
+        result = self.objective.evaluate(C=params["C"], gamma=gamma)
+        return float(result.ser if self.settings.get("loss") == "hinge" else result.value)
 
     def _about_test(self, errors: Sequence[float]) -> str:
         """Seeds share their test rows, so the spread over seeds hides the luck of the split."""
@@ -79,7 +126,8 @@ class Contest:
                 f"mean has an RMSE of {baseline:.4g} on them."
             )
         typical = median([error for error in errors if not math.isnan(error)] or [0])
-        rate = (typical * len(y) + 1) / (len(y) + 2)  # no error on a few rows is no certainty
+        # Laplace's rule: no error on a few rows does not mean a rate of exactly 0.
+        rate = (typical * len(y) + 1) / (len(y) + 2)
         spread = math.sqrt(rate * (1 - rate) / len(y))
         return (
             f"{start}: one row is {100 / len(y):.2g} points of test error, and other rows would "
@@ -88,9 +136,7 @@ class Contest:
         )
 
 
-def _least_squares(
-    rows: EncodedRows, args: argparse.Namespace, task: Any
-) -> tuple[Any, dict[str, Any], str]:
+def _least_squares(rows: EncodedRows, args: argparse.Namespace, task: Any) -> _Choice:
     for flag in ("folds", "scoring", "loss", "class_weight"):
         if getattr(args, flag):
             raise UserError(f"--{flag.replace('_', '-')} needs classes and the Gaussian kernel")
@@ -102,39 +148,54 @@ def _least_squares(
     kernel: Any = "matern" if args.kernel == "auto" else args.kernel
     objective = kind(rows.X, rows.y, task=task, kernel=kernel, widths=args.widths, groups=units)
     settings = {"objective": kind.metric, "kernel": kernel, "widths": args.widths}
-    value = f"the {kind.metric} of a least-squares SVM with the {kernel} kernel on {{}}"
-    together = ", a group or a period at a time" * (units is not None)
-    return objective, settings, value + together + _GRADIENT
+
+    meaning = "a predictive standard deviation" if kind is Evidence else "an RMSE"
+    if task != REGRESS:
+        meaning += " of class scores, not a share of wrong labels"
+    description = (
+        f"the {kind.metric} ({meaning}) of a least-squares SVM with the {kernel} kernel on {{rows}}"
+    )
+    if units is not None:
+        description += ", a group or a period at a time"
+    return _Choice(objective, settings, description)
 
 
-def _svm(rows: EncodedRows, args: argparse.Namespace) -> tuple[Any, dict[str, Any], str]:
+def _svm(rows: EncodedRows, args: argparse.Namespace) -> _Choice:
     X, y, groups, times = rows
-    loss, scoring, folds = args.loss or "squared_hinge", args.scoring or "accuracy", args.folds
+    loss = args.loss or "squared_hinge"
+    scoring = args.scoring or "accuracy"
+    folds = args.folds or FOLDS
     settings = {"loss": loss, "widths": args.widths, "class_weight": args.class_weight}
-    is_plain = groups is None and times is None
+    are_independent = groups is None and times is None
     if args.objective != "cv":
-        if scoring != "accuracy" or (folds and is_plain):
+        if scoring != "accuracy" or (args.folds and are_independent):
             raise UserError("--folds or --scoring needs --objective cv: the bound has no folds")
-        if is_plain:
-            kind = "the radius-margin bound" + " plus support share (SER)" * (loss == "hinge")
-            return RadiusMarginBound(X, y, **settings), settings, kind + " on {}" + _GRADIENT
-    validation = {"cv": folds or FOLDS, "scoring": scoring, "seed": args.seed}
-    value = f"{folds or FOLDS}-fold {scoring} on {{}}"
-    if is_plain:
-        return CVAccuracy(X, y, **settings, **validation), settings | validation, value
+        if are_independent:
+            description = "the radius-margin bound on {rows}"
+            if loss == "hinge":
+                description = f"SER: tanh of {description} plus tanh of the support vectors' share"
+            return _Choice(RadiusMarginBound(X, y, **settings), settings, description)
+    validation = {"cv": folds, "scoring": scoring, "seed": args.seed}
+    description = f"{folds}-fold {scoring} on {{rows}}"
+    if are_independent:
+        objective = CVAccuracy(X, y, **settings, **validation)
+        return _Choice(objective, settings | validation, description)
 
     # The bound takes rows to be independent. As in `tune`, a loss on folds takes its place.
     dependence = Dependence.of(X, groups, times)
-    splits = make_splits(folds or FOLDS, X, y, None, args.seed, dependence)
+    splits = make_splits(folds, X, y, None, args.seed, dependence)
     tested = ", tested on other groups" if times is None else ", tested on later rows"
     if args.objective == "cv" or loss == "hinge":
         objective = CVAccuracy(X, y, cv=splits, scoring=scoring, **settings)
-        return objective, settings | validation, value + tested
+        return _Choice(objective, settings | validation, description + tested)
     held_out = HeldOutLoss(
-        *(X, y, splits),
+        X,
+        y,
+        splits,
         n_independent=dependence.effective_rows(np.eye(y.max() + 1)[y]),
         widths=args.widths,
         class_weight=args.class_weight,
     )
     validation["scoring"] = held_out.metric
-    return held_out, settings | validation, "the squared slack on {}" + tested + _GRADIENT
+    description = "the held-out loss (0.001 plus the mean squared slack) on {rows}"
+    return _Choice(held_out, settings | validation, description + tested)

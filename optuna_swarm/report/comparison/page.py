@@ -43,6 +43,7 @@ td:first-child, .runs td:nth-last-child(-n+2) { overflow-wrap: anywhere; min-wid
            grid-template-columns: repeat(auto-fill, minmax(min(480px, 100%), 1fr)); }
 .figures > * { min-width: 0; }
 .aside { color: #5c6370; font-size: 90%; }
+.warning { background: #fff4e0; border-left: 4px solid #e69f00; padding: .5em .8em; }
 h1, p, li { overflow-wrap: anywhere; }
 @media (hover: none), (max-width: 700px) {
   .modebar-container { display: none; }
@@ -60,6 +61,7 @@ h1, p, li { overflow-wrap: anywhere; }
 </head>
 <body>
 <h1>$title</h1>
+$warnings
 <p><b>$verdict</b></p>
 <p>$method</p>
 $table
@@ -68,6 +70,7 @@ $table
 so it is small for a run that stalls early. A difference is beyond the spread if a two-sided
 Mann-Whitney test over the seeds gives p &lt; $significance, with no correction for the number of
 samplers.</p>
+$about_data
 <h2>Progress</h2>
 <p class="aside">Lines are medians over seeds, and bands the middle half. Click a name in a legend
 to hide it. With a mouse, a figure's toolbar zooms in and shows the whole range.</p>
@@ -88,7 +91,7 @@ def is_page(start: bytes) -> bool:
     return start.replace(b"\r\n", b"\n").startswith(opening.encode())
 
 
-def render(comparison: Runs, title: str) -> str:
+def render(comparison: Runs, title: str, warnings: Sequence[str], about_data: Sequence[str]) -> str:
     groups = findings.ranking(comparison)
     bands = [plot_comparison(comparison, "trials"), plot_comparison(comparison, "seconds")]
     figures = [*bands, *(_median_search(comparison, runs) for runs in groups.values())]
@@ -97,6 +100,8 @@ def render(comparison: Runs, title: str) -> str:
     return PAGE.substitute(
         verdict=remarks.pop(0) if len(groups) > 1 else "",
         title=escape(title),
+        warnings="\n".join(map(_warning, warnings)),
+        about_data=_data_section(about_data),
         method=escape(findings.method(comparison)),
         table=_table(findings.table(comparison)),
         findings="".join(f"<li>{text}</li>" for text in remarks),
@@ -106,6 +111,17 @@ def render(comparison: Runs, title: str) -> str:
         searches="\n".join(divs[len(bands) :]),
         runs=_table(_run_rows(comparison)),
     )
+
+
+def _warning(text: str) -> str:
+    return f'<p class="warning"><b>Warning:</b> {escape(text)}</p>'
+
+
+def _data_section(lines: Sequence[str]) -> str:
+    if not lines:
+        return ""
+    items = "".join(f"<li>{escape(line)}</li>" for line in lines)
+    return f"<h2>The data</h2>\n<ul>{items}</ul>"
 
 
 def _div(figure: go.Figure, index: int) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import textwrap
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from optuna_swarm.report.comparison.findings import findings, method, table
@@ -45,6 +46,27 @@ class Comparison(Runs):
             [textwrap.fill(method(self), WIDTH), "\n".join(lines), "\n".join(remarks)]
         )
 
-    def to_html(self, title: str = "Sampler comparison") -> str:
-        """Return the summary, figures and every run as one page that needs no network."""
-        return render(self, title)
+    def to_html(
+        self,
+        title: str = "Sampler comparison",
+        *,
+        warnings: Sequence[str] = (),
+        about_data: Sequence[str] = (),
+    ) -> str:
+        """Return the summary, figures and every run as one page that needs no network.
+
+        Parameters
+        ----------
+        title : str
+            The page's heading.
+        warnings : list of str
+            Reasons to doubt the result. They stand above the verdict, as plain text.
+        about_data : list of str
+            Lines of plain text about the data, for a section of their own.
+
+        Returns
+        -------
+        str
+            The HTML, of about 5 MB.
+        """
+        return render(self, title, warnings, about_data)
