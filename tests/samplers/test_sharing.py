@@ -8,6 +8,7 @@ import subprocess
 import sys
 import uuid
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ from hypothesis import strategies as st
 from optuna.trial import TrialState
 
 from optuna_swarm import CLPSOBFGSSampler, PSOSampler, report_gradient, report_residuals
+from optuna_swarm.algorithms.notes import Note
 from optuna_swarm.samplers import records
 from optuna_swarm.samplers.history import History
 from tests.samplers.support import (
@@ -253,6 +255,19 @@ def test_a_rival_claim_between_reading_and_writing_is_yielded_to(monkeypatch):
             rival.tell(interrupted[-1], bowl(interrupted.pop()))
     assert "line" in phases(ours)
     assert not duplicate_claims(ours)
+
+
+def test_a_claim_that_is_about_to_give_way_does_not_displace_a_search_under_way():
+    study = optuna.create_study(sampler=CLPSOBFGSSampler(seed=0, n_startup_trials=3))
+    while not (study.trials and (claim := records.read_note(study.trials[-1]).claim)):
+        study.optimize(sphere, n_trials=1)
+    # A slow worker has written another plan for the same search, and not yet looked for rivals.
+    slow, other_plan = study.ask(), replace(claim.plan, beside=claim.plan.beside + 1)
+    records.write_note(study, slow, Note("probe", claim=replace(claim, plan=other_plan)))
+    study.optimize(sphere, n_trials=12)
+    claims = [records.read_note(trial).claim for trial in study.trials[slow.number + 1 :]]
+    assert other_plan not in [claim.plan for claim in claims if claim]
+    assert not duplicate_claims(study)[1:]  # The first is the slow worker's.
 
 
 @pytest.mark.slow

@@ -133,6 +133,8 @@ class LocalSearches:
         ledger = self._ledger
         searches = dict(ledger.open)
         for plan in {note.claim.plan for note in context.running.values() if note.claim}:
+            if plan.index in ledger.open:
+                continue  # Finished trials have settled the plan, and a rival claim will give way.
             rival = searches.get(plan.index)
             is_new = rival is None or order_of(plan) > order_of(rival.plan)
             if is_new and plan.index not in ledger.endings and plan.start in ledger.trials:
