@@ -112,7 +112,7 @@ def _transcript() -> Iterator[list[str]]:
         show(message, *details, **more)
 
     with warnings.catch_warnings():
-        warnings.showwarning = show_and_keep  # type: ignore[assignment]
+        warnings.showwarning = show_and_keep
         yield lines
 
 
