@@ -15,6 +15,7 @@ from optuna_swarm.algorithms.gp.surrogate import points
 from optuna_swarm.algorithms.noise import Noise
 from optuna_swarm.samplers import internals, known
 from optuna_swarm.samplers.history import History
+from optuna_swarm.samplers.mixtures import Mixtures
 
 Rows = NDArray[np.intp]
 
@@ -25,11 +26,13 @@ class Trials:
     def __init__(self, study: Study, *, finds_diverged: bool = True) -> None:
         if not isinstance(study, Study):
             raise TypeError(f"study must be an optuna.Study, got {study!r:.200}.")
-        history = History(study, {}, finds_diverged=finds_diverged)
+        attrs = internals.study_system_attrs(study)
+        self.mixtures = Mixtures.stored(attrs)
+        history = History(study, {}, self.mixtures, finds_diverged=finds_diverged)
         history.refresh(study)
         self.space, self.signs = history.space, np.array(history.signs)
         self.has_known_constraints = bool(
-            internals.read_study_record(study, known.KEY, known.FORMAT)
+            internals.read_study_record(attrs, known.KEY, known.FORMAT)
         )
         count = len(self.signs)
         default = [f"objective {i}" for i in range(count)] if count > 1 else ["the value"]

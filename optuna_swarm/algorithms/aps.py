@@ -71,7 +71,7 @@ class APS:
 
         ants = self._draw_cycle(min(cycle - 1, self._newest), rng)
         if len(ants) < 2 or not ants[0].informative:
-            return Proposal(rng.random(size), note)
+            return Proposal(rng.random(size), note, is_random=True)
         weights = np.arange(len(ants), 0, -1) / len(ants)
         weights = (weights**settings.alpha * [ant.informative for ant in ants]).cumsum()
         centre = ants[weights.searchsorted(rng.random() * weights[-1])].x
@@ -83,7 +83,7 @@ class APS:
         ordered = deviations[:, self._cube.ordered]
         variance = (ordered**2).sum() / max(ordered.shape[1], 1)
         if variance < _COLLAPSED_DEVIATION**2:
-            return Proposal(rng.random(size), note)
+            return Proposal(rng.random(size), note, is_random=True)
         shrinkage = size / (size + len(ants)) if settings.elitist or len(ants) <= size else 1e-3
         step = math.sqrt(1 - shrinkage) * rng.standard_normal(len(ants)) @ deviations
         step += math.sqrt(shrinkage * variance) * rng.standard_normal(size)

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from optuna_swarm.algorithms.notes import Note, Source
+from optuna_swarm.algorithms.simplex import Simplex
 
 Array = NDArray[np.float64]
 Mask = NDArray[np.bool_]
@@ -40,6 +41,8 @@ class Cube:
     The numbers may be sizes or mere labels, so a model has to learn whether the order matters."""
     counts: tuple[float, ...] = ()
     """How many values each coordinate has, which is infinite for a float."""
+    mixtures: tuple[Simplex, ...] = ()
+    """The groups of coordinates whose amounts have a fixed sum in every trial."""
 
     @cached_property
     def size(self) -> int:
@@ -55,11 +58,42 @@ class Cube:
         """The ordered coordinates, and the ranked ones."""
         return self.ordered | np.isin(np.arange(self.size), self.ranked)
 
+    @cached_property
+    def amounts(self) -> Mask:
+        """The coordinates that are in a mixture."""
+        return np.isin(np.arange(self.size), [i for m in self.mixtures for i in m.coordinates])
+
+    @property
+    def is_limited(self) -> bool:
+        """Whether some points of the cube are not allowed."""
+        return bool(self.known_constraints or self.mixtures)
+
     def floats(self, among: Mask) -> int:
         return int(np.count_nonzero(among & self.continuous))
 
     def allows(self, x: Array) -> bool:
+        if self.mixtures and not self.is_balanced(x):
+            return False
         return self.known_constraints is None or bool((self.known_constraints(x) <= 0).all())
+
+    def is_balanced(self, x: Array) -> Mask:
+        """Tell whether a point, or each row, meets the mixtures."""
+        is_balanced = np.ones(x.shape[:-1], dtype=bool)
+        for mixture in self.mixtures:
+            is_balanced &= mixture.holds(x)
+        return is_balanced
+
+    def balanced(self, x: Array, held: Mask) -> Array:
+        """Scale each row's amounts to meet the mixtures. For some rows that may fail."""
+        for mixture in self.mixtures:
+            x = mixture.balanced(x, held)
+        return x
+
+    def with_random_amounts(self, x: Array, held: Mask, rng: np.random.Generator) -> Array:
+        """Draw each row's amounts evenly over the mixtures. For some rows that may fail."""
+        for mixture in self.mixtures:
+            x = mixture.drawn(x, held, rng)
+        return x
 
 
 class Status(Enum):
@@ -167,6 +201,8 @@ class Proposal:
     """For a move that nothing random went into, its start. Another worker may make it too."""
     is_whole: bool = False
     """Whether categorical and conditional coordinates have been chosen with the others."""
+    is_random: bool = False
+    """Whether any random point would do. It is then drawn from all that is allowed."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -63,7 +63,7 @@ class CLPSO:
             bests = [*islice(cycle(archive.draw(rng, len(bests))), len(bests))]
             bests[note.particle or 0] = own
         if own is None or not any(best and best.informative for best in bests):
-            return Proposal(rng.random(size), note)
+            return Proposal(rng.random(size), note, is_random=True)
         known = [best or own for best in bests]
 
         last = particle.last or own
@@ -86,7 +86,7 @@ class CLPSO:
             x = keep_inside(x, last.x, rng)
             v = x - last.x
         if np.abs(v).max(initial=0.0) < _STORED_VELOCITY_RESOLUTION:
-            return Proposal(rng.random(size), note)
+            return Proposal(rng.random(size), note, is_random=True)
         if np.array_equal(p, last.x):  # nothing random went in, so a sibling would coincide
             x = last.x + rng.uniform(0.5, 1.0) * (x - last.x)
         note.flight = Flight(rounded(v), exemplars.tolist(), stalled)

@@ -81,7 +81,9 @@ class Mixed:
             at_wall = (np.abs(np.subtract([proposal.x, proposal.origin], 0.5)) == 0.5).any()
             if self._is_visited(proposal.x, shapes, context.pending() if at_wall else ()):
                 proposal.x += rng.uniform(0.001, 0.01) * (proposal.origin - proposal.x)
-            proposal.x = self._allowed(proposal.x, context)
+            if not self._cube.allows(x := context.held(proposal.x)):
+                x = self._allowed(x, context)
+            proposal.x = x
             return proposal
 
         self._keep_apart(proposal, context)
@@ -94,6 +96,8 @@ class Mixed:
         pending = context.pending() if is_discrete or not shapes else ()
         in_flight = [other for other in pending if other.active.any()]
         shapes = shapes or in_flight[:_MAX_SHAPES]
+        if proposal.is_random and self._cube.is_limited:
+            x = self._region(context).draw(context.held(x), rng)
         proposal.x = self._allowed(x, context)
         if self._is_visited(proposal.x, shapes, in_flight):
             others = (self._allowed(other, context) for other in self._alternatives(x, context))
@@ -115,12 +119,14 @@ class Mixed:
         yield from map(np.array, itertools.islice(itertools.product(*levels), most))
 
     def _allowed(self, x: Array, context: Context) -> Array:
-        """Return ``x`` with the fixed coordinates in place, inside the known constraints."""
-        if self._cube.allows(x := context.held(x)):
-            return x
+        """Return ``x`` with the fixed coordinates in place, inside the cube's limits."""
+        x = context.held(x)
+        return self._region(context).pull_in(x, context.rng) if self._cube.is_limited else x
+
+    def _region(self, context: Context) -> FeasibleRegion:
         key = b"" if context.fixed is None else context.fixed.tobytes()
         self._regions = {key: self._regions.get(key) or FeasibleRegion(self._cube, context.fixed)}
-        return self._regions[key].pull_in(x, context.rng)
+        return self._regions[key]
 
     def _keep_apart(self, proposal: Proposal, context: Context) -> None:
         """Vary a move that a trial in flight may share, even one that has no parameters yet."""

@@ -57,7 +57,7 @@ class PSO:
         bests = [best for other in self._swarm.particles if (best := other.best) is not None]
         own, archive = self._swarm.best_of(particle), self._swarm.archive
         if own is None:
-            return Proposal(rng.random(size), note)
+            return Proposal(rng.random(size), note, is_random=True)
         if archive.members:
             drawn = archive.draw(rng, _LEADER_CANDIDATES)
             leader = min(drawn, key=archive.order_toward(own))
@@ -65,7 +65,7 @@ class PSO:
         else:
             leader = min(bests, key=rank_of)
         if not leader.informative:
-            return Proposal(rng.random(size), note)
+            return Proposal(rng.random(size), note, is_random=True)
 
         x = (particle.last or own).x
         attractor = own if own.informative else leader
@@ -84,7 +84,7 @@ class PSO:
         v = capped(v, settings.max_velocity, rng)
         reach = (np.abs(v) + np.abs(leader.x - x))[self._cube.ordered]
         if reach.max(initial=0.0) < _COLLAPSED_DISTANCE:
-            return Proposal(rng.random(size), note)
+            return Proposal(rng.random(size), note, is_random=True)
         moved = keep_inside(x + v, x, rng)
         note.flight = Flight(rounded(moved - x))
         return Proposal(moved, note, unperturbed_from=x if is_inertial else None)

@@ -1,6 +1,7 @@
 """The algorithms as Optuna samplers, and what can be read from their studies."""
 
 from optuna_swarm.samplers.inspection import Step, search_trace
+from optuna_swarm.samplers.mixtures import Mixture
 from optuna_swarm.samplers.reports.gradient import report_gradient
 from optuna_swarm.samplers.reports.residuals import report_residuals
 from optuna_swarm.samplers.samplers import (
@@ -17,6 +18,7 @@ __all__ = [
     "APSSampler",
     "CLPSOBFGSSampler",
     "CLPSOSampler",
+    "Mixture",
     "PSOSampler",
     "Step",
     "make_sampler",

@@ -21,6 +21,7 @@ from optuna.storages import BaseStorage
 from optuna.trial import FrozenTrial, TrialState
 
 from optuna_swarm.algorithms.base import Algorithm, Cube
+from optuna_swarm.algorithms.feasible import EmptyRegionError
 from optuna_swarm.algorithms.gp.cost import near_middle
 from optuna_swarm.algorithms.notes import Note, Source
 from optuna_swarm.samplers import internals, records
@@ -32,9 +33,10 @@ from optuna_swarm.samplers.checks import (
 )
 from optuna_swarm.samplers.history import History
 from optuna_swarm.samplers.known import KnownConstraints, KnownConstraintsFunc, check_mark
+from optuna_swarm.samplers.mixtures import Mixture, Mixtures
 from optuna_swarm.samplers.priors import Priors, check_names, check_ranges
 from optuna_swarm.samplers.reports.arguments import to_array
-from optuna_swarm.samplers.space import Axis, Space
+from optuna_swarm.samplers.space import Axis
 from optuna_swarm.samplers.state import SamplerState
 
 
@@ -49,6 +51,7 @@ class SwarmSampler(BaseSampler, abc.ABC):
         known_constraints: KnownConstraintsFunc | None = None,
         guess: Mapping[str, Any] | None = None,
         related: Iterable[Study] = (),
+        mixtures: Iterable[Mixture] = (),
     ) -> None:
         self._seed = secrets.randbits(64) if seed is None else check_integer("seed", seed, 0)
         self._declared = check_search_space(search_space)
@@ -56,9 +59,10 @@ class SwarmSampler(BaseSampler, abc.ABC):
         self._priors = Priors.given(guess, related)
         check_ranges(self._priors.guess, self._declared)
         self._cost_aware = False
+        self._mixtures = Mixtures.given(mixtures, self._declared)
         self._known: KnownConstraints | None = None
         if known_constraints is not None:
-            self._known = KnownConstraints(known_constraints, self._declared)
+            self._known = KnownConstraints(known_constraints, self._declared, self._mixtures)
         self._clear_cache()
 
     @abc.abstractmethod
@@ -82,43 +86,64 @@ class SwarmSampler(BaseSampler, abc.ABC):
         self._clear_cache()
 
     def before_trial(self, study: Study, trial: FrozenTrial) -> None:
-        """Refuse a trial that could break the study's known constraints.
+        """Refuse a trial that could break the study's mixtures or known constraints.
 
         The trial fails, unless it was enqueued and another sampler could run it: then it waits.
         """
         given = internals.given_params(trial)
         if_refused = TrialState.WAITING if given else TrialState.FAIL
         try:
-            self._check_mark(study, trial)
+            mixtures = self._read_limits(study, trial)
             if_refused = TrialState.FAIL
-            if self._known:
-                self._known.check(trial.number, internals.fixed_params(study) | given)
+            self._check_given(trial.number, internals.fixed_params(study) | given, mixtures)
         except Exception:
             internals.set_state(study, trial, if_refused)
             raise
 
-    def _check_mark(self, study: Study, trial: FrozenTrial) -> None:
-        """Read the mark again only after another sampler's trial, which may have set it."""
+    def _read_limits(self, study: Study, trial: FrozenTrial) -> Mixtures:
+        """Check the mark of known constraints, and return the mixtures that hold in the study.
+
+        Both are read again only after another sampler's trial, which may have set them.
+        """
         with self._lock:
             state = self._cached_state(study)
-            if state is None or trial.number != state.last_begun + 1:
-                check_mark(study, self._known)
+            if state and trial.number == state.last_begun + 1:
+                mixtures = state.history.mixtures
+            else:
+                attrs = internals.study_system_attrs(study)
+                check_mark(study, attrs, self._known)
+                mixtures = self._mixtures.of_study(study, attrs, self._declared)
             if state:
                 state.last_begun = trial.number
+            if state and mixtures != state.history.mixtures:
+                storage, study_id = internals.identity(study)
+                del self._states[storage][study_id]
+            return mixtures
+
+    def _check_given(self, number: int, given: Mapping[str, Any], mixtures: Mixtures) -> None:
+        try:
+            mixtures.check(given)
+            if self._known:
+                self._known.check(given, mixtures)
+        except EmptyRegionError as error:
+            raise ValueError(f"Trial {number} was not run: {error}") from None
 
     def infer_relative_search_space(
         self, study: Study, trial: FrozenTrial
     ) -> dict[str, BaseDistribution]:
         with self._borrow_state(study, trial, refresh=True) as state:
-            space = state.history.space
-        return {n: a.distribution for n, a in space.axes.items() if self._is_relative(n, space)}
+            axes = state.history.space.axes.items()
+            return {n: a.distribution for n, a in axes if self._is_relative(n, state.history)}
 
-    def _is_relative(self, name: str, space: Space) -> bool:
+    def _is_relative(self, name: str, history: History) -> bool:
         """Tell whether Optuna may take a proposed value without calling ``sample_independent``.
 
         Where ranges depend on parameters, only that call sees which values would be repeats. And
         Optuna would refuse choices that a storage has changed, as from tuples to lists.
         """
+        space = history.space
+        if name in history.mixtures.ranges:
+            return True
         if name in self._declared and (self._known or not space.dependent):
             return True
         choices = getattr(space.axes[name].distribution, "choices", ())
@@ -129,8 +154,10 @@ class SwarmSampler(BaseSampler, abc.ABC):
     ) -> dict[str, Any]:
         rng = np.random.default_rng([self._seed, trial.number])
         with self._borrow_state(study, trial) as state:
-            space = state.history.space
-            free = {n for n in space.axes if n in search_space or not self._is_relative(n, space)}
+            names = state.history.space.axes
+            free = {
+                n for n in names if n in search_space or not self._is_relative(n, state.history)
+            }
             # After two contested claims on a local search's step, make another kind of move.
             for movable in (free, free, None):
                 note = state.propose(trial, rng, movable)
@@ -149,12 +176,7 @@ class SwarmSampler(BaseSampler, abc.ABC):
         param_distribution: BaseDistribution,
     ) -> Any:
         """Sample a parameter that is new, not relative, or proposed outside its range."""
-        if self._known and param_name in self._declared:
-            raise ValueError(
-                f"The objective suggests {param_name!r} from {param_distribution}, but "
-                f"search_space has {self._declared[param_name]}. With known_constraints they "
-                "must be the same."
-            )
+        self._refuse_other_range(study, param_name, param_distribution)
         rng = np.random.default_rng([self._seed, trial.number, 1, zlib.crc32(param_name.encode())])
         x = rng.random()
         axis = Axis(param_distribution)
@@ -171,6 +193,19 @@ class SwarmSampler(BaseSampler, abc.ABC):
             if param_name in proposed:
                 value = axis.bounced(proposed[param_name], x)
             return state.unvisited(trial, param_name, axis.around(value, rng))
+
+    def _refuse_other_range(self, study: Study, name: str, suggested: BaseDistribution) -> None:
+        """A limited parameter is always proposed, unless its range is not the declared one."""
+        with self._lock:
+            state = self._cached_state(study)
+        amounts = (state.history.mixtures if state else self._mixtures).ranges
+        limited = {**self._declared, **amounts} if self._known else amounts
+        if name in limited:
+            raise ValueError(
+                f"The objective suggests {name!r} from {suggested}, but search_space has "
+                f"{limited[name]}. With {'mixtures' if name in amounts else 'known_constraints'} "
+                "they must be the same."
+            )
 
     def after_trial(
         self, study: Study, trial: FrozenTrial, state: TrialState, values: Sequence[float] | None
@@ -237,9 +272,11 @@ class SwarmSampler(BaseSampler, abc.ABC):
             states[study_id] = state
 
     def _new_state(self, study: Study, trial: FrozenTrial) -> SamplerState:
-        history = History(study, self._declared, finds_diverged=self._models_values())
+        attrs = internals.study_system_attrs(study)
+        mixtures = self._mixtures.of_study(study, attrs, self._declared)
+        history = History(study, self._declared, mixtures, finds_diverged=self._models_values())
         history.refresh(study, trial.number)
-        stored = Priors.stored(study)
+        stored = Priors.stored(attrs)
         priors = self._priors.merged_with(stored, study)
         state = SamplerState(history, self._start, priors, self._known)
         state.is_guess_checked = (

@@ -21,6 +21,7 @@ from optuna.trial import FrozenTrial, TrialState
 from optuna_swarm.algorithms.base import Array, Curve, Fit, Mask, Observation, Status
 from optuna_swarm.algorithms.notes import Note
 from optuna_swarm.samplers import internals, records
+from optuna_swarm.samplers.mixtures import Mixtures
 from optuna_swarm.samplers.reports import arrays
 from optuna_swarm.samplers.reports.cost import read_cost
 from optuna_swarm.samplers.reports.error import read_errors
@@ -41,17 +42,24 @@ class History:
     """A study as the algorithms see it: on the unit cube, minimising. It is only a cache.
 
     With ``finds_diverged``, values that have blown up or stand for a crash count as diverged.
+    A trial that breaks one of the ``mixtures`` counts as out of range.
     """
 
     def __init__(
-        self, study: Study, declared: Mapping[str, BaseDistribution], *, finds_diverged: bool = True
+        self,
+        study: Study,
+        declared: Mapping[str, BaseDistribution],
+        mixtures: Mixtures | None = None,
+        *,
+        finds_diverged: bool = True,
     ) -> None:
         self.signs = [-1.0 if d == StudyDirection.MAXIMIZE else 1.0 for d in study.directions]
-        self._declared = declared
-        self._learner = SpaceLearner(declared)
+        self.mixtures = mixtures or Mixtures()
+        self._declared = {**declared, **self.mixtures.ranges}
+        self._learner = SpaceLearner(self._declared)
         self._fixed: Mapping[str, Any] = {}
         self._ceilings = [Ceiling() for _ in self.signs if finds_diverged]
-        self.space = self._learner.space()
+        self.space = self._with_mixtures(self._learner.space())
         self.revision = 0
         """Rises whenever a trial that has finished would now be observed in another way."""
         self.finished: list[FrozenTrial] = []
@@ -99,9 +107,13 @@ class History:
             # Until a trial has finished, the running ones tell the space.
             running = None if self.finished else filter(None, self.unfinished.values())
             learner = self._learnt_from(running) if running else self._learner
-            self.space = learner.space(fixed)
+            self.space = self._with_mixtures(learner.space(fixed))
             self._fixed = fixed
             self.revision += 1
+
+    def _with_mixtures(self, space: Space) -> Space:
+        space.cube = self.mixtures.cube_of(space)
+        return space
 
     def _learnt_from(self, trials: Iterable[FrozenTrial]) -> SpaceLearner:
         learner = SpaceLearner(self._declared)
@@ -135,6 +147,7 @@ class History:
         fixed = self.space.fixed
         is_inside = np.abs(x - 0.5).max(initial=0.0) <= 0.5 + _ROUNDING_ERROR
         is_inside &= all(storable(trial.params.get(n, v)) == storable(v) for n, v in fixed.items())
+        is_inside &= self.mixtures.are_met(trial.params)
         observation = self._as_measured(trial, x.clip(0.0, 1.0) if is_inside else x, active)
         pairs = zip(observation.values, self._ceilings, strict=False)
         if observation.usable and self._ceilings and all(value > top.value for value, top in pairs):

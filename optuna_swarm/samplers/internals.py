@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import itertools
+import json
+import zlib
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -11,6 +13,9 @@ from optuna.distributions import BaseDistribution
 from optuna.samplers import PartialFixedSampler
 from optuna.storages import BaseStorage, GrpcStorageProxy, _CachedStorage
 from optuna.trial import BaseTrial, FrozenTrial, TrialState
+
+# This many characters of JSON stay under MySQL's 65,535 bytes when they are quoted again.
+_PART_LENGTH = 30_000
 
 
 def set_system_attr(study: Study, trial: Trial | FrozenTrial, key: str, value: Any) -> None:
@@ -54,15 +59,37 @@ def study_system_attrs(study: Study) -> dict[str, Any]:
     return study._storage.get_study_system_attrs(study._study_id)
 
 
-def read_study_record(study: Study, key: str, version: int) -> dict[str, Any] | None:
-    """Return a study's system attribute, if it has it. Refuse a format after ``version``."""
-    record: dict[str, Any] | None = study_system_attrs(study).get(key)
+def read_study_record(attrs: Mapping[str, Any], key: str, version: int) -> dict[str, Any] | None:
+    """Return one of a study's system attributes, if any. Refuse a format after ``version``."""
+    record: dict[str, Any] | None = attrs.get(key)
     if record and record["format"] > version:
         raise ValueError(
             f"The study's attribute {key} was stored in format {record['format']}, but this "
             f"release of optuna-swarm reads formats up to {version}. Upgrade optuna-swarm."
         )
     return record
+
+
+def read_long_record(attrs: Mapping[str, Any], key: str, version: int) -> Any:
+    """Return what ``write_long_record`` has stored, or None."""
+    if (head := read_study_record(attrs, key, version)) is None:
+        return None
+    parts = (attrs[f"{key}:{head['checksum']}:{part}"] for part in range(head["parts"]))
+    return json.loads("".join(parts))
+
+
+def write_long_record(study: Study, key: str, version: int, record: Mapping[str, Any]) -> None:
+    """Write a record's parts and then their index, so that no worker reads half of them."""
+    text, checksum = json.dumps(record), checksum_of(record)
+    starts = range(0, len(text), _PART_LENGTH)
+    for part, start in enumerate(starts):
+        set_study_system_attr(study, f"{key}:{checksum}:{part}", text[start : start + _PART_LENGTH])
+    head = {"format": version, "checksum": checksum, "parts": len(starts)}
+    set_study_system_attr(study, key, head)
+
+
+def checksum_of(record: Mapping[str, Any]) -> int:
+    return zlib.crc32(json.dumps(record, sort_keys=True).encode())
 
 
 def set_study_system_attr(study: Study, key: str, value: Any) -> None:

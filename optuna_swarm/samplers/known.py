@@ -12,6 +12,7 @@ from optuna.distributions import BaseDistribution
 from optuna_swarm.algorithms.base import Array
 from optuna_swarm.algorithms.feasible import EmptyRegionError, FeasibleRegion
 from optuna_swarm.samplers import internals
+from optuna_swarm.samplers.mixtures import Mixtures
 from optuna_swarm.samplers.reports.arguments import to_array
 from optuna_swarm.samplers.space import Axis, Space, SpaceLearner
 
@@ -24,7 +25,12 @@ KEY = "optuna_swarm:known_constraints"
 class KnownConstraints:
     """Wraps the user's function. The constructor refuses one that allows no declared setting."""
 
-    def __init__(self, function: KnownConstraintsFunc, declared: Mapping[str, BaseDistribution]):
+    def __init__(
+        self,
+        function: KnownConstraintsFunc,
+        declared: Mapping[str, BaseDistribution],
+        mixtures: Mixtures,
+    ) -> None:
         if not callable(function):
             raise TypeError(
                 f"known_constraints must be a function of a dict of parameters, got {function!r}."
@@ -39,7 +45,7 @@ class KnownConstraints:
         self._lowest = {
             name: Axis(distribution).decode(0.0) for name, distribution in declared.items()
         }
-        self._find_allowed({})
+        self._find_allowed({}, mixtures)
 
     def on_cube(self, space: Space) -> Callable[[Array], Array]:
         return lambda x: self._values(space.decode(x))
@@ -47,23 +53,22 @@ class KnownConstraints:
     def allows(self, params: Mapping[str, Any]) -> bool:
         return bool((self._values(params) <= 0).all())
 
-    def check(self, number: int, given: Mapping[str, Any]) -> None:
-        """Refuse a trial whose ``given`` parameters break the constraints whatever the rest are."""
+    def check(self, given: Mapping[str, Any], mixtures: Mixtures) -> None:
+        """Refuse ``given`` parameters that break the constraints whatever the rest are."""
         try:
             if not self._declared.keys().isdisjoint(given):
-                self._find_allowed(given)
+                self._find_allowed(given, mixtures)
         except EmptyRegionError:
-            raise ValueError(
-                f"Trial {number} was not run: {given} breaks known_constraints."
-            ) from None
+            raise EmptyRegionError(f"{given} breaks known_constraints.") from None
 
-    def _find_allowed(self, given: Mapping[str, Any]) -> None:
-        space = SpaceLearner({n: d for n, d in self._declared.items() if n not in given}).space()
+    def _find_allowed(self, given: Mapping[str, Any], mixtures: Mixtures) -> None:
+        ranges = {**self._declared, **mixtures.ranges}
+        space = SpaceLearner({n: d for n, d in ranges.items() if n not in given}).space()
 
         def values(x: Array) -> Array:
             return self._values({**space.decode(x), **given})
 
-        FeasibleRegion(replace(space.cube, known_constraints=values))
+        FeasibleRegion(replace(mixtures.cube_of(space, given), known_constraints=values))
 
     def _values(self, params: Mapping[str, Any]) -> Array:
         """Call the function. Single-valued parameters are no coordinates, and are added here."""
@@ -82,9 +87,9 @@ class KnownConstraints:
         return to_array("What known_constraints returns", values).ravel()
 
 
-def check_mark(study: Study, known: KnownConstraints | None) -> None:
+def check_mark(study: Study, attrs: Mapping[str, Any], known: KnownConstraints | None) -> None:
     """Mark a study that has known constraints, and refuse to sample it without any."""
-    mark = internals.read_study_record(study, KEY, FORMAT)
+    mark = internals.read_study_record(attrs, KEY, FORMAT)
     if known and not mark:
         internals.set_study_system_attr(study, KEY, {"format": FORMAT})
     if mark and not known:

@@ -7,10 +7,8 @@ is described in docs/sharing.md.
 from __future__ import annotations
 
 import itertools
-import json
 import math
 import warnings
-import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -28,8 +26,6 @@ Params = dict[str, Any]
 FORMAT = 1
 KEY = "optuna_swarm:priors"
 
-# This many characters of JSON stay under MySQL's 65,535 bytes when they are quoted again.
-_PART_LENGTH = 30_000
 # Each related setting costs a trial, which is lost if the studies mislead.
 _MAX_RELATED_SETTINGS = 8
 # A guessed name may belong to an untried choice, so trials get time to try up to this many.
@@ -63,24 +59,12 @@ class Priors:
         return cls(_checked_guess(guess), names, settings[:_MAX_RELATED_SETTINGS], directions)
 
     @classmethod
-    def stored(cls, study: Study) -> Priors:
-        if (head := internals.read_study_record(study, KEY, FORMAT)) is None:
-            return cls()
-        attrs = internals.study_system_attrs(study)
-        parts = (attrs[f"{KEY}:{head['checksum']}:{part}"] for part in range(head["parts"]))
-        return cls(**json.loads("".join(parts)))
+    def stored(cls, attrs: Mapping[str, Any]) -> Priors:
+        """Read the priors from a study's system attributes."""
+        return cls(**internals.read_long_record(attrs, KEY, FORMAT) or {})
 
     def store(self, study: Study) -> None:
-        """Write the parts and then their index, so that no worker reads half of them."""
-        text = json.dumps(vars(self))
-        checksum = checksum_of(vars(self))
-        starts = range(0, len(text), _PART_LENGTH)
-        for part, start in enumerate(starts):
-            internals.set_study_system_attr(
-                study, f"{KEY}:{checksum}:{part}", text[start : start + _PART_LENGTH]
-            )
-        head = {"format": FORMAT, "checksum": checksum, "parts": len(starts)}
-        internals.set_study_system_attr(study, KEY, head)
+        internals.write_long_record(study, KEY, FORMAT, vars(self))
 
     def merged_with(self, stored: Priors, study: Study) -> Priors:
         """Return these priors, with ``stored`` for whatever the sampler was not given.
@@ -94,11 +78,8 @@ class Priors:
 
     def suggestions(self) -> dict[int, Params]:
         """Return the settings to try first, by checksum."""
-        return {checksum_of(params): params for params in (self.guess, *self.settings) if params}
-
-
-def checksum_of(params: Mapping[str, Any]) -> int:
-    return zlib.crc32(json.dumps(params, sort_keys=True).encode())
+        settings = filter(None, (self.guess, *self.settings))
+        return {internals.checksum_of(params): params for params in settings}
 
 
 def check_ranges(guess: Params, distributions: Mapping[str, BaseDistribution]) -> None:

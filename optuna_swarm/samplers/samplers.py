@@ -31,6 +31,7 @@ from optuna_swarm.samplers.checks import (
     check_real,
 )
 from optuna_swarm.samplers.known import KnownConstraintsFunc
+from optuna_swarm.samplers.mixtures import Mixture
 
 # The settings of Liang et al. for CLPSO in 10-D.
 _PUBLISHED_CLPSO: dict[str, Any] = {
@@ -66,6 +67,8 @@ class CLPSOBFGSSampler(SwarmSampler):
         Not needed: the space is learnt from finished trials.
     constraints_func : callable, optional
         Returns the constraints of a finished trial, as for ``TPESampler``. At most 0 is feasible.
+    mixtures : list of Mixture, optional
+        Parameters that sum to a total in every trial. ``search_space`` must have their ranges.
     known_constraints : callable, optional
         Takes a dict of parameters, and returns numbers that must be at most 0. No trial breaks
         them. It must be cheap, and it needs ``search_space``.
@@ -112,6 +115,7 @@ class CLPSOBFGSSampler(SwarmSampler):
         population_size: int | None = None,
         budget: int | None = None,
         search_space: Mapping[str, BaseDistribution] | None = None,
+        mixtures: Iterable[Mixture] = (),
         constraints_func: ConstraintsFunc | None = None,
         known_constraints: KnownConstraintsFunc | None = None,
         guess: Mapping[str, Any] | None = None,
@@ -128,7 +132,9 @@ class CLPSOBFGSSampler(SwarmSampler):
         max_velocity: float = 0.3,
         fly_outside: bool = False,
     ) -> None:
-        super().__init__(seed, search_space, constraints_func, known_constraints, guess, related)
+        super().__init__(
+            seed, search_space, constraints_func, known_constraints, guess, related, mixtures
+        )
         self._adaptive = check_flag("adaptive", adaptive)
         self._cost_aware = check_flag("cost_aware", cost_aware)
         if cost_aware and not adaptive:
@@ -194,7 +200,7 @@ class CLPSOSampler(SwarmSampler):
         Not needed: the space is learnt from finished trials.
     constraints_func : callable, optional
         Returns the constraints of a finished trial, as for ``TPESampler``. At most 0 is feasible.
-    known_constraints, guess, related
+    mixtures, known_constraints, guess, related
         See :class:`CLPSOBFGSSampler`. Here a guess is only tried first.
     inertia : (float, float)
         The share of its velocity that a particle keeps, at first and in the end.
@@ -229,6 +235,7 @@ class CLPSOSampler(SwarmSampler):
         population_size: int | None = None,
         budget: int | None = None,
         search_space: Mapping[str, BaseDistribution] | None = None,
+        mixtures: Iterable[Mixture] = (),
         constraints_func: ConstraintsFunc | None = None,
         known_constraints: KnownConstraintsFunc | None = None,
         guess: Mapping[str, Any] | None = None,
@@ -239,7 +246,9 @@ class CLPSOSampler(SwarmSampler):
         max_velocity: float = 0.3,
         fly_outside: bool = False,
     ) -> None:
-        super().__init__(seed, search_space, constraints_func, known_constraints, guess, related)
+        super().__init__(
+            seed, search_space, constraints_func, known_constraints, guess, related, mixtures
+        )
         self._settings = swarm_settings(
             population_size, budget, inertia, acceleration, refresh_gap, max_velocity, fly_outside
         )
@@ -291,7 +300,7 @@ class PSOSampler(SwarmSampler):
         Not needed: the space is learnt from finished trials.
     constraints_func : callable, optional
         Returns the constraints of a finished trial, as for ``TPESampler``. At most 0 is feasible.
-    known_constraints, guess, related
+    mixtures, known_constraints, guess, related
         See :class:`CLPSOBFGSSampler`. Here a guess is only tried first.
     inertia : float
         The share of its velocity that a particle keeps.
@@ -322,6 +331,7 @@ class PSOSampler(SwarmSampler):
         population_size: int | None = None,
         budget: int | None = None,
         search_space: Mapping[str, BaseDistribution] | None = None,
+        mixtures: Iterable[Mixture] = (),
         constraints_func: ConstraintsFunc | None = None,
         known_constraints: KnownConstraintsFunc | None = None,
         guess: Mapping[str, Any] | None = None,
@@ -332,7 +342,9 @@ class PSOSampler(SwarmSampler):
         max_velocity: float = 0.3,
         turbulence: float = 0.2,
     ) -> None:
-        super().__init__(seed, search_space, constraints_func, known_constraints, guess, related)
+        super().__init__(
+            seed, search_space, constraints_func, known_constraints, guess, related, mixtures
+        )
         check_count("budget", budget)
         self._settings = PSOSettings(
             population_size=check_population(population_size, 2),
@@ -375,7 +387,7 @@ class APSSampler(SwarmSampler):
         Not needed: the space is learnt from finished trials.
     constraints_func : callable, optional
         Returns the constraints of a finished trial, as for ``TPESampler``. At most 0 is feasible.
-    known_constraints, guess, related
+    mixtures, known_constraints, guess, related
         See :class:`CLPSOBFGSSampler`. Here a guess is only tried first.
     alpha : float
         How strongly an ant's rank weights its pheromone.
@@ -407,6 +419,7 @@ class APSSampler(SwarmSampler):
         population_size: int | None = None,
         budget: int | None = None,
         search_space: Mapping[str, BaseDistribution] | None = None,
+        mixtures: Iterable[Mixture] = (),
         constraints_func: ConstraintsFunc | None = None,
         known_constraints: KnownConstraintsFunc | None = None,
         guess: Mapping[str, Any] | None = None,
@@ -416,7 +429,9 @@ class APSSampler(SwarmSampler):
         rho: float = 0.2,
         elitist: bool = True,
     ) -> None:
-        super().__init__(seed, search_space, constraints_func, known_constraints, guess, related)
+        super().__init__(
+            seed, search_space, constraints_func, known_constraints, guess, related, mixtures
+        )
         check_count("budget", budget)
         self._settings = APSSettings(
             population_size=check_population(population_size, 2),

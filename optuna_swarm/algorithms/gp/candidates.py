@@ -68,16 +68,20 @@ def optimize_acquisition(
     if branch and (within := np.abs(x[among, branch[0]] - branch[1]) < 1e-9).any():
         among = among[within]
 
+    held = ~context.unfixed(cube)
+
     def judge(candidates: Points) -> tuple[Points, Array]:
         if branch:
             candidates.x[:, branch[0]] = branch[1]
-        whole = context.held(cube.snap(candidates.x))
+        whole = cube.balanced(context.held(cube.snap(candidates.x)), held)
         used = surrogate.conditions.active(whole, candidates.active)
         predictions = surrogate.predict(points := np.where(used, whole, np.nan))
         scores = acquisition.score(predictions, among[0]) + _log_weights(surrogate, predictions)
         if context.guess is not None:
             scores += _log_guess(surrogate, points - context.guess) / max(context.since(0), 1)
         scores[_is_visited(points, x, resolution)] = -np.inf
+        if cube.mixtures:
+            scores[~cube.is_balanced(whole)] = -np.inf
         if cube.known_constraints:
             _bar_forbidden(surrogate, whole, scores)
         return Points(whole, used), scores
@@ -149,6 +153,7 @@ def best_candidate(
     x, active = parents.take(rng.integers(len(parents.x), size=_MUTANTS + _RANDOM))
     x[:_MUTANTS] = _mutate(cube, Points(x[:_MUTANTS], active[:_MUTANTS]), _FIRST_REACH, rng)
     x[-_RANDOM:] = rng.random((_RANDOM, cube.size))
+    x[-_RANDOM:] = cube.with_random_amounts(x[-_RANDOM:], np.zeros(cube.size, dtype=bool), rng)
     points, scores = judge(Points(x, active))
     for reach in reaches:
         kept = np.argsort(-scores)[:_SURVIVORS]

@@ -54,7 +54,7 @@ class IdleTests:
         # Only an exact objective can tie. A fit needs all its parameters, for their errors.
         if not (best and best.usable and state.noise.kind() == "exact") or best.fit:
             return None
-        if state.cube.known_constraints or state.gains.is_level or context.differs_from(best):
+        if state.cube.is_limited or state.gains.is_level or context.differs_from(best):
             return None
         if state.idle.suspects(best, context) is None:
             return None

@@ -75,12 +75,12 @@ class Scatter:
             return Proposal(self._farthest(context), note, is_whole=True)
         if best and state.ledger.current:
             if rng.random() < _CROSSED_SHARE:
-                x = np.where(rng.permutation(size) < size // 2, best.x, x)
+                return Proposal(np.where(rng.permutation(size) < size // 2, best.x, x), note)
         elif context.failing() <= 1:
             x = _near_centre(x, context)
             if self.cost_aware and context.number == 0:
                 x = near_middle(x)
-        return Proposal(x, note)
+        return Proposal(x, note, is_random=True)
 
     def _is_level(self) -> bool:
         """Tell whether all trials have had the same result, so that no model can learn anything."""
@@ -91,8 +91,9 @@ class Scatter:
 
     def _farthest(self, context: Context) -> Array:
         """Distances wrap round the cube, or the farthest points would all lie on its walls."""
-        cube = self.state.cube
-        candidates = context.held(cube.snap(context.rng.random((_SPREAD_CANDIDATES, cube.size))))
+        cube, rng = self.state.cube, context.rng
+        candidates = context.held(cube.snap(rng.random((_SPREAD_CANDIDATES, cube.size))))
+        candidates = cube.with_random_amounts(candidates, ~context.unfixed(cube), rng)
         visited = positions([*self.state.pool.sample(), *context.pending()])
         offsets = np.abs(candidates[:, None] - visited)
         offsets = np.where(cube.ordered, np.minimum(offsets, 1 - offsets), 0.5 * (offsets > 1e-9))
@@ -150,7 +151,7 @@ class TrendSteps:
             if (x := trend.step(self.optima, rng)) is not None:
                 return Proposal(x, note)
             note.restart = context.number
-        return Proposal(rng.random(self.state.cube.size), note)
+        return Proposal(rng.random(self.state.cube.size), note, is_random=True)
 
 
 @dataclass

@@ -67,7 +67,7 @@ class RepulsedSwarm:
             return self._clpso.move(particle, note, context)
         if self._forgetful:
             note.born = context.number
-        return Proposal(context.rng.random(self._cube.size), note)
+        return Proposal(context.rng.random(self._cube.size), note, is_random=True)
 
     def diversity(self) -> float:
         """Return the local diversity index, which is infinite until all particles are placed."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from optuna_swarm.algorithms.base import Array, Context, Cube, Mask, Observation, Proposal, rank_of
 from optuna_swarm.algorithms.local.base import Lattice, LocalMethod, Result, Surroundings
+from optuna_swarm.algorithms.local.mixtures import Pivots
 from optuna_swarm.algorithms.local.replay import Ledger, Replay, Search, order_of, without
 from optuna_swarm.algorithms.notes import Ending, Note, SearchPlan
 
@@ -114,7 +115,10 @@ class LocalSearches:
 
     def free(self, start: Observation, movable: Mask) -> Mask:
         """Return the coordinates that a search from ``start`` would move."""
-        return start.active & self._cube.continuous & movable
+        return self._pivots(start, movable).free
+
+    def _pivots(self, start: Observation, movable: Mask) -> Pivots:
+        return Pivots(self._cube, start, start.active & self._cube.continuous & movable)
 
     def can_start(self, start: Observation | None, movable: Mask) -> bool:
         """Tell whether a trial is new to the searches, and has something to move."""
@@ -149,21 +153,21 @@ class LocalSearches:
     def _replay(self, search: Search, movable: Mask) -> Replay:
         plan, cube, ledger = search.plan, self._cube, self._ledger
         start = without(ledger.trials[plan.start], plan.idle)
-        method, free = self._methods.get(plan.method), self.free(start, movable)
-        if not (method and start.usable and free.any() and method.suits(start)):
+        method, pivots = self._methods.get(plan.method), self._pivots(start, movable)
+        if not (method and start.usable and pivots.free.any() and method.suits(start)):
             return Replay(search, start, None)
         known = [
             without(optimum, plan.idle)
             for optimum in self.optima(plan.settled)
             if not ledger.is_outdated(optimum, plan.settled)
         ]
-        integers = start.active & cube.sortable & ~cube.continuous & movable
+        integers = start.active & cube.sortable & ~cube.continuous & ~cube.amounts & movable
         lattice = Lattice(integers, cube.snap) if integers.any() else None
         curvature = self._curvature(ledger.trials[plan.start])
         surroundings = Surroundings(
             plan.spread, known, plan.goal, plan.width, lattice, cube.known_constraints, curvature
         )
-        return Replay(search, start, method.run(start, free, surroundings))
+        return Replay(search, start, pivots.run(method, surroundings))
 
     def optima(self, before: float = np.inf) -> Sequence[Observation]:
         """Return the optima, of searches of lower index than ``before``, not to find again."""

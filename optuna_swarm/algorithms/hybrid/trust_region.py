@@ -144,12 +144,7 @@ def _is_informed(state: State, window: list[Observation]) -> bool:
 
 def _is_plain(state: State, trial: Observation) -> bool:
     cube = state.cube
-    if (
-        not 0 < cube.size <= _MOST_FLOATS
-        or cube.known_constraints
-        or trial.constraints
-        or trial.fit
-    ):
+    if not 0 < cube.size <= _MOST_FLOATS or cube.is_limited or trial.constraints or trial.fit:
         return False
     return bool((trial.active & cube.continuous).all()) and trial.merit == trial.value
 
