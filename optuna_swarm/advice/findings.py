@@ -116,6 +116,8 @@ def _edges(model: StudyModel, order: Rows, index: int, name: str) -> Iterator[Ad
     if np.isnan(best := trials.x[order[0], index]):
         return
     line = model.along(index, order[0], order)[:: -1 if best > 0.5 else 1]
+    if not trials.mixtures.could_pass(name, axis.decode(line[0, index])):
+        return
     depth = np.abs(line[:, index] - line[0, index])
     if len(line) < _FEWEST_VALUES or abs(best - line[0, index]) > _EDGE_SHARE:
         return

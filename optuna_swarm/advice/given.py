@@ -33,6 +33,7 @@ def best_given(
     held = trials.encode(given)
     for name, value in given.items():
         _check_value(model, name, value, held)
+    trials.mixtures.check(given)
     rows = _tried(model, held)
     if obstacle := _obstacle(model):
         if not len(rows):
@@ -66,8 +67,9 @@ def _check_value(model: StudyModel, name: str, value: Any, held: Array) -> None:
 
 def _tried(model: StudyModel, held: Array) -> Rows:
     """Return the rows of the feasible trials that have the held values, or do not use them."""
-    x = model.trials.x
-    is_match = ~(np.abs(x - held) > 1e-12).any(axis=1)
+    trials = model.trials
+    is_match = ~(np.abs(trials.x - held) > 1e-12).any(axis=1)
+    is_match &= [trials.mixtures.are_met(trials.params(row)) for row in range(len(trials.x))]
     return np.flatnonzero(is_match & model.limits.is_safe & (model.tiers == model.tiers.min()))
 
 
@@ -129,8 +131,11 @@ class _Untried:
 
     def _add(self, x: Array, used: Mask) -> None:
         surrogate = self._model.objectives[0].surrogate
-        x = surrogate.as_suggested(np.where(np.isnan(self._held), x, self._held), used)
+        is_held = ~np.isnan(self._held)
+        whole = surrogate.cube.balanced(np.where(is_held, self._held, x), is_held)
+        x = surrogate.as_suggested(whole, used)
         is_kept = self._model.limits.untried_margins(x) >= MARGIN
+        is_kept &= surrogate.cube.is_balanced(whole)
         is_kept &= [key not in self._seen for key in keys(x)]
         for sides in self._failing:
             is_kept &= ~np.all([side.holds(x) for side in sides], axis=0)

@@ -16,7 +16,8 @@ from optuna_swarm.advice.limits import Limits
 from optuna_swarm.advice.noise import Measurement, measure, without_noise
 from optuna_swarm.advice.objective import ObjectiveModel
 from optuna_swarm.advice.trials import Rows, Trials, keys
-from optuna_swarm.algorithms.base import Array, rank_of
+from optuna_swarm.algorithms.base import Array, Cube, rank_of
+from optuna_swarm.algorithms.feasible import FeasibleRegion
 from optuna_swarm.algorithms.gp.surrogate import Prediction, single_threaded
 from optuna_swarm.algorithms.local.noisy_fit import Neighbours
 from optuna_swarm.algorithms.noise import NoiseKind
@@ -279,15 +280,18 @@ class StudyModel:
         """Return a complete trial's point, moved along one coordinate from end to end.
 
         Parameters that the move switches on are those of the first trial in ``order`` with them.
+        In a mixture the other amounts make way, in proportion, and the ends are those it allows.
         """
         cube, x = self.trials.space.cube, self.trials.x[[row, *order]]
         whole = np.nan_to_num(x[np.isnan(x).argmin(axis=0), np.arange(cube.size)], nan=0.5)
         count = cube.choices[index]
-        grid = (np.arange(count) + 0.5) / count if count else np.linspace(0, 1, _GRID)
+        grid = (np.arange(count) + 0.5) / count if count else np.linspace(*cube.reach(index), _GRID)
         moved = np.tile(whole, (len(grid), 1))
         moved[:, index] = grid
+        if cube.mixtures:
+            moved = _within_mixtures(cube, moved, whole, index)
         moved = self.objectives[0].surrogate.as_suggested(
-            moved, np.tile(~np.isnan(x[0]), (len(grid), 1))
+            moved, np.tile(~np.isnan(x[0]), (len(moved), 1))
         )
         return np.asarray(moved[np.unique(moved[:, index], return_index=True)[1]])
 
@@ -322,3 +326,12 @@ class StudyModel:
         for row, column in np.argwhere(used & np.isnan(x))[:1]:
             raise ValueError(f"The setting {dict(settings[row])} lacks {names[column]!r}.")
         return np.where(used, x, np.nan)
+
+
+def _within_mixtures(cube: Cube, line: Array, origin: Array, index: int) -> Array:
+    """Balance the points of a line, and drop those that cannot be. One is always left."""
+    line = cube.balanced(line, np.arange(cube.size) == index)
+    is_kept = cube.is_balanced(line)
+    if is_kept.any():
+        return np.asarray(line[is_kept])
+    return FeasibleRegion(cube).pull_in(origin, np.random.default_rng(0))[None]

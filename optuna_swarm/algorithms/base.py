@@ -83,6 +83,11 @@ class Cube:
             is_balanced &= mixture.holds(x)
         return is_balanced
 
+    def reach(self, coordinate: int) -> tuple[float, float]:
+        """Return the part of a coordinate that its mixture allows, if it is in one."""
+        owner = next((m for m in self.mixtures if coordinate in m.coordinates), None)
+        return owner.reach(coordinate) if owner else (0.0, 1.0)
+
     def balanced(self, x: Array, held: Mask) -> Array:
         """Scale each row's amounts to meet the mixtures. For some rows that may fail."""
         for mixture in self.mixtures:

@@ -121,7 +121,9 @@ class Mixed:
     def _allowed(self, x: Array, context: Context) -> Array:
         """Return ``x`` with the fixed coordinates in place, inside the cube's limits."""
         x = context.held(x)
-        return self._region(context).pull_in(x, context.rng) if self._cube.is_limited else x
+        if not self._cube.mixtures and self._cube.allows(x):
+            return x
+        return self._region(context).pull_in(x, context.rng)
 
     def _region(self, context: Context) -> FeasibleRegion:
         key = b"" if context.fixed is None else context.fixed.tobytes()

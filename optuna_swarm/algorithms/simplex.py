@@ -95,6 +95,14 @@ class Simplex:
         x = self.balanced(self._placed(point, a, held)[None], is_settled)[0]
         return x if self.holds(x) else None
 
+    def reach(self, coordinate: int) -> tuple[float, float]:
+        """Return the part of a coordinate over which the other amounts can make up the total."""
+        place = self.coordinates.tolist().index(coordinate)
+        others = np.sort(np.delete(self.room, place))[::-1][: self.at_most].sum()
+        ends = np.clip([self.total - others, self.total], 0.0, self.room[place])
+        low, high = self.lowest[place] + ends / self.widths[place]
+        return float(low), float(high)
+
     def left(self, x: Array, held: Mask, priorities: Array | None = None) -> tuple[Array, Array]:
         """Return the room of the amounts that may change, and the total that is left for them.
 

@@ -140,6 +140,19 @@ class Mixtures:
                     return False
         return True
 
+    def could_pass(self, name: str, end: float) -> bool:
+        """Tell whether only its range keeps a parameter at ``end``. No amount goes below 0."""
+        mixture = next((mixture for mixture in self.each if name in mixture.names), None)
+        if mixture is None:
+            return True
+        axis, slack = Axis(self.ranges[name]), TOLERANCE * self._size(mixture)
+        rest = self._left(mixture, {name: end})[0]
+        if end >= axis.high - slack:
+            return rest > slack
+        others = [Axis(self.ranges[other]) for other in mixture.names if other != name]
+        has_room = sum(other.high - other.low for other in others) > rest + slack
+        return axis.low != 0 and end <= axis.low + slack and has_room
+
     def cube_of(self, space: Space, given: Mapping[str, Any] | None = None) -> Cube:
         """Return a space's cube with the mixtures. An amount that it lacks is given, or single."""
         simplices = (self._simplex(mixture, space, given or {}) for mixture in self.each)

@@ -132,7 +132,7 @@ class SamplerState:
         return [item for item in self._untried.items() if item[0] not in taken][undecided:]
 
     def _can_try(self, suggestion: Params) -> bool:
-        """Tell whether the mixtures and known constraints allow a point with the suggested parameters."""
+        """Tell whether any allowed point has the suggested parameters."""
         try:
             FeasibleRegion(self._cube, self._space.locate(suggestion | self._space.fixed))
         except EmptyRegionError:

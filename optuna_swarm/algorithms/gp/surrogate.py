@@ -181,16 +181,19 @@ def total_effects(surrogate: Surrogate) -> Array:
 
     For the surrogate's mean f, it is half the mean of (f(a) - f(a_i))^2, where a_i is a random
     point a with coordinate i taken from another, b (Jansen, Comput. Phys. Commun. 117, 1999). It
-    includes the coordinate's interactions with others.
+    includes the coordinate's interactions with others. In a mixture, the other amounts make way.
     """
 
     def f(x: Array) -> Array:
         return surrogate.predict(surrogate.as_suggested(x))[0].mean
 
-    size = surrogate.cube.size
+    cube, size = surrogate.cube, surrogate.cube.size
     a, b = np.hsplit(qmc.Sobol(2 * size, seed=0).random(_POINTS), 2)
-    at_a, changes = f(a), np.eye(size, dtype=bool)
-    return np.array([np.mean((f(np.where(i, b, a)) - at_a) ** 2) / 2 for i in changes])
+    rng, none = np.random.default_rng(0), np.zeros(size, dtype=bool)
+    a, b = cube.with_random_amounts(a, none, rng), cube.with_random_amounts(b, none, rng)
+    at_a = f(a)
+    changed = (cube.balanced(np.where(i, b, a), i) for i in np.eye(size, dtype=bool))
+    return np.array([np.mean((f(x) - at_a) ** 2) / 2 for x in changed])
 
 
 def spread_out(cube: Cube, x: Array, first: int, least: float, most: int) -> list[int]:
