@@ -44,32 +44,49 @@ class SwarmImportanceEvaluator(BaseImportanceEvaluator):
         *,
         target: Callable[[FrozenTrial], float] | None = None,
     ) -> dict[str, float]:
-        """Return the importances, the highest first. Lower values of ``target`` count as better."""
+        """Return the importances. ``optuna.importance.get_param_importances`` calls this.
+
+        Parameters
+        ----------
+        study : optuna.Study
+            A study with at least two complete trials.
+        params : list of str, optional
+            The parameters to assess. By default, all that complete trials have.
+        target : callable, optional
+            Gives the quantity to explain from a trial, of which lower counts as better. By default
+            it is the objective value. A study of several objectives needs it.
+
+        Returns
+        -------
+        dict
+            Each parameter's total effect by name, the highest first.
+        """
         if target is None and len(study.directions) > 1:
             raise ValueError(
                 "The study has several objectives: choose one with `target`, such as "
                 "`target=lambda trial: trial.values[0]`."
             )
         trials = Trials(study, finds_diverged=target is None)
-        names = sorted(
-            {name for seen in trials.complete for name in trials.stored[seen.number].params}
-        )
+        complete = [trials.stored[number] for number in trials.numbers.tolist()]
+        names = sorted({name for trial in complete for name in trial.params})
         if isinstance(params, str) or (params and set(params) - set(names)):
             raise ValueError(f"params must be a list of names among {names}, not {params!r}.")
 
         rated = trials.rated
         if target:
-            values = ((seen, float(target(trials.stored[seen.number]))) for seen in trials.complete)
+            values = [float(target(trial)) for trial in complete]
             rated = [
-                replace(seen, values=(value,)) for seen, value in values if math.isfinite(value)
+                replace(observation, values=(value,))
+                for observation, value in zip(trials.complete, values, strict=True)
+                if math.isfinite(value)
             ]
-        if sum(seen.usable for seen in rated) < 2:
+        if sum(observation.usable for observation in rated) < 2:
             raise ValueError("Importances need at least two complete trials with finite values.")
 
         effects = dict.fromkeys(names, 0.0)
         if trials.space.axes:
             with single_threaded():
-                found = ObjectiveModel(trials.space.cube, rated, 0).total_effects()
-            effects |= zip(trials.space.axes, found.tolist(), strict=True)
+                total_effects = ObjectiveModel(trials.space.cube, rated, 0).total_effects()
+            effects |= zip(trials.space.axes, total_effects.tolist(), strict=True)
         wanted = names if params is None else params
         return {name: effects[name] for name in sorted(wanted, key=lambda name: -effects[name])}

@@ -1,4 +1,4 @@
-"""Users' names, made to fit figures and optuna-dashboard's tables."""
+"""Users' names and numbers, written to fit figures, sentences and optuna-dashboard's tables."""
 
 from __future__ import annotations
 
@@ -9,8 +9,24 @@ from collections.abc import Iterable
 from os.path import commonprefix
 from typing import Any
 
+PLAIN_DIGITS = 12
+"""A number with at most this many digits before the point is written without an exponent."""
+
+_ELLIPSIS = "…"
+# A shortened name shows at most this many of the places where it differs from similar names.
+_MOST_DIFFERENCES = 3
+# The zero-width space tells an inserted space from one that the text had.
 _BREAK = "\u200b "
-_LONGEST_WORD = 60  # characters of JSON, which fill a column of the dashboard
+# A word of this many characters of JSON fills a column of the dashboard.
+_LONGEST_WORD = 60
+
+
+def format_number(value: float, spec: str = ".6g") -> str:
+    """Like ``format``, but write a large number out: ``"200000"`` and not ``"2e+05"``."""
+    text = format(value, spec)
+    if "e+" not in text or abs(value) >= 10**PLAIN_DIGITS:
+        return text
+    return format(float(text), ",.0f" if "," in spec else ".0f")
 
 
 def shortened(texts: Iterable[object], length: int) -> list[str]:
@@ -24,17 +40,34 @@ def shortened(texts: Iterable[object], length: int) -> list[str]:
     return [f"{text} ({i})" if repeats[text] > 1 else text for i, text in enumerate(labels, 1)]
 
 
+def unshortened(label: str, names: Iterable[str]) -> str:
+    """Return the one name that `shortened` may have cut to ``label``, or else the label."""
+    if _ELLIPSIS not in label:
+        return label
+    pattern = ".+".join(map(re.escape, label.split(_ELLIPSIS)))
+    matches = {name for name in names if re.fullmatch(pattern, name, re.DOTALL)}
+    return matches.pop() if len(matches) == 1 else label
+
+
 def _cut(name: str, length: int, others: Iterable[str] = ()) -> str:
-    """Keep the name's ends, and the places where it parts from the others."""
+    """Keep the name's ends, and the letters around its first difference from each of ``others``."""
     if re.search("[\u2e80-\ud7ff]", name):  # East Asian letters are twice as wide.
         length = 2 * length // 3
     if len(name) <= length:
         return name
-    forks = sorted({len(commonprefix([name, other])) for other in others})[:3]  # noqa: RUF071
-    reach = length // (2 + 2 * len(forks))
-    kept = {*range(reach), *range(len(name) - reach + 1, len(name))}
-    kept.update(i for fork in forks for i in range(fork - reach, fork + reach))
-    return "".join(c if i in kept else "…" * (i - 1 in kept) for i, c in enumerate(name))
+    differences = sorted({len(commonprefix([name, other])) for other in others})  # noqa: RUF071
+    differences = differences[:_MOST_DIFFERENCES]
+    radius = length // (2 + 2 * len(differences))
+    kept = {*range(radius), *range(len(name) - radius + 1, len(name))}
+    for position in differences:
+        kept.update(range(position - radius, position + radius))
+    letters = []
+    for position, letter in enumerate(name):
+        if position in kept:
+            letters.append(letter)
+        elif position - 1 in kept:
+            letters.append(_ELLIPSIS)
+    return "".join(letters)
 
 
 def with_breaks(value: Any) -> Any:
@@ -49,15 +82,18 @@ def with_breaks(value: Any) -> Any:
         return [with_breaks(item) for item in value]
     if not isinstance(value, str):
         return value
-    text, run = "", 0
+    text = ""
+    word_length = 0
     for letter in value:
-        size = len(json.dumps(letter)) - 2
-        run = 0 if letter == " " else run + size
-        if run > _LONGEST_WORD:
-            text, run = text + _BREAK, size
+        size = len(json.dumps(letter)) - len('""')
+        word_length = 0 if letter == " " else word_length + size
+        if word_length > _LONGEST_WORD:
+            text += _BREAK
+            word_length = size
         text += letter
     return text
 
 
 def without_breaks(value: Any) -> Any:
+    """Return an attribute's value as it was before `with_breaks`."""
     return json.loads(json.dumps(value, ensure_ascii=False).replace(_BREAK, ""))

@@ -8,11 +8,17 @@ from typing import Any
 import numpy as np
 from scipy.stats import qmc
 
-from optuna_swarm.advice.failures import failing_regions, outcomes
-from optuna_swarm.advice.limits import MARGIN
+from optuna_swarm.advice.constraints import MARGIN
+from optuna_swarm.advice.failures import failing_regions
 from optuna_swarm.advice.model import CAUTION, FEWEST_TRIALS, StudyModel
-from optuna_swarm.advice.result import Recommendation, choose, in_words, overall_kind, result_at
-from optuna_swarm.advice.trials import Rows, keys
+from optuna_swarm.advice.result import (
+    Recommendation,
+    choose_best,
+    format_estimates,
+    overall_noise_kind,
+    result_at,
+)
+from optuna_swarm.advice.trials import Rows, setting_keys
 from optuna_swarm.algorithms.base import Array, Mask
 from optuna_swarm.algorithms.gp.surrogate import single_threaded
 
@@ -41,14 +47,18 @@ def best_given(
                 f"No feasible trial has {dict(given)}, and an untried setting cannot be offered: "
                 f"{obstacle}. Enqueue these values, and let the sampler choose the others."
             )
-        return result_at(model, int(rows[choose(model, model.merits[rows], weights, limits)]))
+        return result_at(
+            model, int(rows[choose_best(model, model.cautious_values[rows], weights, limits)])
+        )
 
     with single_threaded():
         untried = _Untried(model, held)
         untried.search(weights)
     if not len(rows) + len(untried.x):
         raise ValueError(f"No setting with {dict(given)} is expected to be feasible.")
-    best = choose(model, np.vstack([model.merits[rows], untried.merits]), weights, limits)
+    best = choose_best(
+        model, np.vstack([model.cautious_values[rows], untried.merits]), weights, limits
+    )
     if best < len(rows):
         return result_at(model, int(rows[best]))
     return untried.recommendation(best - len(rows), given)
@@ -70,7 +80,7 @@ def _tried(model: StudyModel, held: Array) -> Rows:
     trials = model.trials
     is_match = ~(np.abs(trials.x - held) > 1e-12).any(axis=1)
     is_match &= [trials.mixtures.are_met(trials.params(row)) for row in range(len(trials.x))]
-    return np.flatnonzero(is_match & model.limits.is_safe & (model.tiers == model.tiers.min()))
+    return np.flatnonzero(is_match & model.feasibility.is_safe & (model.tiers == model.tiers.min()))
 
 
 def _obstacle(model: StudyModel) -> str | None:
@@ -91,10 +101,8 @@ class _Untried:
         self._model, trials = model, model.trials
         fixed = trials.space.encode(trials.space.fixed)
         self._held = np.where(np.isnan(held), fixed, held)
-        self._seen = set(keys(trials.x))
-        self._failing = [
-            sides for sides, _ in failing_regions(trials.space.cube, *outcomes(trials))
-        ]
+        self._seen = set(setting_keys(trials.x))
+        self._failing = list(failing_regions(trials))
         self.x = np.empty((0, len(held)))
         self.merits = np.empty((0, len(trials.signs)))
 
@@ -108,7 +116,7 @@ class _Untried:
             qmc.Sobol(size, seed=0).random(_STARTS), used[rng.integers(len(used), size=_STARTS)]
         )
         for radius in _RADII if len(self.x) else ():
-            best = self.x[choose(model, self.merits, weights, None)]
+            best = self.x[choose_best(model, self.merits, weights, None)]
             is_moved = rng.random((_STEPS, size)) < _MOVED / size
             steps = is_moved * rng.normal(0, radius, (_STEPS, size))
             moved = (np.nan_to_num(best, nan=0.5) + steps).clip(0, 1)
@@ -125,20 +133,22 @@ class _Untried:
         for (name, axis), u in zip(trials.space.axes.items(), x.tolist(), strict=True):
             if not np.isnan(u):
                 params[name] = axis.decode(u) if axis.step else given.get(name, axis.decode(u))
-        text = f"No trial has run this setting. Expect {in_words(trials.signs * mean, error)}."
-        value, error = trials.one_or_all(trials.signs * mean), trials.one_or_all(error)
-        return Recommendation(params, value, error, None, overall_kind(model), text=text)
+        text = (
+            f"No trial has run this setting. Expect {format_estimates(trials.signs * mean, error)}."
+        )
+        value, error = trials.float_or_tuple(trials.signs * mean), trials.float_or_tuple(error)
+        return Recommendation(params, value, error, None, overall_noise_kind(model), text=text)
 
     def _add(self, x: Array, used: Mask) -> None:
         surrogate = self._model.objectives[0].surrogate
         is_held = ~np.isnan(self._held)
         whole = surrogate.cube.balanced(np.where(is_held, self._held, x), is_held)
         x = surrogate.as_suggested(whole, used)
-        is_kept = self._model.limits.untried_margins(x) >= MARGIN
+        is_kept = self._model.feasibility.untried_margins(x) >= MARGIN
         is_kept &= surrogate.cube.is_balanced(whole)
-        is_kept &= [key not in self._seen for key in keys(x)]
-        for sides in self._failing:
-            is_kept &= ~np.all([side.holds(x) for side in sides], axis=0)
+        is_kept &= [key not in self._seen for key in setting_keys(x)]
+        for region in self._failing:
+            is_kept &= ~region.contains(x)
         if is_kept.any():
             mean, deviation = self._predict(x[is_kept])
             self.x = np.vstack([self.x, x[is_kept]])
@@ -147,4 +157,4 @@ class _Untried:
     def _predict(self, x: Array) -> Array:
         """Return the means and the deviations, each with a column for each objective."""
         places = range(len(self._model.trials.signs))
-        return np.stack([self._model.untried(x, place) for place in places], axis=-1)
+        return np.stack([self._model.predict_untried(x, place) for place in places], axis=-1)

@@ -1,10 +1,11 @@
-"""One objective of a study as the surrogate has it, in the objective's own units.
+"""A Gaussian process for one objective of a study, which predicts in the objective's own units.
 
 v    a value, minimised
 k    the softness of the warp y = log(1 + (v - min v) / k), which the surrogate is fitted to
 
-A search only needs to rank, so its warp cuts off bad values. This one can be undone, and k is
-chosen by the evidence: a warp that is too hard makes much of the noise among the best trials.
+A sampler only needs to rank, so its warp cuts off bad values. This one can be undone, and k is
+chosen by the evidence: with too small a k, the warp magnifies the noise among the best trials.
+Values are halved before they are subtracted, so that no difference overflows.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ from copy import copy
 
 import numpy as np
 
-from optuna_swarm.advice.noise import Measurement, largest_possible, likely_deviation
+from optuna_swarm.advice.noise import MeasuredNoise, estimate_noise, noise_upper_bound
 from optuna_swarm.advice.trials import Rows
 from optuna_swarm.algorithms.base import Array, Cube, Observation
 from optuna_swarm.algorithms.gp.surrogate import (
@@ -35,51 +36,62 @@ _CROWDED_DISTANCE = 0.02
 _APART_DISTANCE = 0.15
 # This many trials are placed before a search knows where to go.
 _FIRST_TRIALS = 10
-# One trial in this many counts as a leader, around which noisy trials are kept.
+# Under noise, the model keeps the trials around the best ones. One trial in this many is such.
 _TRIALS_PER_LEADER = 50
-# The choices of k, in distances from the best value to a typical one.
+# The choices of k, as multiples of the distance from the best value to a typical one.
 _SOFTNESSES = (0.05, 0.3, 2.0, 20.0)
 # Logarithms are cut off here, so that no prediction overflows.
 _LARGEST_LOGARITHM = 50.0
 # A reliable model's left-out predictions beat chance by this many standard errors.
 _SIGNIFICANCE = 2.5
 
-_UNKNOWN = Measurement()
+_UNKNOWN_NOISE = MeasuredNoise("unknown")
 
 
 class ObjectiveModel:
-    """``trials`` have values or were pruned. Points are as :class:`Surrogate` takes them."""
+    """The model of one objective, fitted to ``trials`` that have values or were pruned."""
 
     def __init__(
         self,
         cube: Cube,
         trials: Sequence[Observation],
-        place: int,
-        measured: Measurement = _UNKNOWN,
+        objective: int,
+        measured: MeasuredNoise = _UNKNOWN_NOISE,
     ) -> None:
         complete = [trial for trial in trials if trial.usable]
-        x, values = points(complete), np.array([trial.values[place] for trial in complete])
+        x = points(complete)
+        values = np.array([trial.values[objective] for trial in complete])
         violations = np.array([trial.violation for trial in complete])
-        self._cube, self._place, self._low = cube, place, values.min()
+        self._cube = cube
+        self._objective = objective
+        self._lowest = values.min()
         self.scale = typical_gap(cube, x, values)
         """The distance from the best value to a typical one."""
-        self.spread = self.scale * float(np.std((values / 2 - self._low / 2) / (self.scale / 2)))
+        self.spread = self.scale * float(np.std((values / 2 - self._lowest / 2) / (self.scale / 2)))
         """The deviation of the values."""
 
         order = np.lexsort((values, violations))
         rows = rows_to_model(cube, x, order, is_exact=measured.kind == "exact")
         pruned = [trial for trial in reversed(trials) if trial.pruned]
-        chosen = [*(complete[row] for row in rows), *pruned][:_MOST_MODELLED]
-        self._fit(Targets(chosen, len(complete[0].values)))
+        modelled = [*(complete[row] for row in rows), *pruned][:_MOST_MODELLED]
+        self._targets = Targets(modelled, len(complete[0].values))
+        # The estimate for a pruned trial is no evidence of a new best.
+        self._half_gaps = np.maximum(self._targets.values[:, objective] / 2 - self._lowest / 2, 0.0)
+        self._softness = max((self.scale * k for k in _SOFTNESSES), key=self._log_evidence)
+        warped_targets, y = self._warped(self._softness)
+        self._y_mean = y.mean()
+        self._y_deviation = y.std() or 1.0
+        self.surrogate = Surrogate(cube, warped_targets)
         self._validate()
 
         feasible = x[violations == violations.min()]
-        slope = self.smooth(feasible).mean.min() - self._low + self._softness
-        self.unfitted = float(slope * self._unit * np.sqrt(self.surrogate.processes[0].noise))
+        slope = self._unwarp_slope(self.smooth(feasible).mean.min())
+        self.unfitted = float(slope * self._y_deviation * np.sqrt(self._unfitted_variance))
         """The deviation of the best trials from the model: their noise and their roughness."""
-        most = largest_possible(cube, x, values, order[0])
-        self.noise = likely_deviation(measured, self.unfitted, most)
-        """The deviation of the noise among the best trials. If unknown, the most it may be."""
+        upper_bound = noise_upper_bound(cube, x, values, order[0])
+        self.noise = estimate_noise(measured, self.unfitted, upper_bound)
+        """The deviation of the noise among the best trials. If unknown, what it would be."""
+        # The share of the unfitted variance that is roughness, and not noise.
         self._rough_share = 1.0
         if measured.kind == "noisy" and measured.freedom < np.inf:
             self._rough_share -= min(self.noise / self.unfitted, 1.0) ** 2
@@ -95,81 +107,87 @@ class ObjectiveModel:
     def differences(self, x: Array) -> Prediction:
         """Return how much higher the model's value is at each point than at the first."""
         features = self.surrogate.inputs.features(x)
-        warped = self._centre + self._unit * self.surrogate.predict(x)[0].mean
-        values = self._unwarp(warped, np.zeros(len(x))).mean
-        slopes = (values - self._low + self._softness) / self.scale
+        y = self._y_mean + self._y_deviation * self.surrogate.predict(x)[0].mean
+        values = self._unwarp(y, np.zeros(len(x))).mean
+        slopes = self._unwarp_slope(values) / self.scale
         covariance = self.surrogate.processes[0].covariance(features) * np.outer(slopes, slopes)
         variance = covariance.diagonal() + covariance[0, 0] - 2 * covariance[0]
-        deviation = self.scale * self._unit * np.sqrt(variance.clip(min=0.0))
+        deviation = self.scale * self._y_deviation * np.sqrt(variance.clip(min=0.0))
         return Prediction(values - values[0], deviation)
 
     def total_effects(self) -> Array:
         """Return each coordinate's total effect, under a warp that is the same for any sampler."""
-        return total_effects(Surrogate(self._cube, self._targets(self.scale)[0]))
+        warped_targets, _ = self._warped(self.scale)
+        return total_effects(Surrogate(self._cube, warped_targets))
 
-    def _targets(self, softness: float) -> tuple[Targets, Array]:
-        """Return the targets under a warp, and the warped values before they were standardised."""
+    @property
+    def _unfitted_variance(self) -> float:
+        """The variance that the Gaussian process treats as noise, in units of standardised y."""
+        return self.surrogate.processes[0].noise
+
+    def _warped(self, softness: float) -> tuple[Targets, Array]:
+        """Return the standardised targets under a warp, and y before it was standardised."""
         y = np.log1p(self._half_gaps / (softness / 2))
-        unit, column = y.std() or 1.0, self._all.columns[self._place]
+        y_deviation = y.std() or 1.0
+        column = self._targets.columns[self._objective]
         errors = None
         if column.errors is not None:
-            told = np.array(
-                [t.errors[self._place] if t.errors else np.nan for t in self._all.trials]
-            )
-            told = np.nan_to_num(told, nan=np.nanmedian(told))
-            errors = np.log1p(told / 2 / (self._half_gaps + softness / 2)) / unit
-        standardised = Column((y - y.mean()) / unit, column.estimated, errors=errors)
-        return with_column(self._all, standardised), y
+            trials = self._targets.trials
+            reported = np.array([t.errors[self._objective] if t.errors else np.nan for t in trials])
+            reported = np.nan_to_num(reported, nan=np.nanmedian(reported))
+            errors = np.log1p(reported / 2 / (self._half_gaps + softness / 2)) / y_deviation
+        standardised = Column((y - y.mean()) / y_deviation, column.estimated, errors=errors)
+        return with_column(self._targets, standardised), y
 
-    def _fit(self, targets: Targets) -> None:
-        self._all = targets
-        # The estimate for a pruned trial is no evidence of a new best.
-        self._half_gaps = np.maximum(targets.values[:, self._place] / 2 - self._low / 2, 0.0)
-
-        def evidence(softness: float) -> float:
-            warped, y = self._targets(softness)
-            log_jacobian = -y.sum() - len(y) * np.log(softness * (y.std() or 1.0))
-            return Surrogate(self._cube, warped, stored=()).processes[0].evidence + float(
-                log_jacobian
-            )
-
-        self._softness = max((self.scale * k for k in _SOFTNESSES), key=evidence)
-        warped, y = self._targets(self._softness)
-        self._centre, self._unit = y.mean(), y.std() or 1.0
-        self.surrogate = Surrogate(self._cube, warped)
+    def _log_evidence(self, softness: float) -> float:
+        """Return the log marginal likelihood of the values under a warp, from a quick fit."""
+        warped_targets, y = self._warped(softness)
+        log_jacobian = -y.sum() - len(y) * np.log(softness * (y.std() or 1.0))
+        process = Surrogate(self._cube, warped_targets, stored=()).processes[0]
+        return process.evidence + float(log_jacobian)
 
     def _validate(self) -> None:
+        """Score the model by leave-one-out, and find by what factor it understates its errors."""
         column = self.surrogate.targets.columns[0]
         mean, deviation = self.surrogate.processes[0].leave_one_out()
-        measured = ~column.estimated
-        y, misses = column.y[measured], (column.y - mean)[measured]
+        is_complete = ~column.estimated
+        y = column.y[is_complete]
+        misses = y - mean[is_complete]
         self.score = float(1 - np.mean(misses**2) / y.var()) if y.var() else 0.0
         """The share of the variance of left-out trials that is predicted."""
         self.is_reliable = self.score * len(y) > _SIGNIFICANCE**2
-        self._inflation = max(1.0, float(np.mean((misses / deviation[measured]) ** 2)) ** 0.5)
+        self._inflation = max(1.0, float(np.mean((misses / deviation[is_complete]) ** 2)) ** 0.5)
 
     def _predict(self, x: Array, rough_share: float) -> Prediction:
-        """Of the unfitted variance, ``rough_share`` adds to the doubt, and the rest is averaged."""
+        """Predict values, with ``rough_share`` of the unfitted variance added to the uncertainty.
+
+        The rest of that variance is noise, over which the prediction is the mean.
+        """
         mean, deviation = self.surrogate.predict(x)[0]
-        unfitted = self._unit**2 * self.surrogate.processes[0].noise
-        mean = self._centre + self._unit * mean + (1 - rough_share) * unfitted / 2
-        variance = (self._unit * self._inflation * deviation) ** 2 + rough_share * unfitted
+        unfitted = self._y_deviation**2 * self._unfitted_variance
+        mean = self._y_mean + self._y_deviation * mean + (1 - rough_share) * unfitted / 2
+        variance = (self._y_deviation * self._inflation * deviation) ** 2 + rough_share * unfitted
         return self._unwarp(mean, variance)
 
     def _unwarp(self, mean: Array, variance: Array) -> Prediction:
-        """Return the moments of the value, which is a shifted log-normal."""
+        """Turn the mean and the variance of a normal y into the moments of the log-normal v."""
         variance = np.minimum(variance, _LARGEST_LOGARITHM)
-        growth = np.expm1(np.minimum(mean + variance / 2, _LARGEST_LOGARITHM))
-        spread = (1 + growth) * np.sqrt(np.expm1(variance))
+        gap = np.expm1(np.minimum(mean + variance / 2, _LARGEST_LOGARITHM))
+        deviation = (1 + gap) * np.sqrt(np.expm1(variance))
         with np.errstate(over="ignore"):
-            return Prediction(self._low + self._softness * growth, self._softness * spread)
+            return Prediction(self._lowest + self._softness * gap, self._softness * deviation)
+
+    def _unwarp_slope(self, values: Array) -> Array:
+        """Return dv/dy at some values."""
+        return np.asarray(values - self._lowest + self._softness)
 
 
 def typical_gap(cube: Cube, x: Array, values: Array) -> float:
     """Return the distance from the best value to a typical one, or 1 if all are equal."""
     apart = spread_out(cube, x, int(values.argmin()), _APART_DISTANCE, _MOST_MODELLED)
-    gaps = values / 2 - values.min() / 2  # halved, so that no difference overflows
-    return float(2 * (np.median(gaps[apart]) or gaps.max()) or 1.0)
+    half_gaps = values / 2 - values.min() / 2
+    half_gap = np.median(half_gaps[apart]) or half_gaps.max()
+    return float(2 * half_gap) or 1.0
 
 
 def gap_to_first_trials(values: Array) -> float:
@@ -185,15 +203,21 @@ def rows_to_model(cube: Cube, x: Array, order: Rows, *, is_exact: bool) -> list[
     if is_exact:
         return sorted(spread_out(cube, x, int(order[0]), _CROWDED_DISTANCE, _MOST_MODELLED))
     rows = spread_out(cube, x, int(order[0]), _CROWDED_DISTANCE, _MOST_MODELLED // 2)
-    # The others are chosen by place, since a choice by value would keep only the lucky ones.
+    # The others are chosen by distance, since a choice by value would keep only the lucky ones.
     leaders = x[order[: 1 + len(x) // _TRIALS_PER_LEADER]]
-    nearness = np.mean([distances(cube, x, leader) for leader in leaders], axis=0)
-    rows = list(dict.fromkeys([*rows, *nearness.argsort(kind="stable").tolist()]))
+    to_leaders = np.mean([distances(cube, x, leader) for leader in leaders], axis=0)
+    rows = list(dict.fromkeys([*rows, *to_leaders.argsort(kind="stable").tolist()]))
     return sorted(rows[:_MOST_MODELLED])
 
 
 def with_column(targets: Targets, column: Column) -> Targets:
     """Return targets of the same trials, with ``column`` as their only output."""
-    alone = copy(targets)
-    alone.columns = {0: column}
-    return alone
+    replaced = copy(targets)
+    replaced.columns = {0: column}
+    return replaced
+
+
+def fit_surrogate(cube: Cube, trials: list[Observation], y: Array) -> Surrogate:
+    """Return a surrogate of some complete trials, whose one output is the standardised ``y``."""
+    column = Column((y - y.mean()) / (y.std() or 1.0), estimated=np.zeros(len(y), dtype=bool))
+    return Surrogate(cube, with_column(Targets(trials, len(trials[0].values)), column))

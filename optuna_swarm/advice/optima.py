@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from optuna import Study
 from optuna.distributions import FloatDistribution
 from optuna.trial import FrozenTrial
 
-from optuna_swarm.advice.model import StudyModel
+from optuna_swarm.advice.model import StudyModel, as_model
 from optuna_swarm.advice.result import best_row
 from optuna_swarm.advice.trials import Trials
 from optuna_swarm.algorithms.base import Observation, rank_of
@@ -27,23 +28,38 @@ _UNDETERMINED_SHARE = 0.25
 
 @dataclass(frozen=True)
 class LocalOptimum:
-    """One of the optima that :func:`local_optima` returns."""
+    """One of the optima that :func:`local_optima` returns.
+
+    Attributes
+    ----------
+    params : dict
+        The setting.
+    value : float
+        What its trial scored. :func:`recommend` says what to expect of it under noise.
+    trial_number : int
+        The trial that ran the setting.
+    converged : bool
+        False for a best trial at which no local search has converged.
+    standard_errors : dict or None
+        The standard error of each float parameter, at a least-squares fit whose trials called
+        :func:`report_residuals`. It is NaN for one that the search held, such as one with a step.
+    correlations : dict of dict, or None
+        The correlations between those parameters' estimates. They are NaN for a parameter whose
+        standard error is not finite.
+    undetermined : tuple of str
+        The float parameters that the data do not determine.
+    feasible : bool
+        Whether the setting meets every constraint. It is False only if no trial does.
+    """
 
     params: dict[str, Any]
     value: float
-    """What the trial scored. :func:`recommend` says what to expect of it under noise."""
     trial_number: int
     converged: bool = True
-    """False for a best trial at which no local search has converged."""
     standard_errors: dict[str, float] | None = None
-    """Of every float, at a least-squares fit whose trials called :func:`report_residuals`.
-    NaN for one that the search held, such as a float with a step."""
     correlations: dict[str, dict[str, float]] | None = None
-    """Between those floats' estimates. NaN for one whose standard error is not finite."""
     undetermined: tuple[str, ...] = ()
-    """The floats that the data do not determine."""
     feasible: bool = True
-    """Whether it meets every constraint. It is False only if no trial does."""
 
 
 def local_optima(study: Study | StudyModel) -> list[LocalOptimum]:
@@ -52,7 +68,23 @@ def local_optima(study: Study | StudyModel) -> list[LocalOptimum]:
     The first is the trial that :func:`recommend` names, and the others are the points at which
     local searches converged. A valley or plateau counts once. If any trial is feasible, so is every
     optimum. If reported residuals are noisy, an optimum is the trial that is best on average, and
-    not the luckiest. Only the stored trials are needed: the study may have any sampler.
+    not the luckiest.
+
+    Parameters
+    ----------
+    study : optuna.Study or StudyModel
+        A study of one objective, or its model. Only the stored trials are needed, so it may have
+        any sampler.
+
+    Returns
+    -------
+    list of LocalOptimum
+        The optima. It is empty if no trial is complete.
+
+    Raises
+    ------
+    ValueError
+        If the study has several objectives.
 
     Examples
     --------
@@ -63,47 +95,63 @@ def local_optima(study: Study | StudyModel) -> list[LocalOptimum]:
     >>> sorted(round(optimum.params["x"], 3) for optimum in local_optima(study))
     [-1.0, 1.0]
     """
-    model = study if isinstance(study, StudyModel) else StudyModel(study)
-    if len(model.trials.signs) > 1:
+    model = as_model(study)
+    if model.trials.n_objectives > 1:
         raise ValueError(
             "local_optima needs a single-objective study: with several objectives, the best trials "
             "form a front rather than separate optima. They are in study.best_trials."
         )
-    trials, cube = model.trials, model.trials.space.cube
+    trials = model.trials
     if not trials.complete:
         return []
-    best = trials.complete[best_row(model)]
-    feasible = set(trials.numbers[model.limits.is_feasible].tolist())
+    feasible = set(trials.numbers[model.feasibility.is_feasible].tolist())
     optima: list[LocalOptimum] = []
-    fits: dict[int, Uncertainty] = {}  # by their places among the optima
-    # The errors of a noisy fit are found from its luckiest trial, as the best one was.
-    first = best if model.best_fit is None else min(trials.observed, key=rank_of)
-    for end, converged in distinct_optima(trials.observed, cube, first):
-        found = _uncertainty(trials, end, converged)
-        if end is first:
-            found = found if found and found.trial is best else None
-        chosen = best if end is first else found.trial if found else end
-        if optima and optima[0].feasible and chosen.number not in feasible:
+    fits: dict[int, Uncertainty] = {}  # The keys are positions in `optima`.
+    for observation, converged, fit in _candidates(model):
+        is_feasible = observation.number in feasible
+        if optima and optima[0].feasible and not is_feasible:
             continue
-        if (same := next((i for i, fit in fits.items() if fit.covers(chosen)), None)) is not None:
+        # A fit that lies within the standard errors of a better one is the same optimum.
+        same = next((i for i, better in fits.items() if better.covers(observation)), None)
+        if same is not None:
             optima[same] = replace(optima[same], converged=optima[same].converged or converged)
             continue
-        trial = trials.stored[chosen.number]
+        trial = trials.stored[observation.number]
         optimum = LocalOptimum(
-            dict(trial.params),
-            trial.values[0],
-            trial.number,
-            converged,
-            feasible=trial.number in feasible,
+            dict(trial.params), trial.values[0], trial.number, converged, feasible=is_feasible
         )
-        if found:
-            fits[len(optima)] = found
-            optimum = _with_errors(optimum, trial, found, trials.space)
+        if fit:
+            fits[len(optima)] = fit
+            optimum = _with_errors(optimum, trial, fit, trials.space)
         optima.append(optimum)
     return optima
 
 
+class _Candidate(NamedTuple):
+    """A trial that may be an optimum."""
+
+    observation: Observation
+    converged: bool
+    fit: Uncertainty | None
+    """The uncertainty of its parameters, if it is a least-squares fit."""
+
+
+def _candidates(model: StudyModel) -> Iterator[_Candidate]:
+    """Yield the recommended trial, and then the distinct ends of the local searches."""
+    trials = model.trials
+    best = trials.complete[best_row(model)]
+    # The best trial of a noisy fit was found from its luckiest trial, and so are its errors.
+    first = best if model.best_noisy_fit is None else min(trials.observed, key=rank_of)
+    for end, converged in distinct_optima(trials.observed, trials.space.cube, first):
+        fit = _uncertainty(trials, end, converged)
+        if end is first:
+            yield _Candidate(best, converged, fit if fit and fit.trial is best else None)
+        else:
+            yield _Candidate(fit.trial if fit else end, converged, fit)
+
+
 def _uncertainty(trials: Trials, end: Observation, converged: bool) -> Uncertainty | None:
+    """Return the uncertainty of the fit at which a search ended, if it reported residuals."""
     if not end.fit:
         return None
     absolute = arrays.read_residuals(trials.stored[end.number]).is_absolute
@@ -114,19 +162,23 @@ def _uncertainty(trials: Trials, end: Observation, converged: bool) -> Uncertain
 
 
 def _with_errors(
-    optimum: LocalOptimum, trial: FrozenTrial, found: Uncertainty, space: Space
+    optimum: LocalOptimum, trial: FrozenTrial, fit: Uncertainty, space: Space
 ) -> LocalOptimum:
-    floats = {
-        n: d for n, d in sorted(trial.distributions.items()) if isinstance(d, FloatDistribution)
+    """Add a fit's standard errors, converted from the unit cube to the parameters' own units."""
+    errors = {
+        name: 0.0 if distribution.single() else math.nan
+        for name, distribution in sorted(trial.distributions.items())
+        if isinstance(distribution, FloatDistribution)
     }
-    errors = {name: 0.0 if held.single() else math.nan for name, held in floats.items()}
-    correlations = {name: dict.fromkeys(floats, math.nan) | {name: 1.0} for name in floats}
-    names, undetermined = list(itertools.compress(space.axes, found.coordinates)), []
-    for name, share, row in zip(names, found.errors.tolist(), found.correlations, strict=True):
-        axis, param = space.axes[name], optimum.params[name]
-        errors[name] = share * axis.stretch(param)
-        correlations[name] |= zip(names, row.tolist(), strict=True)
-        if share > _UNDETERMINED_SHARE or (axis.log and errors[name] > param):
+    correlations = {name: dict.fromkeys(errors, math.nan) | {name: 1.0} for name in errors}
+    fitted = list(itertools.compress(space.axes, fit.coordinates))
+    undetermined = []
+    for name, share, row in zip(fitted, fit.errors.tolist(), fit.correlations, strict=True):
+        axis = space.axes[name]
+        value = optimum.params[name]
+        errors[name] = share * axis.stretch(value)
+        correlations[name] |= zip(fitted, row.tolist(), strict=True)
+        if share > _UNDETERMINED_SHARE or (axis.log and errors[name] > value):
             undetermined.append(name)
     return replace(
         optimum, standard_errors=errors, correlations=correlations, undetermined=tuple(undetermined)

@@ -9,7 +9,7 @@ import numpy as np
 from optuna import Study
 
 from optuna_swarm.advice.given import best_given
-from optuna_swarm.advice.model import StudyModel
+from optuna_swarm.advice.model import StudyModel, as_model
 from optuna_swarm.advice.result import Recommendation, find_result
 from optuna_swarm.algorithms.base import Array
 from optuna_swarm.samplers.checks import check_real
@@ -22,11 +22,12 @@ def recommend(
     weights: Sequence[float] | None = None,
     limits: Sequence[float | None] | None = None,
 ) -> Recommendation:
-    """Return the feasible setting that is expected to be best, among those that were tried.
+    """Return the feasible setting that is expected to be best.
 
-    Under noise the best trial is partly the luckiest, so each setting is judged with its neighbours
-    by a :class:`StudyModel`, and must be inside a noisy constraint by a margin. If the objective is
-    exact, or its noise is unknown, this is the best feasible trial.
+    Without ``given``, it is one that was tried. Under noise the best trial is partly the luckiest,
+    so each setting is judged with its neighbours by a :class:`StudyModel`, and must be inside a
+    noisy constraint by a margin. If the objective is exact, or its noise is unknown, this is the
+    best feasible trial.
 
     Parameters
     ----------
@@ -43,6 +44,11 @@ def recommend(
         The worst value of each objective that you accept, or None for no limit. Unless there are
         weights, the objectives without a limit then decide.
 
+    Returns
+    -------
+    Recommendation
+        The setting, with the value to expect of it and that value's standard error.
+
     Raises
     ------
     ValueError
@@ -56,17 +62,19 @@ def recommend(
     >>> recommend(study).params == study.best_params
     True
     """
-    model = study if isinstance(study, StudyModel) else StudyModel(study)
-    count = len(model.trials.signs)
-    shares = None if weights is None else _for_each_objective("weights", weights, count, "[0, inf)")
-    if shares is not None and not (shares.any() and np.isfinite(shares).all()):
-        raise ValueError(f"weights must be numbers, and not all 0, got {weights!r}.")
-    bounds = _for_each_objective(
-        "limits", [None] * count if limits is None else limits, count, "[-inf, inf]"
-    )
+    model = as_model(study)
+    n_objectives = model.trials.n_objectives
+    weight_array = None
+    if weights is not None:
+        weight_array = _check_per_objective("weights", weights, n_objectives, "[0, inf)")
+        if not (weight_array.any() and np.isfinite(weight_array).all()):
+            raise ValueError(f"weights must be numbers, and not all 0, got {weights!r}.")
+    limit_array = None
+    if limits is not None:
+        limit_array = _check_per_objective("limits", limits, n_objectives, "[-inf, inf]")
     if given is not None and given != {} and model.trials.complete:
-        return best_given(model, given, shares, bounds)
-    result = find_result(model, shares, bounds)
+        return best_given(model, given, weight_array, limit_array)
+    result = find_result(model, weight_array, limit_array)
     if result is None:
         raise ValueError("The study has no complete trial with finite values yet.")
     if not result.feasible:
@@ -74,7 +82,7 @@ def recommend(
     return result
 
 
-def _for_each_objective(name: str, numbers: Any, count: int, interval: str) -> Array:
+def _check_per_objective(name: str, numbers: Any, count: int, interval: str) -> Array:
     """Return a number for each objective, with NaN for None."""
     if np.shape(numbers) != (count,):
         raise ValueError(

@@ -22,7 +22,7 @@ from optuna.storages.journal import JournalFileBackend
 from sklearn.datasets import load_iris
 
 from optuna_swarm import CLPSOBFGSSampler, advise, local_optima, recommend, report_residuals
-from optuna_swarm.advice.result import in_words
+from optuna_swarm.advice.result import format_estimates
 from optuna_swarm.cli import main
 from optuna_swarm.report import DashboardPanels, compare
 from optuna_swarm.svm import RadiusMarginBound
@@ -231,7 +231,7 @@ def test_the_recommendation_the_advice_and_the_effects(page, show):
     study = show(objective, CLPSOBFGSSampler(seed=0), 60)
     best, text = recommend(study), result_text(page)
     assert f"Recommended: #{best.number}," in text
-    assert f"expect {in_words([best.value], [best.error])}" in text
+    assert f"expect {format_estimates([best.value], [best.error])}" in text
     assert "If width can go past 1, widen the range." in text
     effects = panel(page, "effects")
     titles = effects.locator(".xtitle, .x2title, .x3title").all_text_contents()
@@ -255,7 +255,7 @@ def test_a_fits_estimates_are_whole_and_its_band_is_as_wide_as_it_says(page, sho
     value, error = best.params["decay_constant"], best.standard_errors["decay_constant"]
     residuals = panel(page, "residuals")
     for text in (result_text(page), residuals.locator(".annotation").text_content()):
-        assert f"decay_constant = {in_words([value], [error])}" in text
+        assert f"decay_constant = {format_estimates([value], [error])}" in text
     assert_within(residuals, ".annotation-text")
     edge = residuals.evaluate("plot => Math.max(...plot.data[0].y)")
     assert residuals.locator(".legendtext").text_content().startswith(f"±{edge:.3g},")

@@ -8,7 +8,7 @@ import numpy as np
 from optuna.distributions import BaseDistribution, FloatDistribution
 
 from optuna_swarm.advice.optima import LocalOptimum
-from optuna_swarm.advice.result import in_words
+from optuna_swarm.advice.result import format_estimates
 
 _FLOAT_DIGITS = 15
 
@@ -29,7 +29,7 @@ def estimate(optimum: LocalOptimum, name: str, distribution: BaseDistribution) -
     value = optimum.params[name]
     error = (optimum.standard_errors or {}).get(name, math.nan)
     if 0 < error < math.inf:
-        return in_words(np.array([value]), np.array([error]))
+        return format_estimates(np.array([value]), np.array([error]))
     return parameter(value, distribution)
 
 
