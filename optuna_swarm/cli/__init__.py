@@ -18,11 +18,13 @@ from optuna_swarm.tabular.messages import TableError, first_line
 __all__ = ["main"]
 
 _COMMANDS = {
+    "run": "Optimise any program: start it for each trial, and read the results that it prints.",
+    "suggest": "Plan the next experiments from a sheet of those that you have run.",
     "tune": "Tune an SVM on a data file, with every trial in an Optuna study.",
     "predict": "Print one label for each row of a data file, from a model that tune saved.",
     "compare": "Run several samplers on a data file with equal budgets, and compare them.",
 }
-_IN_EXTRAS = {"cmaes", "openpyxl", "pandas", "plotly", "tqdm"}
+_IN_EXTRAS = {"cmaes", "openpyxl", "pandas", "plotly", "psutil", "tqdm"}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -67,7 +69,9 @@ class _Parser(argparse.ArgumentParser):
 
 def _parse(argv: list[str]) -> argparse.Namespace:
     parser = _Parser(
-        prog="optuna-swarm", description="Tune support vector machines with swarms and Optuna."
+        prog="optuna-swarm",
+        description="Optimise your own program or your own experiments, in few trials. "
+        "It also tunes support vector machines on a data file.",
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
@@ -77,7 +81,12 @@ def _parse(argv: list[str]) -> argparse.Namespace:
             module = importlib.import_module(f"{__name__}.commands.{name}")
             module.add_arguments(command)
             command.set_defaults(run=module.run)
-    return parser.parse_args(argv or ["--help"])
+    if argv[:1] != ["run"]:
+        return parser.parse_args(argv or ["--help"])
+    if "--" not in argv:  # the command then says how to name the program
+        return parser.parse_known_args(argv, argparse.Namespace(program=[]))[0]
+    end = argv.index("--")  # argparse would drop a later -- from the program's arguments
+    return parser.parse_args(argv[:end], argparse.Namespace(program=argv[end + 1 :]))
 
 
 def _show_warnings_as_lines() -> None:

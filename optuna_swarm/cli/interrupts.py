@@ -1,4 +1,4 @@
-"""Ctrl-C that takes effect even while a compiled solver is running."""
+"""Ctrl-C that takes effect even while a compiled solver is running, or at a safe moment."""
 
 from __future__ import annotations
 
@@ -8,13 +8,44 @@ import signal
 import socket
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from optuna_swarm.cli.errors import origin, say
 
 _GRACE_SECONDS = 3.0
 _MESSAGE = "Stopped. Finished trials are kept, and the same command resumes."
+
+
+@contextmanager
+def deferred_stop() -> Iterator[Callable[[], bool]]:
+    """Give a function that tells whether Ctrl-C, SIGTERM or SIGHUP has come, and stop afterwards.
+
+    So no signal lands in the middle of a write to the storage. Only a second Ctrl-C does not wait.
+    """
+    received: list[int] = []
+
+    def note(number: int, _: object) -> None:
+        received.append(number)
+        if received.count(signal.SIGINT) > 1:
+            raise KeyboardInterrupt(_MESSAGE)
+
+    previous = {}
+    if threading.current_thread() is threading.main_thread():
+        for number in signal.Signals:
+            is_stop = number.name in ("SIGINT", "SIGTERM", "SIGHUP")
+            if is_stop and signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+                previous[number] = signal.signal(number, note)
+    try:
+        yield lambda: bool(received)
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+    if signal.SIGINT in received:
+        raise KeyboardInterrupt(_MESSAGE)
+    if received:
+        say(_MESSAGE)
+        raise SystemExit(128 + received[0])
 
 
 @contextmanager
