@@ -1,11 +1,15 @@
 import re
 import runpy
+import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import optuna
 import pytest
+
+from optuna_swarm.cli import main
 
 ROOT = Path(__file__).parent.parent
 EXPECTED = {
@@ -17,6 +21,7 @@ EXPECTED = {
     "dask_cluster": r"^(59|60) distinct points",
     "gradients": r"e-[123]\d$",
     "quick_start": r"'layers': 3, 'activation': 'relu'",
+    "ray_tune": r"^best loss 0\.\d+ at ",
     "regression": r"90% intervals cover (8[6-9]|9[0-4])%",
     "several_optima": r"\A(trial .*\n){4}\Z",
     "shared_rdb": r"^30 ",
@@ -24,7 +29,8 @@ EXPECTED = {
 }
 
 
-WITH_PROCESSES = ("dask_cluster", "shared_rdb")  # The others are spared the start of a Python.
+# The others are spared the start of a Python.
+WITH_PROCESSES = ("dask_cluster", "ray_tune", "shared_rdb")
 
 
 @pytest.mark.slow
@@ -40,6 +46,27 @@ def test_example(path, tmp_path, monkeypatch, capfd):
     out, err = capfd.readouterr()
     assert re.search(EXPECTED.get(path.stem, r"\S"), out, re.MULTILINE), out
     assert "Traceback" not in err
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("page", "example", "expected"),
+    [
+        ("program.md", "heat_sink/sink.toml", r"aluminium\n  results: mass = 5[012]\.\d+, temp"),
+        ("experiments.md", "reaction/coupling.toml", r"(\n\d+,[\d.]+,\w+(,[\d.]+){3},,){6}\n\Z"),
+    ],
+)
+def test_the_command_that_opens_a_guide(page, example, expected, tmp_path, monkeypatch, capsys):
+    def command_in(text):
+        return shlex.split(re.search(r"optuna-swarm (.*)", text.replace("\\\n", ""))[1])
+
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(ROOT / "examples", "examples")
+    command = command_in((ROOT / "docs/guide" / page).read_text("utf-8").partition("```")[2])
+    assert command == command_in(Path("examples", example).read_text("utf-8").replace("#", ""))
+    assert main(command) == 0
+    out = capsys.readouterr().out
+    assert re.search(expected, out), out
 
 
 @pytest.mark.parametrize(
@@ -66,7 +93,7 @@ def test_links_in_the_docs_lead_somewhere():
         titles = re.findall(r"(?m)^#+ (.*)", page.read_text("utf-8"))
         return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
 
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+    for page in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]:
         for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", page.read_text("utf-8")):
             target = page.parent / name if name else page
             assert target.exists(), f"{page.name} links to {name}"

@@ -170,6 +170,8 @@ def _number(table: Mapping[str, Any], key: str, *, whole: bool = False) -> Any:
 
 def _distribution(name: str, table: Any) -> Distribution:
     with _inside(f"parameter {name!r}"):
+        if name in ("minimize", "maximize") and not isinstance(table, dict):
+            raise ValueError(f"{name} belongs at the top of the file, above [parameters]")
         _table(table, ("low", "high", "type", "log", "step", "choices", "given"))
         if not name.strip():
             raise ValueError("it needs a name")

@@ -33,9 +33,8 @@ _GRACE_SECONDS = 1.0  # for output that is under way, and for a process to end w
 # A text in quotes, or a number as C, awk or Fortran writes it: .5, +1., 1.0D+03, 0.1+101, -nan.
 _TOKEN = re.compile(
     r'"(?:\\.|[^"\\])*+"?'
-    r"|(?P<digits>[-+]?(?:\d+\.?\d*|\.\d+))"
-    r"(?:[edq](?P<power>[-+]?\d+)|(?<=\.\d|\d\d)(?P<long_power>[-+][1-3]\d\d))?"
-    r"|(?P<special>[-+]?(?:nan|inf(?:inity)?))",
+    r"|(?P<number>[-+]?(?:\d*\.\d+[-+][1-3]\d\d|(?:\d+\.?\d*|\.\d+)(?:[edq][-+]?\d+)?"
+    r"|nan|inf(?:inity)?))",
     re.IGNORECASE,
 )
 
@@ -127,9 +126,9 @@ def parse_results(line: str, names: Sequence[str]) -> dict[str, float]:
 
 
 def _as_json(token: re.Match[str]) -> str:
-    if token["digits"]:
-        return json.dumps(float(f"{token['digits']}e{token['power'] or token['long_power'] or 0}"))
-    return json.dumps(float(token["special"])) if token["special"] else token[0]
+    if not token["number"]:
+        return token[0]
+    return json.dumps(float(re.sub(r"[dDqQ]|(?<=\d)(?=[-+])", "e", token["number"])))
 
 
 def _start(call: Call) -> subprocess.Popen[bytes]:

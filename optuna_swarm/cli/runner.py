@@ -131,21 +131,24 @@ class Runner:
     def run(self, seconds: float | None, is_stopped: Callable[[], bool]) -> None:
         """Run trials, but after ``seconds`` start none except the first. Then close the pool."""
         deadline = time.monotonic() + (seconds or math.inf)
-        finished: list[FrozenTrial] = []
+        finished = None
         try:
+            is_wanted = self._wants_trial()
             while not is_stopped():
-                is_late = bool(self._outcomes) and time.monotonic() > deadline
-                is_wanted = not is_late and self._wants_trial()
+                if self._outcomes and time.monotonic() > deadline:
+                    is_wanted = False
                 if is_wanted and len(self._running) < self.pool.size():
                     self._start_trial()
+                    is_wanted = self._wants_trial()
                     continue
-                for trial in finished:  # only now, so that no worker waits for a picture
+                if finished:  # only now, so that no worker waits for a picture
                     for callback in self.callbacks:
-                        callback(self.study, trial)
+                        callback(self.study, finished)
                 if not (is_wanted or self._running):
                     break
-                finished = self._finish_a_trial()
-                self._check_failures()
+                if finished := self._finish_a_trial():
+                    self._check_failures()
+                    is_wanted = self._wants_trial()
         finally:
             self.pool.close()
             for future, trial in self._running.items():
@@ -180,17 +183,20 @@ class Runner:
         self._running[future] = trial
         self._outcomes[trial.number] = None
 
-    def _finish_a_trial(self) -> list[FrozenTrial]:
+    def _finish_a_trial(self) -> FrozenTrial | None:
         """Wait a moment, and tell the study of one trial at most, whose worker then goes on."""
         if not self._running:
             time.sleep(_POLL_SECONDS)
         done = wait(self._running, _POLL_SECONDS, FIRST_COMPLETED).done
         if (future := next((each for each in self._running if each in done), None)) is None:
-            return []
+            return None
         outcome = self.pool.outcome(future)
         trial = self._running.pop(future)
-        self._outcomes[trial.number] = outcome
-        return [self._tell(trial, outcome)]
+        if outcome.failure == INTERRUPTED:  # as when a cluster retires a worker
+            self._retries.append(trial.params)
+        else:
+            self._outcomes[trial.number] = outcome
+        return self._tell(trial, outcome)
 
     def _tell(self, trial: Trial, outcome: Outcome) -> FrozenTrial:
         if not outcome.failure:

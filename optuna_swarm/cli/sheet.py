@@ -12,7 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from optuna.distributions import CategoricalDistribution, IntDistribution
 
@@ -28,6 +28,7 @@ __all__ = ["Appender", "Experiment", "Reading", "Sheet", "as_csv", "read_sheet"]
 FAILED = "failed"
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".numbers")
 _MOST_TITLE_ROWS = 50
+_ROUNDED_TOTAL = 2e-3  # the share by which three times 33.3 may miss 100
 
 
 @dataclass(frozen=True)
@@ -72,40 +73,70 @@ def read_sheet(name: str, problem: Problem, reading: Reading) -> Sheet:
         if not isinstance(problem.space.get(each), CategoricalDistribution):
             marks = [*reading.missing, FAILED] if each in problem.results else reading.missing
             numbers[each] = replace(source, missing=marks).numbers(column).tolist()
-
-    def where(place: int, each: str) -> str:
-        return table.where(place, columns[each])
-
     sheet = Sheet(notes=[worded(notice) for notice in table.notices])
-    sheet.decimal = reading.decimal or _decimal_mark(t for n in numbers for t in texts[n])
-    for each, column_numbers in numbers.items():
-        if any(text.endswith("%") for text in texts[each]):  # 45% is 0.45, so 52 would win
-            for place, (text, number) in enumerate(zip(texts[each], column_numbers, strict=True)):
-                if abs(number) > 1 and not text.endswith("%"):
-                    raise UserError(f"{where(place, each)}: {text} lacks the % of the other cells")
-    for place, row in enumerate(table.index.tolist()):
-        row_texts = {each: texts[each][place] for each in names}
-        known = {each: v[place] for each, v in numbers.items() if not math.isnan(v[place])}
-        params = _setting(problem, row_texts, known, sheet.decimal or ".")
-        results = {each: known[each] for each in problem.results if each in known}
-        has_failed = any(cells.key(row_texts[each]) == FAILED for each in problem.results)
-        is_measured = len(results) == len(problem.results)
-        lacking = next((each for each in problem.space if each not in params), None)
-        if lacking is None:
-            sheet.experiments.append(
-                Experiment(row, params, results if is_measured else None, has_failed)
-            )
-            if results and not is_measured and not has_failed:
-                empty = next(each for each in problem.results if each not in results)
-                sheet.notes.append(f"{where(place, empty)} is empty, so the row is still running.")
-        elif not cells.is_missing_number(text := row_texts[lacking]):
-            note = f"{where(place, lacking)}: {text!r} is none of the choices"
-            sheet.notes.append(f"{note}, so the row is left out.")
-        elif params and is_measured:
-            raise UserError(f"{where(place, lacking)} is empty, but the row has results")
-        elif params or results:
-            sheet.notes.append(f"{where(place, lacking)} is empty, so the row is left out.")
+    sheet.decimal = reading.decimal or _decimal_mark(t for each in numbers for t in texts[each])
+    _add_rows(sheet, problem, _Cells(table.source, table.index.tolist(), columns, texts, numbers))
     return sheet
+
+
+class _Cells(NamedTuple):
+    """What the readers give. The dicts are by the names of the parameters and results."""
+
+    source: str
+    rows: list[int]
+    columns: dict[str, str]
+    texts: dict[str, list[str]]
+    numbers: dict[str, list[float]]
+    """With NaN for a gap. The columns of choices have none."""
+
+    def where(self, place: int, name: str) -> str:
+        return f"{self.source}, row {self.rows[place]}, column {self.columns[name]!r}"
+
+
+def _add_rows(sheet: Sheet, problem: Problem, read: _Cells) -> None:
+    values = {name: _values(problem, read, name, sheet.decimal or ".") for name in read.columns}
+    for place, row in enumerate(read.rows):
+        filled = {name: each[place] for name, each in values.items() if each[place] is not None}
+        for mixture in problem.mixtures:  # people leave an ingredient blank that they did not use
+            total = sum(filled.get(name, 0) for name in mixture.names)
+            if filled and math.isclose(total, mixture.total, rel_tol=_ROUNDED_TOTAL):
+                filled = dict.fromkeys(mixture.names, 0) | filled
+        params = {name: filled[name] for name in problem.space if name in filled}
+        results = {name: filled[name] for name in problem.results if name in filled}
+        has_failed = any(cells.key(read.texts[name][place]) == FAILED for name in problem.results)
+        gap = next((name for name in values if name not in filled), None)
+        if gap is None:
+            sheet.experiments.append(Experiment(row, params, results))
+            continue
+        where, text = read.where(place, gap), read.texts[gap][place]
+        if gap in problem.results:
+            sheet.experiments.append(Experiment(row, params, None, has_failed))
+            if results and not has_failed:
+                sheet.notes.append(f"{where} is empty, so the row counts as still running.")
+        elif not cells.is_missing_number(text):
+            sheet.notes.append(f"{where}: {text!r} is none of the choices, so the row is left out.")
+        elif params and results:
+            raise UserError(f"{where} is empty, but the row has results")
+        elif filled:
+            sheet.notes.append(f"{where} is empty, so the row is left out.")
+
+
+def _values(problem: Problem, read: _Cells, name: str, decimal: str) -> list[Any]:
+    """Return a column's choices or numbers, with None for a cell that has neither."""
+    texts, distribution = read.texts[name], problem.space.get(name)
+    if isinstance(distribution, CategoricalDistribution):
+        meanings = {text: _choice(text, distribution.choices, decimal) for text in set(texts)}
+        return [meanings[text] for text in texts]
+    has_percent = any(text.endswith("%") for text in texts)
+    values: list[Any] = []
+    for place, (text, number) in enumerate(zip(texts, read.numbers[name], strict=True)):
+        if has_percent and abs(number) > 1 and not text.endswith("%"):  # 45% is 0.45
+            raise UserError(f"{read.where(place, name)}: {text} lacks the % of the other cells")
+        if isinstance(distribution, IntDistribution) and number.is_integer():
+            values.append(int(number))
+        else:
+            values.append(None if math.isnan(number) else number)
+    return values
 
 
 def _match_columns(source: str, names: Sequence[str], header: Sequence[str]) -> dict[str, str]:
@@ -124,28 +155,10 @@ def _match_columns(source: str, names: Sequence[str], header: Sequence[str]) -> 
     return columns
 
 
-def _setting(
-    problem: Problem, texts: dict[str, str], numbers: dict[str, float], decimal: str
-) -> Params:
-    """Return the parameters that a row has."""
-    params: Params = {}
-    for name, each in problem.space.items():
-        if isinstance(each, CategoricalDistribution):
-            if (choice := _choice(texts[name], each.choices, decimal)) is not None:
-                params[name] = choice
-        elif name in numbers:
-            is_whole = isinstance(each, IntDistribution) and numbers[name].is_integer()
-            params[name] = int(numbers[name]) if is_whole else numbers[name]
-    for mixture in problem.mixtures:  # people leave an ingredient blank that they did not use
-        if math.isclose(sum(params.get(n, 0) for n in mixture.names), mixture.total, rel_tol=1e-3):
-            params = dict.fromkeys(mixture.names, 0) | params
-    return params
-
-
 def _choice(text: str, choices: Sequence[Any], decimal: str) -> Any:
     """Return the choice that a cell means, even after a spreadsheet has made 7 of 007, or None."""
+    spellings = {c: (spelled(c), _cell(c, choices, decimal)) for c in choices}
     for form in (cells.clean, cells.key):
-        spellings = {c: (spelled(c), _cell(c, choices, decimal)) for c in choices}
         matches = [c for c in choices if form(text) in [form(cells.clean(s)) for s in spellings[c]]]
         if len(matches) == 1:
             return matches[0]
