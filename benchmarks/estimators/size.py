@@ -21,9 +21,9 @@ from threadpoolctl import threadpool_limits
 from benchmarks.common import Results, print_table
 from benchmarks.estimators import tasks
 from benchmarks.estimators.peers import METHODS, error
-from optuna_swarm.svm.kernels.matern import Matern
+from optuna_swarm.svm.kernels import Matern
+from optuna_swarm.svm.rows import MergedRows
 from optuna_swarm.svm.solvers import low_rank
-from optuna_swarm.svm.targets import Targets
 
 COMPARED = ("swarm", "catboost", "lightgbm", "histogram")
 
@@ -54,7 +54,7 @@ def rates(rows: int) -> list[float]:
     with threadpool_limits(1):
         start = time.process_time()
         expansion = low_rank.solve(
-            Matern(0.3), 10.0, Targets(X, y[:, None], np.ones(rows)), np.arange(0)
+            Matern(0.3), 10.0, MergedRows(X, y[:, None], np.ones(rows)), np.arange(0)
         )[0]
         middle = time.process_time()
         for _ in range(10):

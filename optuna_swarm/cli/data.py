@@ -20,7 +20,7 @@ from optuna_swarm.cli.errors import UserError, worded
 from optuna_swarm.cli.job import calling_library
 from optuna_swarm.cli.options import FOLDS, FOR_CLASSES, FOR_NUMBERS
 from optuna_swarm.svm.objectives.identity import Identity
-from optuna_swarm.svm.tuning.criteria import subsample
+from optuna_swarm.svm.tuning.data import subsample
 from optuna_swarm.tabular import cells
 from optuna_swarm.tabular.encoders.categories import Levels
 from optuna_swarm.tabular.kinds import CATEGORICAL, KINDS, NUMERIC

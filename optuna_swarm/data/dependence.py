@@ -147,6 +147,10 @@ class Dependence:
         return self.steps is not None
 
     @property
+    def has_groups_or_times(self) -> bool:
+        return self.has_groups or self.is_ordered
+
+    @property
     def is_plain(self) -> bool:
         """Whether all rows are independent."""
         return not (self.has_copies or self.has_groups or self.is_ordered)
@@ -267,11 +271,16 @@ class Dependence:
     def _usable(self, splits: list[Split]) -> list[Split]:
         if usable := [(train, test) for train, test in splits if len(train) and len(test)]:
             return usable
-        option = "times" if self.is_ordered else "groups" if self.has_groups else "X"
-        raise OptionError(
-            option,
-            None,
-            "leaves no rows to validate on: there must be several "
-            + {"times": "times", "groups": "groups", "X": "distinct rows"}[option]
-            + (", and several groups." if self.is_ordered and self.has_groups else "."),
-        )
+        raise self.too_few_units()
+
+    def too_few_units(self) -> OptionError:
+        """Return the error for rows of which none can be left out."""
+        if self.is_ordered and self.has_groups:
+            option, needed = "times", "several times, and several groups"
+        elif self.is_ordered:
+            option, needed = "times", "several times"
+        elif self.has_groups:
+            option, needed = "groups", "several groups"
+        else:
+            option, needed = "X", "several distinct rows"
+        return OptionError(option, None, f"leaves no rows to validate on: there must be {needed}.")

@@ -58,10 +58,6 @@ class ScreeningWarning(SVMWarning):
     """There were too many features to give each a width."""
 
 
-class EarlierObjectiveWarning(SVMWarning):
-    """A stored study goes on with the objective that it began with, which has known faults."""
-
-
 class SolverWarning(SVMWarning):
     """A solver stopped short of its tolerance, at a solution that is still usable."""
 

@@ -1,7 +1,6 @@
 """The errors and warnings of the estimators and their objectives."""
 
 from optuna_swarm.data.errors import (
-    EarlierObjectiveWarning,
     LeakWarning,
     NearCopyWarning,
     OptionError,
@@ -17,7 +16,6 @@ from optuna_swarm.data.errors import (
 )
 
 __all__ = [
-    "EarlierObjectiveWarning",
     "LeakWarning",
     "NearCopyWarning",
     "OptionError",

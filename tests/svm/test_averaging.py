@@ -9,9 +9,7 @@ from optuna_swarm.svm import KernelSVC, KernelSVR, Member, SwarmSVC
 from optuna_swarm.svm.models.average import stack
 from optuna_swarm.svm.tuning import svc
 from tests.svm.problems import blobs, needle
-from tests.svm.released import FITS, FIXTURES
-from tests.svm.released import fit as released_call
-from tests.svm.test_released import storage  # noqa: F401
+from tests.svm.releases import FIXTURES
 
 X, y = blobs(90)
 X_NEW, Y_NEW = needle(1000, 2, seed=1)
@@ -20,7 +18,7 @@ X_NEW, Y_NEW = needle(1000, 2, seed=1)
 @pytest.fixture
 def large(monkeypatch):
     """Make a few hundred rows as many as a large table has."""
-    monkeypatch.setattr(svc, "_SVM_ROWS", 150)
+    monkeypatch.setattr(svc, "_MOST_ROWS_FOR_SVM", 150)
     return needle(300, 2)
 
 
@@ -88,10 +86,13 @@ def test_class_weights_reach_the_members(large):
     assert recall_score(labels[300:], model.predict(inputs[300:])) > 0.55
 
 
-@pytest.mark.filterwarnings("ignore:Study .* began under")
-@pytest.mark.parametrize("case", list(FITS)[:2])
-def test_a_released_study_stays_one_svm(storage, case):  # noqa: F811
-    assert [len(released_call(case, storage).members_) for _ in range(2)] == [1, 1]
+def test_the_companions_are_tuned_to_the_noise():
+    """A fixed C would smooth a clean target as much as a noisy one."""
+    inputs, clean = needle(150, 0)
+    noisy = np.where(np.random.default_rng(0).random(150) < 0.25, 1 - clean, clean)
+    models = [SwarmSVC(random_state=0).fit(inputs, labels) for labels in (clean, noisy)]
+    for tight, loose in zip(*(model.members_[1:] for model in models), strict=True):
+        assert tight.C > 3 * loose.C
 
 
 def test_a_plain_fit_on_the_same_storage_does_not_make_the_default_plain():

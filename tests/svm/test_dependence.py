@@ -11,8 +11,6 @@ from optuna_swarm.data.dependence import Dependence
 from optuna_swarm.data.near_copies import group_means, near_copies
 from optuna_swarm.svm import CVAccuracy, RadiusMarginBound, SwarmSVC, SwarmSVR
 from optuna_swarm.svm.errors import LeakWarning, NearCopyWarning, OptionError
-from optuna_swarm.svm.objectives.held_out import HeldOutLoss
-from optuna_swarm.svm.objectives.identity import width_names
 from tests.svm.problems import blobs, needle
 
 pytestmark = pytest.mark.filterwarnings("error::optuna_swarm.svm.errors.SVMWarning")
@@ -151,19 +149,20 @@ def test_values_that_are_random_for_each_group_score_near_zero():
     assert model.best_score_ < 0.25
 
 
-def test_groups_govern_the_widths():
+@pytest.mark.parametrize("kernel", ["auto", "rbf"])
+def test_groups_govern_the_widths(kernel):
     inputs, labels = needle(1120, noise=3)
     groups = np.arange(120) // 2
     badge = np.random.default_rng(1).normal(size=1120)
     badge[:120] = badge[groups]
     inputs = np.column_stack([inputs, badge])
-    model = SwarmSVC(random_state=0).fit(inputs[:120], labels[:120], groups=groups)
-    assert model.study_.metric_names == ["held-out loss"]
+    model = SwarmSVC(kernel=kernel, random_state=0).fit(inputs[:120], labels[:120], groups=groups)
+    assert model.study_.metric_names == ["leave-one-out error"]
     assert model.feature_importances_[:2].sum() > 0.7
     assert model.score(inputs[120:], labels[120:]) > 0.85
 
 
-def test_among_few_groups_a_member_finds_widths_of_its_own():
+def test_among_few_groups_the_members_find_the_feature_that_matters():
     rng, groups = np.random.default_rng(0), np.repeat(np.arange(540), 4)
     subjects = rng.normal(size=(540, 10))
     visits = np.exp(subjects[groups] + 0.3 * rng.normal(size=(2160, 10)))
@@ -172,8 +171,8 @@ def test_among_few_groups_a_member_finds_widths_of_its_own():
         SwarmSVC(kernel=kernel, random_state=0).fit(visits[:160], labels[:160], groups[:160])
         for kernel in ("auto", "rbf")
     )
-    assert [member.weight for member in model.members_] == pytest.approx([1 / 3, 2 / 3])
-    assert model.members_[1].gamma.argmax() == model.feature_importances_.argmax() == 0
+    assert not any(member.is_svm for member in model.members_)
+    assert model.members_[0].gamma.argmax() == model.feature_importances_.argmax() == 0
     assert model.result_study_.user_attrs["relevances"]["x0"] == model.feature_importances_[0]
     assert model.score(visits[160:], labels[160:]) > plain.score(visits[160:], labels[160:])
 
@@ -188,7 +187,7 @@ def test_time_order_stops_neighbours_from_vouching(how):
     model = SwarmSVC(cv=TimeSeriesSplit() if how == "splitter" else None, random_state=0)
     times = {"times": days[order], "column": "day", "splitter": None}[how]
     model.fit(frame.iloc[order], labels[order], times=times)
-    assert model.study_.metric_names == ["held-out loss"]
+    assert model.study_.metric_names == ["leave-one-out error"]
     assert model.best_score_ < 0.65
     assert len(model.predict(frame[["a", "b", "c"]])) == 150
 
@@ -214,32 +213,3 @@ def test_folds_that_ignore_groups_or_times_get_a_warning(tie, message):
 def test_bad_groups_times_and_weights_are_named(arguments, error, message):
     with pytest.raises(error, match=message):
         SwarmSVC().fit(X, y, **arguments)
-
-
-class Recorder:
-    """A trial that suggests given parameters."""
-
-    def __init__(self, params):
-        self.params = params
-
-    def suggest_float(self, name, *ends, log):
-        return self.params[name]
-
-    def set_user_attr(self, key, value):
-        pass
-
-
-@pytest.mark.parametrize("classes", [2, 3])
-def test_the_held_out_loss_reports_its_gradient(classes, monkeypatch):
-    inputs, labels = blobs(45, classes=classes, spread=2.0)
-    splits = Dependence.of(inputs, np.arange(45) // 3).folds(3, labels)
-    options = {"widths": "per_feature", "sample_weight": 1 + np.arange(45) % 2}
-    objective, reported = HeldOutLoss(inputs, labels, splits, n_independent=15, **options), []
-    monkeypatch.setattr(
-        "optuna_swarm.svm.objectives.held_out.report_gradient", lambda _, g: reported.append(g)
-    )
-    point = dict(zip(["C", *width_names(3)], [2.0, 0.05, 0.1, 0.2], strict=True))
-    objective(Recorder(point))
-    for name, value in point.items():
-        up, down = (objective(Recorder(point | {name: value + h})) for h in (1e-6, -1e-6))
-        assert reported[0][name] == pytest.approx((up - down) / 2e-6, rel=1e-4)

@@ -16,7 +16,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from optuna_swarm.svm import CVAccuracy, KernelSVC, SwarmSVC, relevances_of
-from optuna_swarm.svm.tuning.criteria import subsample
+from optuna_swarm.svm.tuning.data import subsample
 from tests.svm.problems import blobs, contradictory, needle
 
 X, y = blobs(90, classes=3)

@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 from sklearn.gaussian_process.kernels import RBF, Matern
 from sklearn.metrics.pairwise import laplacian_kernel
 
-from optuna_swarm.svm.kernels.named import KERNELS
-from optuna_swarm.svm.kernels.ranks import Ranks
+from optuna_swarm.svm.kernels import KERNELS, Ranks
 from tests.svm.gradients import log_slope
 
 REFERENCES = {

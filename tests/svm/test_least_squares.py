@@ -13,10 +13,9 @@ from optuna_swarm import CLPSOBFGSSampler
 from optuna_swarm.samplers import make_sampler
 from optuna_swarm.samplers.records import read_gradient
 from optuna_swarm.svm import Evidence, KernelSVC, KernelSVR, LeaveOneOutError, relevances_of
-from optuna_swarm.svm.kernels.matern import Matern
-from optuna_swarm.svm.kernels.named import INPUTS, KERNELS
+from optuna_swarm.svm.kernels import INPUTS, KERNELS, Matern
+from optuna_swarm.svm.rows import MergedRows
 from optuna_swarm.svm.solvers import leaves, low_rank
-from optuna_swarm.svm.targets import Targets
 from tests.svm.gradients import log_slope
 
 X, y = make_friedman1(60, 6, noise=0.5, random_state=0)
@@ -146,7 +145,7 @@ def small_leaves(monkeypatch):
     monkeypatch.setattr(leaves, "_FEW_ROWS", 100)
     monkeypatch.setattr(leaves, "_RUN_ROWS", 100)
     inputs, target = make_friedman1(600, 5, noise=0.5, random_state=0)
-    return Targets(inputs, target[:, None], np.tile(WEIGHTS, 10))
+    return MergedRows(inputs, target[:, None], np.tile(WEIGHTS, 10))
 
 
 @pytest.mark.parametrize("name", KERNELS)

@@ -13,13 +13,12 @@ from sklearn.metrics import root_mean_squared_error
 from sklearn.model_selection import KFold, cross_val_score
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from optuna_swarm.svm import KernelSVR, Member, SwarmSVR
+from optuna_swarm.svm import KernelSVR, LeaveOneOutError, Member, SwarmSVR
 from optuna_swarm.svm.errors import ScreeningWarning, SubsampleWarning, WildCellWarning
 from optuna_swarm.svm.models import average
 from optuna_swarm.svm.objectives.identity import Identity
-from optuna_swarm.svm.targets import Targets
-from optuna_swarm.svm.tuning.averaging import plans, search
-from optuna_swarm.svm.tuning.averaging.resizing import Reshaping
+from optuna_swarm.svm.rows import MergedRows
+from optuna_swarm.svm.tuning import member_stages, svr
 
 X, y = make_friedman1(120, 6, noise=1.0, random_state=0)
 X_NEW, Y_NEW = make_friedman1(1000, 6, noise=1.0, random_state=1)
@@ -92,7 +91,7 @@ def test_on_a_long_table_a_sum_of_terms_goes_to_the_additive_kernel(monkeypatch)
     inputs = np.random.default_rng(0).uniform(-2, 2, (150, 5))
     target = np.sin(2 * inputs).sum(axis=1)
     assert "additive" not in {member.kernel for member in fit(inputs, target).members_}
-    monkeypatch.setattr(plans, "_ADDITIVE_ROWS", 150)
+    monkeypatch.setattr(svr, "_FEWEST_ROWS_FOR_ADDITIVE", 150)
     assert fit(inputs, target).members_[0].kernel == "additive"
 
 
@@ -221,7 +220,7 @@ def test_a_large_table_regains_a_feature_that_its_subsample_dismissed(monkeypatc
         truth = np.sin(3 * inputs[:, 0]) + 0.3 * np.sin(3 * inputs[:, 1]) * inputs[:, 2]
         target = truth + rng.normal(0, 0.2, 900)
         for k, rows in enumerate([10**6, 500]):
-            monkeypatch.setattr(search, "_RESHAPED_ROWS", rows)
+            monkeypatch.setattr(member_stages, "_ROWS_TO_RESIZE_EACH_WIDTH", rows)
             model = fit(inputs[:600], target[:600], max_samples=30, kernel="rbf")
             errors[k] += 1 - model.score(inputs[600:], truth[600:])
     assert errors[1] < 0.95 * errors[0]
@@ -232,11 +231,12 @@ def test_dismissed_features_have_a_start_that_shows_whether_they_matter_together
     rng = np.random.default_rng(0)
     inputs = rng.uniform(-1, 1, (300, 4))
     target = np.sin(3 * inputs[:, 0]) + strength * inputs[:, 1:].prod(axis=1)
-    block = Targets(inputs, (target + rng.normal(0, 0.2, 300))[:, None], np.ones(300))
+    block = MergedRows(inputs, (target + rng.normal(0, 0.2, 300))[:, None], np.ones(300))
     member = Member("additive", "values", 50.0, np.array([0.4, 1e-6, 1e-6, 1e-6]))
-    criterion = Reshaping(member, [block], Identity("Resizing", "", ""))
-    tried = map(criterion.member, criterion.starts)
-    assert np.argmin([criterion.evaluate(C=m.C, gamma=m.gamma).value for m in tried]) == best
+    error = LeaveOneOutError.on_blocks("additive", [block])
+    adjustment = member_stages._adjustment(error, Identity("", "", ""), member, per_feature=True)
+    starts = map(adjustment.point, adjustment.starts)
+    assert np.argmin([error.evaluate(C=C, gamma=gamma).value for C, gamma in starts]) == best
 
 
 @pytest.mark.filterwarnings("ignore:Tuning on")

@@ -12,7 +12,7 @@ from scipy.special import softmax
 
 from optuna_swarm.svm import KernelSVC, RadiusMarginBound, SwarmSVC
 from optuna_swarm.svm.errors import SolverError, SolverWarning
-from optuna_swarm.svm.models.calibration import Calibration
+from optuna_swarm.svm.models.probabilities import Calibration
 from tests.svm.problems import blobs, needle
 
 NUMBERS, y = needle(100, noise=2)

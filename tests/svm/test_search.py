@@ -11,7 +11,7 @@ from sklearn.metrics import fbeta_score, make_scorer
 from sklearn.model_selection import KFold
 
 from optuna_swarm.svm import SwarmSVC
-from optuna_swarm.svm.objectives.scorers import scorer_fingerprint
+from optuna_swarm.svm.objectives.identity import scorer_fingerprint
 from optuna_swarm.svm.tuning.runner import Patience, complete_trials
 from tests.svm.problems import needle
 

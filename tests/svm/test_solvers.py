@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from optuna_swarm.svm.kernels.gaussian import Gaussian
-from optuna_swarm.svm.solvers import libsvm, machines, qp
+from optuna_swarm.svm.kernels import Gaussian
+from optuna_swarm.svm.solvers import machines, qp
 from optuna_swarm.svm.solvers.systems import DenseSystem
 from tests.svm.problems import blobs, contradictory
 
@@ -79,10 +79,10 @@ def test_an_updated_factor_solves_like_a_new_one():
 
 def test_libsvm_is_read_alike_without_its_probability_arrays(monkeypatch):
     X, y = blobs()
-    K, fit = Gaussian(0.5).matrix(X), libsvm._libsvm.fit
-    expected = libsvm.solve(K, 2.0 * y - 1)[0]
-    monkeypatch.setattr(libsvm._libsvm, "fit", lambda *a, **k: (r := fit(*a, **k))[:5] + r[-2:])
-    solution, converged = libsvm.solve(K, 2.0 * y - 1)
+    K, fit = Gaussian(0.5).matrix(X), machines._libsvm.fit
+    expected = machines._run_libsvm(K, 2.0 * y - 1)[0]
+    monkeypatch.setattr(machines._libsvm, "fit", lambda *a, **k: (r := fit(*a, **k))[:5] + r[-2:])
+    solution, converged = machines._run_libsvm(K, 2.0 * y - 1)
     assert converged
     assert (solution.x.tolist(), solution.bias) == (expected.x.tolist(), expected.bias)
-    assert not libsvm.solve(K, 2.0 * y - 1, max_iter=1)[1]
+    assert not machines._run_libsvm(K, 2.0 * y - 1, max_iter=1)[1]

@@ -9,7 +9,7 @@ from optuna.storages import InMemoryStorage
 from optuna.trial import TrialState
 
 from optuna_swarm.svm import SwarmSVC
-from optuna_swarm.svm.tuning.starts import starting_at
+from optuna_swarm.svm.tuning.runner import starting_at
 from tests.svm.problems import needle
 
 STARTS = [{"x": 0.25}, {"x": 0.75}]

@@ -19,8 +19,7 @@ from optuna_swarm.data.ranges import already_checked
 from optuna_swarm.report import Comparison
 from optuna_swarm.report.comparison.spread import describe
 from optuna_swarm.svm import CVAccuracy, Evidence, LeaveOneOutError, RadiusMarginBound
-from optuna_swarm.svm.objectives.folds import make_splits
-from optuna_swarm.svm.objectives.held_out import HeldOutLoss
+from optuna_swarm.svm.objectives.cross_validation import make_splits
 from optuna_swarm.svm.objectives.identity import gamma_of
 from optuna_swarm.tabular.messages import count
 from optuna_swarm.tabular.training.problem import EncodedRows, Problem
@@ -181,21 +180,8 @@ def _svm(rows: EncodedRows, args: argparse.Namespace) -> _Choice:
         objective = CVAccuracy(X, y, **settings, **validation)
         return _Choice(objective, settings | validation, description)
 
-    # The bound takes rows to be independent. As in `tune`, a loss on folds takes its place.
-    dependence = Dependence.of(X, groups, times)
-    splits = make_splits(folds, X, y, None, args.seed, dependence)
+    # The bound takes rows to be independent, so folds that keep them apart take its place.
+    splits = make_splits(folds, X, y, None, args.seed, Dependence.of(X, groups, times))
     tested = ", tested on other groups" if times is None else ", tested on later rows"
-    if args.objective == "cv" or loss == "hinge":
-        objective = CVAccuracy(X, y, cv=splits, scoring=scoring, **settings)
-        return _Choice(objective, settings | validation, description + tested)
-    held_out = HeldOutLoss(
-        X,
-        y,
-        splits,
-        n_independent=dependence.effective_rows(np.eye(y.max() + 1)[y]),
-        widths=args.widths,
-        class_weight=args.class_weight,
-    )
-    validation["scoring"] = held_out.metric
-    description = "the held-out loss (0.001 plus the mean squared slack) on {rows}"
-    return _Choice(held_out, settings | validation, description + tested)
+    objective = CVAccuracy(X, y, cv=splits, scoring=scoring, **settings)
+    return _Choice(objective, settings | validation, description + tested)

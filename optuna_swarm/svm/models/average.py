@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from joblib import effective_n_jobs
@@ -18,16 +18,160 @@ from scipy.optimize import nnls
 from threadpoolctl import threadpool_info
 from tqdm.auto import tqdm
 
-from optuna_swarm.data.arrays import Floats, Indices, Split
+from optuna_swarm.data.arrays import Floats, Gamma, Indices, Split
 from optuna_swarm.data.dependence import Dependence, first_rows
 from optuna_swarm.model_file.arrays import StoredArrays
-from optuna_swarm.svm.kernels.base import Kernel
-from optuna_swarm.svm.kernels.ranks import Ranks
-from optuna_swarm.svm.models.member import Machine, Member
+from optuna_swarm.svm.checks import check_choice, check_gamma, check_positive
+from optuna_swarm.svm.kernels import (
+    INPUTS,
+    KERNELS,
+    Candidate,
+    InputKind,
+    Kernel,
+    KernelName,
+    Ranks,
+)
+from optuna_swarm.svm.rows import MergedRows
 from optuna_swarm.svm.solvers import low_rank
 from optuna_swarm.svm.solvers.least_squares import held_out_residuals
-from optuna_swarm.svm.solvers.low_rank import Expansion
-from optuna_swarm.svm.targets import Targets
+from optuna_swarm.svm.solvers.low_rank import Expansion, Partition
+
+
+@dataclass(frozen=True, eq=False)
+class Member:
+    """The parameters of one kernel machine in an average.
+
+    Attributes
+    ----------
+    kernel : {"rbf", "matern", "laplace", "additive"}
+    inputs : {"values", "ranks"}
+        With "ranks", each feature is replaced by its quantile, scaled to variance 1.
+    C : float
+    gamma : float or array of shape (n_features,)
+    weight : float, optional
+        Its share of the average. By default, ``fit`` finds it from leave-one-out residuals.
+    loss : str, default="squared_error"
+        Only a classifier's own SVM, as ``members_`` lists it, has another.
+
+    Examples
+    --------
+    >>> from optuna_swarm.svm import KernelSVR, Member
+    >>> members = [Member("matern", "values", 100.0, 0.1), Member("laplace", "ranks", 100.0, 0.1)]
+    >>> model = KernelSVR(members=members).fit([[k] for k in range(9)], range(9))
+    >>> round(sum(member.weight for member in model.members_), 6)
+    1.0
+    """
+
+    kernel: KernelName
+    inputs: InputKind
+    C: float
+    gamma: Gamma
+    weight: float | None = None
+    loss: Literal["squared_error", "squared_hinge", "hinge"] = "squared_error"
+
+    @property
+    def is_svm(self) -> bool:
+        """Whether it is a classifier's own SVM."""
+        return self.loss != "squared_error"
+
+    @property
+    def label(self) -> str:
+        """Its kernel and its inputs, in words."""
+        return str(self.candidate)
+
+    @property
+    def candidate(self) -> Candidate:
+        """Its kernel and its inputs."""
+        return Candidate(self.kernel, self.inputs)
+
+    def scaled(self, C: float, gamma: Gamma) -> Self:
+        """Return a copy with these factors on its C and its widths."""
+        return replace(self, C=C * self.C, gamma=gamma * self.gamma)
+
+    def checked(self, n_features: int) -> Self:
+        """Return a copy with plain numbers, or raise ``ValueError``."""
+        check_choice("kernel", self.kernel, tuple(KERNELS))
+        check_choice("inputs", self.inputs, INPUTS)
+        check_choice("A member's loss", self.loss, ("squared_error",))
+        return replace(
+            self,
+            C=check_positive("C", self.C),
+            gamma=check_gamma(self.gamma, n_features),
+            weight=None if self.weight is None else check_positive("weight", self.weight),
+        )
+
+    def make_kernel(self) -> Kernel:
+        """Return the kernel with the member's widths."""
+        return KERNELS[self.kernel](self.gamma)
+
+
+@dataclass(frozen=True, eq=False)
+class Machine:
+    """A fitted member."""
+
+    member: Member
+    ranks: Ranks | None
+    expansion: Expansion
+
+    def predict(self, X: Floats) -> Floats:
+        """Return its outputs, without its weight."""
+        return self.expansion.predict(self.member.make_kernel(), self.ranks(X) if self.ranks else X)
+
+    def seen_rows(self) -> Floats:
+        """Return its distinct training rows, as inputs of `predict`."""
+        rows = self.expansion.rows[:: 1 + len(self.expansion.rows) // 10_000]
+        return self.ranks.inverse(rows) if self.ranks else rows
+
+    def to_arrays(self) -> dict[str, NDArray[Any]]:
+        """Return the arrays that `from_arrays` reads."""
+        member, expansion = self.member, self.expansion
+        return ({"knots": self.ranks.knots} if self.ranks else {}) | {
+            "kernel": np.array(member.kernel),
+            "inputs": np.array(member.inputs),
+            "C": np.array(member.C),
+            "gamma": np.array(member.gamma),
+            "weight": np.array(member.weight),
+            "directions": expansion.partition.directions,
+            "cuts": expansion.partition.cuts,
+            "rows": expansion.rows,
+            "edges": expansion.edges,
+            "alphas": expansion.alphas,
+            "centres": expansion.centres,
+            "pulls": expansion.coefficients,
+            "bias": expansion.bias,
+        }
+
+    @classmethod
+    def from_arrays(cls, stored: StoredArrays, n_features: int, n_outputs: int) -> Self:
+        """Return the machine that `to_arrays` described, or raise ``ValueError``."""
+        read = stored.read
+        member = Member(
+            read("kernel", "U").item(),
+            read("inputs", "U").item(),
+            read("C", "f").item(),
+            stored.gamma(n_features),
+            read("weight", "f").item(),
+        ).checked(n_features)
+        ranks = None
+        if member.inputs == "ranks":
+            ranks = Ranks(read("knots", "f", None, n_features))
+            stored.require("knots", len(ranks.knots))
+        cuts, rows = read("cuts", "f", None), read("rows", "f", None, n_features)
+        n_leaves, centres = len(cuts) + 1, read("centres", "f", None, n_features)
+        stored.require("cuts", n_leaves.bit_count() == 1)
+        edges = read("edges", "i", n_leaves + 1)
+        stored.require("edges", edges[0] == 0 < np.diff(edges).min() and edges[-1] == len(rows))
+        expansion = Expansion(
+            Partition(read("directions", "f", len(cuts), n_features), cuts),
+            rows,
+            edges,
+            read("alphas", "f", len(rows), n_outputs),
+            centres,
+            read("pulls", "f", n_leaves, len(centres), n_outputs),
+            read("bias", "f", n_outputs),
+        )
+        return cls(member, ranks, expansion)
+
 
 _WATCHED = 2000  # rows. They fix a coverage of 90% to within 0.7 points.
 _MOST_WATCHED = 10_000  # A large table has a tenth watched, as its members differ by less.
@@ -64,7 +208,7 @@ def stack(residuals: Sequence[Floats], weights: Floats, least: float = _LEAST_WE
         kept[np.where(kept, shares, np.inf).argmin()] = False
 
 
-def as_seen_by(member: Member, targets: Targets) -> tuple[Targets, Ranks | None]:
+def as_seen_by(member: Member, targets: MergedRows) -> tuple[MergedRows, Ranks | None]:
     """Return the rows with the member's kind of inputs, and the map to those."""
     if member.inputs == "values":
         return targets, None
@@ -80,7 +224,7 @@ def _threads(n_jobs: int | None, n_rows: int) -> int:
     return int(min(pools, default=effective_n_jobs(-1)))
 
 
-def _large_split(targets: Targets, dependence: Dependence) -> Split | None:
+def _large_split(targets: MergedRows, dependence: Dependence) -> Split | None:
     """Return one split of a large table of dependent rows, whose sample would predict too badly.
 
     With few groups there is none, since it could test only one or two of them.
@@ -98,7 +242,7 @@ def _large_split(targets: Targets, dependence: Dependence) -> Split | None:
 def _split_residuals(
     solve: Callable[..., tuple[Expansion, Floats]],
     kernel: Kernel,
-    targets: Targets,
+    targets: MergedRows,
     splits: Sequence[Split],
 ) -> Floats:
     """Return the residuals of each split's test rows."""
@@ -133,7 +277,7 @@ class Average:
 
         Without ``validates`` no rows are left out, which is quicker, and weights must be given.
         """
-        targets, place = Targets.merge(X, Y, weights, dependence)
+        targets, place = MergedRows.merge(X, Y, weights, dependence)
         n, splits = len(targets), []
         is_plain = targets.units is None or not validates
         count = np.clip(n // 10, _WATCHED, _MOST_WATCHED) if is_plain else _WATCHED

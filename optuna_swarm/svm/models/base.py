@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from optuna_swarm.data.arrays import Floats
 from optuna_swarm.data.ranges import Ranges, is_checked
-from optuna_swarm.svm.data import dense
+from optuna_swarm.svm.checks import dense
 from optuna_swarm.svm.models.trees import Trees
 
 _BATCH_CELLS = 2**21
@@ -21,7 +21,6 @@ _BATCH_CELLS = 2**21
 class KernelModel(BaseEstimator):  # type: ignore[misc]
     """It predicts some rows at a time."""
 
-    trees: bool = False  # Also for a pickle from before this option.
     _ranges: Ranges | None = None
     _trees: Trees | None = None
 

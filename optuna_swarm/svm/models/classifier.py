@@ -15,11 +15,10 @@ from optuna_swarm.data.arrays import Floats, Indices, Split
 from optuna_swarm.data.dependence import Dependence
 from optuna_swarm.data.ranges import Ranges, already_checked
 from optuna_swarm.model_file.arrays import StoredArrays
-from optuna_swarm.svm.data import (
+from optuna_swarm.svm.checks import (
     LOSSES,
     ClassWeight,
     Loss,
-    Rows,
     check_choice,
     check_gamma,
     check_positive,
@@ -27,21 +26,23 @@ from optuna_swarm.svm.data import (
     check_weights,
     class_weights,
     dense,
-    encode,
+    encode_classes,
     with_weight,
 )
-from optuna_swarm.svm.kernels.base import Kernel
-from optuna_swarm.svm.kernels.gaussian import Gaussian
-from optuna_swarm.svm.models import threshold
-from optuna_swarm.svm.models.average import Average, HeldOut, check_members
+from optuna_swarm.svm.kernels import Gaussian, Kernel
+from optuna_swarm.svm.models.average import Average, HeldOut, Member, check_members
 from optuna_swarm.svm.models.base import KernelModel
-from optuna_swarm.svm.models.calibration import Calibration
-from optuna_swarm.svm.models.member import Member
+from optuna_swarm.svm.models.probabilities import (
+    Calibration,
+    check_threshold,
+    factors_for_costs,
+    factors_for_recall,
+)
 from optuna_swarm.svm.models.trees import Trees
+from optuna_swarm.svm.rows import RowsByClass, one_hot
 from optuna_swarm.svm.solvers import machines
 from optuna_swarm.svm.solvers.qp import Solution
 from optuna_swarm.svm.solvers.systems import DenseSystem
-from optuna_swarm.svm.targets import one_hot
 
 # 2 adds the members, and 3 the trees and the threshold. A model is written in the least that fits.
 _FORMAT = 3
@@ -191,7 +192,7 @@ class KernelSVC(ClassifierMixin, KernelModel):  # type: ignore[misc]
                 raise ValueError("trees needs members that leave no weight to an SVM.")
         given = dense(X)
         X, kept, weights = with_weight(given, np.arange(len(given)), sample_weight)
-        classes, codes = encode(labels[kept])
+        classes, codes = encode_classes(labels[kept])
         factors = class_weights(self.class_weight, classes, codes, weights)
         self._average = self._calibration = self._left_out_calibration = None
         self._trees = self._tested = self._factors = None
@@ -202,7 +203,7 @@ class KernelSVC(ClassifierMixin, KernelModel):  # type: ignore[misc]
         biases = np.zeros((len(classes), len(classes)))
         if not has_svm:
             return self.set_solution(classes, X[:0], codes[:0], biases[:0], biases)
-        rows = Rows.arrange(X, codes, weights, merge=True)
+        rows = RowsByClass.arrange(X, codes, weights, merge=True)
         costs = C * factors[rows.codes] * rows.counts * rows.weights
         alphas = np.zeros((len(rows.X), len(classes)))
         for a, b, _, own, signs in rows.pairs():
@@ -276,16 +277,16 @@ class KernelSVC(ClassifierMixin, KernelModel):  # type: ignore[misc]
         The options are `SwarmSVC`'s. With neither, the model predicts by its margins again.
         """
         check_is_fitted(self)
-        threshold.check_threshold(costs, recall, self.classes_)
+        check_threshold(costs, recall, self.classes_)
         if costs is None and recall is None:
             self._factors = None
         elif self._calibration is None or (costs is None and self._tested is None):
             raise ValueError("A threshold needs probabilities: fit with probability=True first.")
         elif self._tested and costs is None:
             found = self._calibration.probabilities(self._tested[0])
-            self._factors = threshold.for_recall(recall, self.classes_, found, *self._tested[1:])
+            self._factors = factors_for_recall(recall, self.classes_, found, *self._tested[1:])
         else:
-            self._factors = threshold.for_costs(costs, self.classes_)
+            self._factors = factors_for_costs(costs, self.classes_)
         return self
 
     @property

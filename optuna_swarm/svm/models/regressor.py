@@ -16,12 +16,11 @@ from optuna_swarm.data.arrays import Floats
 from optuna_swarm.data.dependence import Dependence
 from optuna_swarm.data.ranges import Ranges
 from optuna_swarm.model_file.arrays import StoredArrays
-from optuna_swarm.svm.data import check_gamma, check_numbers, check_positive, dense, with_weight
-from optuna_swarm.svm.kernels.named import InputKind, KernelName
-from optuna_swarm.svm.models.average import Average, check_members
+from optuna_swarm.svm.checks import check_gamma, check_numbers, check_positive, dense, with_weight
+from optuna_swarm.svm.kernels import InputKind, KernelName
+from optuna_swarm.svm.models.average import Average, Member, check_members
 from optuna_swarm.svm.models.base import KernelModel
 from optuna_swarm.svm.models.intervals import Intervals
-from optuna_swarm.svm.models.member import Member
 from optuna_swarm.svm.models.trees import Trees
 
 _FORMAT = 2  # It adds the trees, the floor and the intervals' scale.
@@ -67,8 +66,6 @@ class KernelSVR(RegressorMixin, KernelModel):  # type: ignore[misc]
     [7.5]
     """
 
-    floor: float | None = None  # Also for a pickle from before this option.
-
     def __init__(
         self,
         *,
@@ -93,11 +90,6 @@ class KernelSVR(RegressorMixin, KernelModel):  # type: ignore[misc]
         self.floor = floor
         self.n_jobs = n_jobs
         self.show_progress_bar = show_progress_bar
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if "_errors" in state:  # From before the intervals had a scale.
-            state["_intervals"] = Intervals(state.pop("_errors"))
-        super().__setstate__(state)
 
     def fit(
         self,

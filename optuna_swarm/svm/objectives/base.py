@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import abc
-import copy
 import functools
 import math
 import warnings
 import weakref
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, Literal, Self, TypeAlias, TypeVar, cast
+from typing import Any, ClassVar, Literal, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,27 +21,25 @@ from sklearn.utils import check_X_y
 
 from optuna_swarm.data.arrays import Floats, Gamma
 from optuna_swarm.data.errors import (
-    EarlierObjectiveWarning,
     OptionError,
     SolverError,
     SolverWarning,
 )
-from optuna_swarm.svm.data import (
+from optuna_swarm.svm.checks import (
     LOSSES,
     ClassWeight,
     Loss,
-    Rows,
     check_choice,
     check_positive,
     check_weights,
     class_weights,
     dense,
-    encode,
+    encode_classes,
 )
-from optuna_swarm.svm.kernels.base import Kernel, squared_distances
-from optuna_swarm.svm.kernels.gaussian import Gaussian
+from optuna_swarm.svm.kernels import Gaussian, Kernel, squared_distances
 from optuna_swarm.svm.models.classifier import KernelSVC
 from optuna_swarm.svm.objectives.identity import Identity, fingerprint, gamma_of, width_names
+from optuna_swarm.svm.rows import RowsByClass
 
 Range: TypeAlias = tuple[float, float]
 Direction: TypeAlias = Literal["minimize", "maximize"]
@@ -49,8 +47,11 @@ Widths: TypeAlias = Literal["shared", "per_feature"]
 
 _Objective = TypeVar("_Objective", bound="Criterion")
 
+# A study of C and this many widths has 500 parameters, whose gradient fits a database's attribute.
 MAX_WIDTHS = 499
+# The default weight of the penalty on unequal widths. Users know it as `pull`.
 PENALTY = 1.5
+# The attributes that a pickle of an objective leaves out.
 _CACHES = ("_distances", "_claimed")
 
 
@@ -113,15 +114,15 @@ def penalised(
     return factor * value, {"C": factor * gradient["C"], **by_name}
 
 
-def in_users_study(
+def failing_if_unsolved(
     call: Callable[[_Objective, BaseTrial], float],
 ) -> Callable[[_Objective, BaseTrial], float]:
-    """Run a trial with the objective that its study recorded. A failed solve fails the trial."""
+    """Make an objective fail its trial with a warning, not its study, if a solver gives up."""
 
     @functools.wraps(call)
     def run(self: _Objective, trial: BaseTrial) -> float:
         try:
-            return call(self.as_recorded(trial.study) if isinstance(trial, Trial) else self, trial)
+            return call(self, trial)
         except SolverError as error:
             warnings.warn(str(error), SolverWarning, stacklevel=2)
             return math.nan
@@ -129,15 +130,22 @@ def in_users_study(
     return run
 
 
-def warn_of_earlier_objective(name: str) -> None:
-    """Say that a study of the first release goes on as it began."""
-    warnings.warn(
-        f"Study {name!r} began under an earlier release and goes on as it began, without today's "
-        "care for repeated rows, groups, wild cells and many features. Use another study name or "
-        "storage to start afresh.",
-        EarlierObjectiveWarning,
-        stacklevel=4,
-    )
+@dataclass(frozen=True)
+class Evaluation:
+    """A loss at one point.
+
+    Attributes
+    ----------
+    value : float
+    gradient : dict
+        Its derivatives by ``"C"`` and by ``"gamma"``, the latter shaped as gamma was.
+    accuracy : float or None
+        The share of the validated rows that are classified rightly, if that is known.
+    """
+
+    value: float
+    gradient: dict[str, Any]
+    accuracy: float | None = None
 
 
 class Criterion(abc.ABC):
@@ -152,15 +160,10 @@ class Criterion(abc.ABC):
     identity: Identity
     ranges: dict[str, Range]
     has_gradient = True  # Whether its trials report one.
-    earlier: Any = None  # The first release's version, where that gave other values.
 
     @abc.abstractmethod
     def __call__(self, trial: BaseTrial) -> float:
         """Suggest the parameters, and return the trial's value."""
-
-    @abc.abstractmethod
-    def evaluate(self, *, C: float, gamma: ArrayLike) -> Any:
-        """Return the result at one point, without a trial."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key not in _CACHES}
@@ -170,26 +173,9 @@ class Criterion(abc.ABC):
         """The parameters that a trial is asked for, as a sampler's ``search_space`` takes them."""
         return {name: FloatDistribution(*ends, log=True) for name, ends in self.ranges.items()}
 
-    def with_identity(self, identity: Identity) -> Self:
-        """Return a copy that marks its study otherwise, for a caller that prepared the data."""
-        other = copy.copy(self)
-        other.identity, other.earlier = identity, None
-        return other
-
-    def as_recorded(self, study: Study) -> Self:
-        """Return this objective or, for a study that began with that, its earlier version."""
-        if self.earlier is None or study in self._claimed:
-            return self
-        if study not in self.earlier._claimed:
-            if not self.earlier.identity.marks(study):
-                return self
-            warn_of_earlier_objective(study.study_name)
-            self.earlier.claim(study)
-        return cast(Self, self.earlier)
-
     def claim(self, study: Study) -> None:
         """Mark the study, or raise `StudyMismatchError` if it has another mark."""
-        if study in self._claimed or self.as_recorded(study) is not self:
+        if study in self._claimed:
             return
         is_new = self.identity.claim(study, self.metric)
         self._claimed.add(study)
@@ -237,13 +223,13 @@ class SVMObjective(Criterion):
         self._n_features = checked.shape[1]
         check_widths(widths, self._n_features)
         array = dense(checked)
-        self._classes, codes = encode(labels)
+        self._classes, codes = encode_classes(labels)
         self._loss, self._class_weight = loss, class_weight
         weights = check_weights(sample_weight, len(codes))
         if not weights.all():
             raise ValueError("sample_weight must be positive here. Leave the other rows out.")
         self._weights = class_weights(class_weight, self._classes, codes, weights)
-        self._rows = Rows.arrange(array, codes, weights, merge=self._merges_rows)
+        self._rows = RowsByClass.arrange(array, codes, weights, merge=self._merges_rows)
         self._columns = getattr(X, "columns", None)
 
         if gamma_range is None:
@@ -261,6 +247,10 @@ class SVMObjective(Criterion):
         )
         if (weights != 1).any():
             self.identity = self.identity.extended(weights.round(9))
+
+    @abc.abstractmethod
+    def evaluate(self, *, C: float, gamma: ArrayLike) -> Any:
+        """Return the result at one point, without a trial."""
 
     def fit(self, params: Mapping[str, Any]) -> KernelSVC:
         """Return the classifier that the objective assumed, fitted on all rows.

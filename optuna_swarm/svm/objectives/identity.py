@@ -13,12 +13,15 @@ Studies must stay resumable, so neither the names nor what enters a fingerprint 
 
 from __future__ import annotations
 
+import functools
 import hashlib
+import inspect
 import json
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any
+from types import CodeType, FunctionType, MethodType
+from typing import Any, TypeAlias
 
 import numpy as np
 from optuna import Study
@@ -122,7 +125,8 @@ class Identity:
             if getattr(found, key) != getattr(self, key):
                 raise StudyMismatchError(
                     f"Study {study.study_name!r} was made with {what}: its fingerprint differs, so "
-                    "its trials do not apply here. Use another study name or storage."
+                    "its trials do not apply here. An earlier release may have prepared the same "
+                    "rows in another way. Use another study name or storage."
                 )
         return False
 
@@ -184,3 +188,52 @@ def relevances_of(study: Study) -> dict[str, float] | None:
         return None
     gamma = gamma_of(params, len(found.features))
     return relevances(found.features, gamma, np.array(found.variances))
+
+
+Scoring: TypeAlias = str | Callable[..., float]
+
+_DEPTH = 6
+
+
+def scorer_name(scoring: Scoring) -> str:
+    """Return a label for the scorer's values."""
+    return scoring if isinstance(scoring, str) else "score"
+
+
+def takes_weights(scorer: Callable[..., float]) -> bool:
+    """Tell whether a scorer, or the metric that scikit-learn wrapped in it, has sample_weight."""
+    return "sample_weight" in inspect.signature(getattr(scorer, "_score_func", scorer)).parameters
+
+
+def scorer_fingerprint(scoring: Scoring) -> str:
+    """Return a digest that is the same in every process, and tells even two lambdas apart.
+
+    It covers a function's code, defaults and closure, and an object's attributes. Lists, which a
+    scorer may use to keep notes, and global variables are left out.
+    """
+    return fingerprint(_describe(scoring, _DEPTH))
+
+
+def _describe(value: Any, depth: int) -> Any:
+    if isinstance(value, str | bytes | int | float | np.generic | None):
+        return repr(value)
+    if isinstance(value, np.ndarray):
+        return repr(value.tolist())
+    parts: list[Any] = []
+    if isinstance(value, tuple):
+        parts = list(value)
+    elif isinstance(value, dict):
+        parts = sorted(value.items(), key=lambda item: str(item[0]))
+    elif isinstance(value, functools.partial):
+        parts = [value.func, value.args, value.keywords]
+    elif isinstance(value, MethodType):
+        parts = [value.__func__, value.__self__]
+    elif isinstance(value, CodeType):
+        parts = [value.co_code, value.co_names, value.co_consts]
+    elif isinstance(value, FunctionType) and not str(value.__module__).startswith("sklearn."):
+        cells = [cell.cell_contents for cell in value.__closure__ or ()]
+        parts = [value.__code__, value.__defaults__, value.__kwdefaults__, *cells]
+    elif callable(value) and not isinstance(value, FunctionType | type):
+        parts = [getattr(value, "__dict__", None)]
+    name = getattr(value, "__qualname__", type(value).__qualname__)
+    return [name, *(_describe(part, depth - 1) for part in parts if depth)]

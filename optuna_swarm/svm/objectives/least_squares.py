@@ -1,10 +1,20 @@
-"""Objectives that tune a least-squares SVM, for a quantity or for classes."""
+"""Objectives that tune a least-squares SVM: its evidence and its leave-one-out error.
+
+H, P and alpha are as in `solvers.least_squares`. Since dP = -P dH P and d alpha = -P dH alpha,
+either quantity moves by sum(M * dH) for a symmetric M. The kernel turns M into the derivatives
+by all widths. Blocks of rows count as independent tables that share C and the widths.
+
+Sources: C. Rasmussen and C. Williams, "Gaussian Processes for Machine Learning", 2006, Section 5.4;
+G. Cawley and N. Talbot, "Preventing over-fitting during model selection via Bayesian regularisation
+of the hyper-parameters", 2007.
+"""
 
 from __future__ import annotations
 
 import abc
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -13,10 +23,10 @@ from optuna.trial import BaseTrial
 from sklearn.utils import check_X_y
 
 from optuna_swarm import report_gradient
-from optuna_swarm.data.arrays import Indices
+from optuna_swarm.data.arrays import Floats, Indices
 from optuna_swarm.data.dependence import Dependence
 from optuna_swarm.data.errors import OptionError
-from optuna_swarm.svm.data import (
+from optuna_swarm.svm.checks import (
     MAX_MATRIX_ROWS,
     check_choice,
     check_gamma,
@@ -24,32 +34,129 @@ from optuna_swarm.svm.data import (
     check_positive,
     check_weights,
     dense,
-    encode,
+    encode_classes,
 )
-from optuna_swarm.svm.kernels.named import INPUTS, KERNELS, InputKind, KernelName
-from optuna_swarm.svm.kernels.ranks import Ranks
+from optuna_swarm.svm.kernels import (
+    INPUTS,
+    KERNELS,
+    Candidate,
+    InputKind,
+    Kernel,
+    KernelName,
+    Ranks,
+)
+from optuna_swarm.svm.models.average import Member
 from optuna_swarm.svm.models.classifier import KernelSVC
-from optuna_swarm.svm.models.member import Member
 from optuna_swarm.svm.models.regressor import KernelSVR
-from optuna_swarm.svm.objectives import closed_forms
 from optuna_swarm.svm.objectives.base import (
     PENALTY,
     Criterion,
+    Direction,
+    Evaluation,
     Range,
     Widths,
     check_widths,
+    failing_if_unsolved,
     feature_names,
-    in_users_study,
     penalised,
     search_ranges,
     typical_gamma,
     variances,
 )
-from optuna_swarm.svm.objectives.closed_forms import ErrorResult
 from optuna_swarm.svm.objectives.identity import Identity, fingerprint, gamma_of
-from optuna_swarm.svm.targets import Targets, one_hot
+from optuna_swarm.svm.rows import MergedRows, one_hot
+from optuna_swarm.svm.solvers.least_squares import bordered_inverse, by_size, solve_units
 
+# Added to the squared errors of targets with variance 1, it keeps a perfect fit's logarithm finite.
+_TINY = 1e-24
+# With task="auto", integers are classes if they have at most this many values.
 _MOST_INTEGER_CLASSES = 20
+
+
+def _slopes(block: MergedRows, kernel: Kernel, C: float, K: Floats, M: Floats) -> Floats:
+    """Return the derivatives of sum(M * H) by C, and then by the widths."""
+    by_C = -M.diagonal() @ (1 / block.weights) / C**2
+    return np.append(by_C, kernel.gradient(block.X, K, M))
+
+
+def _root(square: float, log_slopes: Floats, kernel: Kernel) -> Evaluation:
+    """Return the root of a square, given the derivatives of the square's logarithm."""
+    slopes = math.sqrt(square) / 2 * log_slopes
+    by_gamma = slopes[1:] if np.ndim(kernel.gamma) else float(slopes[1])
+    return Evaluation(math.sqrt(square), {"C": float(slopes[0]), "gamma": by_gamma})
+
+
+def evidence(blocks: Sequence[MergedRows], kernel: Kernel, C: float) -> Evaluation:
+    """Return sqrt(Y' P Y / m) (det(H) sum(H^-1))^(1 / 2m), where m is one less than the rows.
+
+    At the best amplitude, each output's marginal likelihood is proportional to its power -m.
+    """
+    solved, fit, log_determinant = [], _TINY, 0.0
+    for block in blocks:
+        K = kernel.matrix(block.X)
+        P, own = bordered_inverse(K, 1 / (C * block.weights))
+        alphas = P @ block.Y
+        fit += max(float(np.vdot(alphas, block.Y)), 0.0)
+        log_determinant += own
+        solved.append((block, K, P, alphas))
+    m, slopes = sum(len(block) - 1 for block in blocks), np.zeros(1 + np.size(kernel.gamma))
+    for block, K, M, alphas in solved:
+        M -= np.dot(alphas, alphas.T * (m / fit))
+        slopes += _slopes(block, kernel, C, K, M) / m
+    return _root(fit / m * math.exp(log_determinant / m), slopes, kernel)
+
+
+def leave_one_out(blocks: Sequence[MergedRows], kernel: Kernel, C: float) -> Evaluation:
+    """Return the root of the weighted mean of |r|^2, where r_G = (P_GG)^-1 alpha_G for each unit.
+
+    With s_G = (P_GG)^-1 (weight r)_G and D the blocks s_G r_G' + r_G s_G' along a diagonal, the sum
+    has M = P D P - P s alpha' - alpha s' P.
+    """
+    total, slopes = _TINY, np.zeros(1 + np.size(kernel.gamma))
+    for block in blocks:
+        K = kernel.matrix(block.X)
+        P = bordered_inverse(K, 1 / (C * block.weights))[0]
+        alphas = P @ block.Y
+        r = solve_units(P, block.units, alphas)
+        s = solve_units(P, block.units, block.weights[:, None] * r)
+        total += float(block.weights @ (r**2).sum(axis=1))
+        Ps = P @ s
+        if block.units is None:  # D is not negative, so half the product suffices.
+            P *= np.sqrt(2 * np.abs(s * r).sum(axis=1))
+            M = P @ P.T
+        else:
+            DP = np.empty_like(P)
+            for G in by_size(block.units):
+                half = s[G] @ r[G].transpose(0, 2, 1)
+                DP[G] = (half + half.transpose(0, 2, 1)) @ P[G]
+            M = P @ DP
+        M -= np.hstack([Ps, alphas]) @ np.hstack([alphas, Ps]).T
+        slopes += _slopes(block, kernel, C, K, M)
+    return _root(total / sum(block.weights.sum() for block in blocks), slopes / total, kernel)
+
+
+class BlockError:
+    """One of the errors above, of a kernel on blocks of rows, in the units of the targets."""
+
+    direction: Direction = "minimize"
+    has_gradient = True
+
+    def __init__(
+        self, formula: Callable[..., Evaluation], metric: str, kernel: str, blocks: list[MergedRows]
+    ) -> None:
+        self.metric = metric
+        self._formula = formula
+        self._kernel = KERNELS[kernel]
+        Y = np.vstack([block.Y for block in blocks])
+        origin = Y[0] + (Y - Y[0]).mean(axis=0)  # It is exact if the targets are constant.
+        self.unit = float((Y - Y[0]).std(axis=0).max()) or 1.0
+        self.blocks = [replace(block, Y=(block.Y - origin) / self.unit) for block in blocks]
+
+    def evaluate(self, *, C: float, gamma: ArrayLike) -> Evaluation:
+        kernel = self._kernel(check_gamma(gamma, self.blocks[0].X.shape[1]))
+        found = self._formula(self.blocks, kernel, check_positive("C", C))
+        gradient = {name: self.unit * slope for name, slope in found.gradient.items()}
+        return Evaluation(self.unit * found.value, gradient)
 
 
 class LeastSquaresObjective(Criterion):
@@ -98,11 +205,9 @@ class LeastSquaresObjective(Criterion):
         check_choice("inputs", inputs, INPUTS)
         checked, y = check_X_y(X, y, accept_sparse="csr", dtype=float, multi_output=True)
         check_widths(widths, checked.shape[1])
-        array, labels, weights = (
-            dense(checked),
-            np.asarray(y),
-            check_weights(sample_weight, checked.shape[0]),
-        )
+        array = dense(checked)
+        labels = np.asarray(y)
+        weights = check_weights(sample_weight, len(array))
         if not weights.all():
             raise ValueError("sample_weight must be positive here. Leave the other rows out.")
         if task == "auto":
@@ -110,28 +215,28 @@ class LeastSquaresObjective(Criterion):
             is_class = labels.ndim == 1 and (is_few or labels.dtype.kind not in "iuf")
             task = "classify" if is_class else "regress"
         if task == "classify":
-            classes, codes = encode(labels)
+            classes, codes = encode_classes(labels)
             Y = one_hot(codes, len(classes))
         else:
             Y = check_numbers(labels).reshape(len(array), -1)
         self._given = X, labels, weights, groups
-        self._task, self._kernel, self._inputs = task, kernel, inputs
+        self._task = task
+        self._candidate = Candidate(kernel, inputs)
 
         dependence = Dependence.of(array, groups)
-        self._spread = float((Y - Y[0]).std(axis=0).max()) or 1.0
-        scaled = (Y - Y[0] - (Y - Y[0]).mean(axis=0)) / self._spread
-        targets = Targets.merge(array, scaled, weights, dependence)[0]
+        targets = MergedRows.merge(array, Y - Y[0], weights, dependence)[0]
         if inputs == "ranks":
             targets = targets.with_inputs(Ranks.learn(targets.X)(targets.X))
-        self.blocks = self._blocks(targets, block_size)
+        self.error = self.on_blocks(kernel, self._blocks(targets, block_size))
         rows = dependence.effective_rows(Y) if dependence.has_groups else len(targets)
         self._penalty = 0.0 if pull == 0 else check_positive("pull", pull) / rows
 
-        self.typical_gamma, self._n_features = typical_gamma(targets.X), array.shape[1]
+        self.typical_gamma = typical_gamma(targets.X)
+        self._n_features = array.shape[1]
         if gamma_range is None:
             gamma_range = self.typical_gamma * 2.0**-20, self.typical_gamma * 2.0**10
         self.ranges = search_ranges(widths, self._n_features, C_range, gamma_range)
-        settings = kernel, inputs, widths, float(pull), len(self.blocks), weights.round(9)
+        settings = kernel, inputs, widths, float(pull), len(self.error.blocks), weights.round(9)
         self.identity = Identity(
             type(self).__name__,
             data=fingerprint(array, Y),
@@ -140,7 +245,12 @@ class LeastSquaresObjective(Criterion):
             variances=None if widths == "shared" else variances(targets.X).tolist(),
         )
 
-    @in_users_study
+    @classmethod
+    def on_blocks(cls, kernel: str, blocks: list[MergedRows]) -> BlockError:
+        """Return this kind of error on the given blocks."""
+        return BlockError(cls._formula, cls.metric, kernel, blocks)
+
+    @failing_if_unsolved
     def __call__(self, trial: BaseTrial) -> float:
         params = self.suggest(trial)
         gamma = gamma_of(params, self._n_features)
@@ -148,19 +258,18 @@ class LeastSquaresObjective(Criterion):
         value, gradient = penalised(result.value, result.gradient, gamma, self._penalty)
         # The error may fall by orders of magnitude, and BFGS descends its logarithm more easily.
         slopes = {name: slope / value for name, slope in gradient.items()}
-        report_gradient(trial, slopes, value=math.log(value / self._spread))
+        report_gradient(trial, slopes, value=math.log(value / self.error.unit))
         return value
 
-    def evaluate(self, *, C: float, gamma: ArrayLike) -> ErrorResult:
+    def evaluate(self, *, C: float, gamma: ArrayLike) -> Evaluation:
         """Return ``.value`` and ``.gradient``, without the penalty, for one width or for many."""
-        kernel = KERNELS[self._kernel](check_gamma(gamma, self._n_features))
-        return self.formula(self.blocks, kernel, check_positive("C", C)).times(self._spread)
+        return self.error.evaluate(C=C, gamma=gamma)
 
     def member(self, params: Mapping[str, Any]) -> Member:
         """Return the machine that a trial's parameters describe."""
         if "C" not in params:
             raise ValueError("params lacks 'C'.")
-        return Member(self._kernel, self._inputs, params["C"], gamma_of(params, self._n_features))
+        return Member(*self._candidate, params["C"], gamma_of(params, self._n_features))
 
     def fit(self, params: Mapping[str, Any]) -> KernelSVC | KernelSVR:
         """Return the model that the objective assumed, fitted on all rows."""
@@ -168,7 +277,7 @@ class LeastSquaresObjective(Criterion):
         model = KernelSVC if self._task == "classify" else KernelSVR
         return model(members=[self.member(params)]).fit(X, y, weights, groups=groups)
 
-    def _blocks(self, targets: Targets, size: int | None) -> list[Targets]:
+    def _blocks(self, targets: MergedRows, size: int | None) -> list[MergedRows]:
         if size is not None and (not isinstance(size, int | np.integer) or size < 2):
             raise ValueError(f"block_size must be an integer of at least 2; got {size!r}.")
         blocks = [targets[rows] for rows in self._deal(targets, size or len(targets))]
@@ -185,12 +294,13 @@ class LeastSquaresObjective(Criterion):
             )
         return usable
 
-    def _deal(self, targets: Targets, size: int) -> list[Indices]:
+    def _deal(self, targets: MergedRows, size: int) -> list[Indices]:
         return targets.blocks(size)
 
     @staticmethod
     @abc.abstractmethod
-    def formula(*args: Any) -> ErrorResult: ...
+    def _formula(*args: Any) -> Evaluation:
+        """Return the error of blocks, a kernel and C."""
 
 
 class LeaveOneOutError(LeastSquaresObjective):
@@ -214,7 +324,7 @@ class LeaveOneOutError(LeastSquaresObjective):
     """
 
     metric = "leave-one-out error"
-    formula = staticmethod(closed_forms.leave_one_out)
+    _formula = staticmethod(leave_one_out)
 
 
 class Evidence(LeastSquaresObjective):
@@ -234,9 +344,9 @@ class Evidence(LeastSquaresObjective):
     """
 
     metric = "error by the evidence"
-    formula = staticmethod(closed_forms.evidence)
+    _formula = staticmethod(evidence)
 
-    def _deal(self, targets: Targets, size: int) -> list[Indices]:
+    def _deal(self, targets: MergedRows, size: int) -> list[Indices]:
         if targets.units is None:
             return targets.blocks(size)
         order = targets.shuffled()

@@ -22,7 +22,7 @@ from scipy.linalg import blas, lapack
 
 from optuna_swarm.data.arrays import Floats, Indices, blocks
 from optuna_swarm.data.errors import SolverError
-from optuna_swarm.svm.targets import Targets
+from optuna_swarm.svm.rows import MergedRows
 
 JITTER = 1e-12  # Times the rows, it is added to the ridge to outweigh the rounding error of K.
 SINGULAR = "The kernel matrix is singular to rounding. Use a smaller C or gamma."
@@ -63,7 +63,7 @@ def solve_units(P: Floats, units: Indices | None, B: Floats) -> Floats:
     return solved
 
 
-def held_out_residuals(K: Floats, C: float, targets: Targets) -> Floats:
+def held_out_residuals(K: Floats, C: float, targets: MergedRows) -> Floats:
     """Return each row's target less its prediction by a machine that lacks the row's unit."""
     centred: Floats = targets.Y - targets.Y.mean(axis=0)
     if targets.n_units < 2:

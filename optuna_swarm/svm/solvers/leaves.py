@@ -30,7 +30,7 @@ from threadpoolctl import threadpool_limits
 
 from optuna_swarm.data.arrays import Floats, Indices, Mask
 from optuna_swarm.data.errors import SolverError
-from optuna_swarm.svm.kernels.base import Kernel
+from optuna_swarm.svm.kernels import Kernel
 from optuna_swarm.svm.solvers.least_squares import JITTER, SINGULAR
 
 Matrix: TypeAlias = NDArray[Any]  # In single or double precision.

@@ -7,11 +7,13 @@ of the rows in the kernel's space, weighted by beta (their Eq. 10).
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
+from sklearn.svm import _libsvm
 
 from optuna_swarm.data.arrays import Floats
-from optuna_swarm.svm.kernels.base import Kernel
-from optuna_swarm.svm.solvers import libsvm
+from optuna_swarm.svm.kernels import Kernel
 from optuna_swarm.svm.solvers.qp import (
     QuadraticProgram,
     Solution,
@@ -22,9 +24,25 @@ from optuna_swarm.svm.solvers.qp import (
 )
 from optuna_swarm.svm.solvers.systems import DenseSystem, StreamedSystem
 
-_EXACT = 1e-10  # The tolerances are in units of the margin.
+# Tolerances, in units of the margin. The last is that of `SVC`.
+_EXACT = 1e-10
 _GOOD_FOR_GRADIENTS = 1e-6
-_GOOD_FOR_PREDICTION = 1e-3  # SVC's default
+_GOOD_FOR_PREDICTION = 1e-3
+
+
+def _run_libsvm(data: Floats, labels: Floats, **options: Any) -> tuple[Solution, bool]:
+    """Run LIBSVM, by default on a kernel matrix, and say whether it converged.
+
+    This is scikit-learn's private binding. ``SVC`` reports a reached iteration limit by a warning,
+    which threads cannot silence safely, and on small problems its checks outlast the solver.
+    """
+    _libsvm.set_verbosity_wrap(0)
+    fitted = _libsvm.fit(data, labels, **{"kernel": "precomputed", "cache_size": 200, **options})
+    # Before scikit-learn 1.11, two arrays for probabilities stand between these two ends.
+    support, _, _, coefficients, intercept, *_, status, _ = fitted
+    x = np.zeros(len(labels))
+    x[support] = coefficients[0]
+    return Solution(x, float(intercept[0])), status == 0
 
 
 def _margin_program(signs: Floats, costs: Floats | float) -> QuadraticProgram:
@@ -58,7 +76,7 @@ def squared_hinge_streamed(X: Floats, kernel: Kernel, signs: Floats, costs: Floa
 
 def hinge_like_svc(K: Floats, signs: Floats, costs: Floats) -> tuple[Solution, bool]:
     """Run LIBSVM as ``SVC`` does, for a limited time, and say whether it converged."""
-    return libsvm.solve(
+    return _run_libsvm(
         K, -signs, sample_weight=costs, tol=_GOOD_FOR_PREDICTION, max_iter=_iteration_limit(len(K))
     )
 
@@ -74,7 +92,7 @@ def hinge_from(K: Floats, signs: Floats, costs: Floats, start: Floats) -> Soluti
 def hinge(K: Floats, signs: Floats, costs: Floats) -> Solution:
     """Solve the L1-SVM precisely enough for the bound's gradient."""
     # A constant in K changes nothing, and LIBSVM's float32 cache keeps more digits without it.
-    (x, _), _ = libsvm.solve(
+    (x, _), _ = _run_libsvm(
         K - K[0, 0] if K[0].min() > K[0, 0] / 2 else K,
         -signs,
         sample_weight=costs,
@@ -90,7 +108,7 @@ def hinge(K: Floats, signs: Floats, costs: Floats) -> Solution:
 def hinge_streamed(X: Floats, kernel: Kernel, signs: Floats, costs: Floats) -> Solution:
     """Solve the L1-SVM without a kernel matrix."""
     data, options = kernel.for_libsvm(X)
-    return libsvm.solve(data, -signs, sample_weight=costs, **options)[0]
+    return _run_libsvm(data, -signs, sample_weight=costs, **options)[0]
 
 
 def ball_with_ridge(system: DenseSystem, diagonal: Floats, start: Floats | None = None) -> Floats:
@@ -105,7 +123,7 @@ def ball(K: Floats) -> Floats:
     depth = float(K[0, 0] - K[0].min())
     if depth == 0:
         return np.full(n, 1 / n)
-    (beta, _), _ = libsvm.solve(
+    (beta, _), _ = _run_libsvm(
         (K - K[0, 0]) / depth if depth < K[0, 0] / 2 else K,
         np.ones(n),
         svm_type=2,

@@ -15,7 +15,7 @@ from scipy.sparse.linalg import LinearOperator, cg
 
 from optuna_swarm.data.arrays import Floats, Indices, submatrix
 from optuna_swarm.data.errors import SolverWarning
-from optuna_swarm.svm.kernels.base import Kernel
+from optuna_swarm.svm.kernels import Kernel
 
 
 class System(Protocol):

@@ -1,1 +1,1 @@
-"""The estimators that tune themselves, their stages, and the runner of those."""
+"""The estimators that tune themselves. `base.TunedEstimator.fit` shows the course of a fit."""

@@ -8,7 +8,6 @@ import os
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
@@ -17,8 +16,8 @@ from joblib import effective_n_jobs
 from numpy.typing import ArrayLike, NDArray
 from optuna import Study
 from optuna.samplers import BaseSampler
-from optuna.storages import BaseStorage, InMemoryStorage, RDBStorage, get_storage
-from sklearn.base import BaseEstimator, clone, is_regressor
+from optuna.storages import BaseStorage, InMemoryStorage, RDBStorage
+from sklearn.base import BaseEstimator, clone
 from sklearn.model_selection import TimeSeriesSplit
 from sklearn.utils import check_consistent_length, column_or_1d
 from sklearn.utils._param_validation import Interval, StrOptions
@@ -26,15 +25,11 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from optuna_swarm import local_optima
 from optuna_swarm.data.arrays import Floats, unmasked
-from optuna_swarm.data.attribution import sensitivities
 from optuna_swarm.data.ranges import already_checked
 from optuna_swarm.model_file.explanation import Explanation
 from optuna_swarm.samplers import SAMPLER_NAMES
-from optuna_swarm.svm.data import MAX_MATRIX_ROWS, check_weights, dense
-from optuna_swarm.svm.kernels.named import KERNELS
-from optuna_swarm.svm.objectives.identity import relevances
-from optuna_swarm.svm.quiet import quiet
-from optuna_swarm.svm.tuning import released
+from optuna_swarm.svm.checks import MAX_MATRIX_ROWS, dense
+from optuna_swarm.svm.kernels import KERNELS
 from optuna_swarm.svm.tuning.inputs import (
     Encoded,
     Preprocessor,
@@ -44,17 +39,18 @@ from optuna_swarm.svm.tuning.inputs import (
     plain_targets,
     warn_of_identifiers,
 )
-from optuna_swarm.svm.tuning.results import Tuned, TuningResult, in_memory, publish
-from optuna_swarm.svm.tuning.runner import StageRunner
-from optuna_swarm.svm.tuning.search import Search
-from optuna_swarm.svm.tuning.training import Given, Training
+from optuna_swarm.svm.tuning.results import TuningResult, find_relevances, in_memory, publish
+from optuna_swarm.svm.tuning.runner import StageRunner, quiet
+from optuna_swarm.svm.tuning.training import FitArguments, TrainingData, prepare_rows
 
-_TREE_ROWS = 500  # On fewer, trees seldom add to the kernels, and their weight is mostly chance.
+# On fewer rows, trees seldom add to the kernels, and their weight is mostly chance.
+_FEWEST_ROWS_FOR_TREES = 500
 
 
 class TunedEstimator(BaseEstimator, abc.ABC):  # type: ignore[misc]
     """A subclass has the options named below, and says how to check y, to search and to fit."""
 
+    _study_prefix: ClassVar[str]
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         "sampler": [StrOptions(set(SAMPLER_NAMES)), BaseSampler],
         "kernel": [StrOptions({"auto", *KERNELS})],
@@ -76,25 +72,23 @@ class TunedEstimator(BaseEstimator, abc.ABC):  # type: ignore[misc]
     }
 
     @abc.abstractmethod
-    def _check_targets(self, y: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
-        """Return y, and y as numbers."""
+    def _check_targets(
+        self, y: NDArray[Any], sample_weight: ArrayLike | None
+    ) -> tuple[NDArray[Any], NDArray[Any], Floats]:
+        """Return y, y as numbers, and each row's weight."""
 
     @abc.abstractmethod
-    def _plan(self, seed: int | None, training: Training, release: int) -> Search:
-        """Return the search of these rows, as today or as an earlier release made it."""
+    def _tune(self, training: TrainingData, runner: StageRunner) -> TuningResult:
+        """Choose the stages that suit the rows and the options, and run them."""
 
     @abc.abstractmethod
-    def _model(self, search: Search, result: TuningResult) -> Any:
+    def _make_model(self, training: TrainingData, result: TuningResult) -> Any:
         """Return the model that the search found, not yet fitted."""
 
-    def _fitted(self, model: Any, training: Training) -> Any:
-        """Fit the model on all rows."""
-        ties = {"groups": training.dependence.groups, "times": training.dependence.steps}
-        return model.fit(training.X, training.y, training.raw_weights, **ties)
-
-    def _usable_weights(self, y: NDArray[Any], sample_weight: Any) -> Any:
-        """Return the weights, with zero for the rows whose target cannot be believed."""
-        return sample_weight
+    def _fit_model(self, model: Any, training: TrainingData) -> Any:
+        """Fit the model on all rows, and return it."""
+        groups, times = training.dependence.groups, training.dependence.steps
+        return model.fit(training.X, training.y, training.weights, groups=groups, times=times)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -114,10 +108,6 @@ class TunedEstimator(BaseEstimator, abc.ABC):  # type: ignore[misc]
             if isinstance(database := getattr(self.storage, "_backend", self.storage), RDBStorage):
                 state["storage"] = database.url
         return state
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """An earlier release's pickle lacks the later options."""
-        super().__setstate__(vars(type(self)()) | state if "_outcome" in state else state)
 
     def fit(
         self,
@@ -147,33 +137,14 @@ class TunedEstimator(BaseEstimator, abc.ABC):  # type: ignore[misc]
         columns : list of str, optional
             For each column of X, the name to report its relevance under. Names may repeat.
         """
+        runner = self._begin_search()
         with quiet(unless=self.verbose):
-            search, result, runner = self._search(X, y, groups, sample_weight, times, columns)
-            training, inputs = search.training, search.training.inputs
-            model = self._fitted(self._model(search, result), training)
-            tuned = result.behind(model.members_)
-            first = tuned[0]  # The SVM, or else the heaviest member.
-            self.members_, self.trees_weight_ = model.members_, model.trees_weight_
-            self._inputs, self._target = inputs, str(getattr(y, "name", None) or "label")
-            self.scaler_, self.encoder_ = inputs.scaler, inputs.encoder
-            self.best_params_ = {"C": first.member.C, "gamma": first.member.gamma}
-            self.studies_, self.n_samples_tuned_ = list(runner.studies.values()), search.n_tuned
-            self.study_, self.result_study_ = (
-                runner.studies[first.study],
-                runner.studies[first.source],
-            )
-            self.optima_ = local_optima(self.study_)
-            self.best_value_, score = self.optima_[0].value, result.score
-            if score is None:
-                score = 1 - (1 - model.validation_score_) * result.optimism**2
-            self.best_score_ = self.validation_score_ = score
-            is_ranked = self._find_relevances(model, tuned, training, columns)
-            publish(self.studies_, self, is_ranked=is_ranked)
-            for study in self.studies_:
-                runner.refresh(study)
-            is_stored = not isinstance(runner.storage, InMemoryStorage)
-            self._copies = {s.study_name: in_memory(s) for s in self.studies_ if is_stored}
-            self.best_estimator_ = model
+            training = self._prepare(X, y, groups, sample_weight, times, columns)
+            result = self._tune(training, runner)
+            model = self._fit_model(self._make_model(training, result), training)
+            self._describe(model, training, result, runner)
+        self._target = str(getattr(y, "name", None) or "label")
+        self.best_estimator_ = model
         return self
 
     def search(
@@ -187,8 +158,9 @@ class TunedEstimator(BaseEstimator, abc.ABC):  # type: ignore[misc]
         columns: Sequence[str] | None = None,
     ) -> list[Study]:
         """Run the studies of `fit` and return them, but fit no model: for a process that helps."""
+        runner = self._begin_search()
         with quiet(unless=self.verbose):
-            runner = self._search(X, y, groups, sample_weight, times, columns)[2]
+            self._tune(self._prepare(X, y, groups, sample_weight, times, columns), runner)
         return list(runner.studies.values())
 
     def refit(
@@ -202,24 +174,27 @@ class TunedEstimator(BaseEstimator, abc.ABC):  # type: ignore[misc]
     ) -> Self:
         """Fit the model on other rows, with the parameters and the inputs that `fit` found."""
         check_is_fitted(self)
-        labels, inputs = column_or_1d(plain_targets(y)), self._inputs
-        groups, times = column_or_values(X, "groups", groups), column_or_values(X, "times", times)
-        y, targets = self._check_targets(labels)
-        weights = self._usable_weights(y, sample_weight)
+        preprocessor = self._preprocessor
+        y, numeric_y, weights = self._check_targets(column_or_1d(plain_targets(y)), sample_weight)
+        groups = column_or_values(X, "groups", groups)
+        times = self._times(X, times, len(y))
         if isinstance(X, Encoded):
-            inputs, numbers = replace(inputs, encoder=X.encoder), X.X
+            preprocessor, numbers = replace(preprocessor, encoder=X.encoder), X.X
         else:
-            numbers = inputs.filled(inputs.numbers(self, X))
-        check_consistent_length(numbers, labels)
-        if inputs.is_mixed and not isinstance(X, Encoded):
-            about = {"groups": groups, "times": times, "weights": check_weights(weights, len(y))}
-            encoder, numbers = inputs.encoder.relearn(X, targets, **about)
-            inputs = replace(inputs, encoder=encoder)
-        given = Given(inputs, numbers, y, targets, groups, weights, times)
-        training = Training.of(given, standardize=self.standardize, inputs=inputs, cv=self.cv)
-        self.best_estimator_ = model = self._fitted(clone(self.best_estimator_), training)
-        self._inputs, self.encoder_ = inputs, inputs.encoder
-        self.members_, self.trees_weight_ = model.members_, model.trees_weight_
+            numbers = preprocessor.filled(preprocessor.numbers(self, X))
+        check_consistent_length(numbers, y)
+        if preprocessor.is_mixed and not isinstance(X, Encoded):  # The mean targets change.
+            encoder, numbers = preprocessor.encoder.relearn(
+                X, numeric_y, groups=groups, times=times, weights=weights
+            )
+            preprocessor = replace(preprocessor, encoder=encoder)
+        given = FitArguments(numbers, y, numeric_y, weights, groups, times)
+        model = self._fit_model(clone(self.best_estimator_), prepare_rows(given, preprocessor))
+        self.best_estimator_ = model
+        self.members_ = model.members_
+        self.trees_weight_ = model.trees_weight_
+        self.encoder_ = preprocessor.encoder
+        self._preprocessor = preprocessor
         return self
 
     def explain(self, X: Any) -> Explanation:
@@ -234,8 +209,8 @@ class TunedEstimator(BaseEstimator, abc.ABC):  # type: ignore[misc]
         (2, 4)
         """
         check_is_fitted(self)
-        rows = np.vstack(list(self._inputs.blocks(self, X)))
-        return Explanation.of(self.best_estimator_, rows, self._inputs.columns)
+        rows = np.vstack(list(self._preprocessor.blocks(self, X)))
+        return Explanation.of(self.best_estimator_, rows, self._preprocessor.reported_names)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model file that ``optuna-swarm predict`` and ``tabular.load_model`` read."""
@@ -244,118 +219,124 @@ class TunedEstimator(BaseEstimator, abc.ABC):  # type: ignore[misc]
         check_is_fitted(self)
         labels = getattr(self.best_estimator_, "classes_", None)
         classes = None if labels is None else [str(label) for label in labels.tolist()]
-        encoder = self._inputs.as_encoder(is_named=hasattr(self, "feature_names_in_"))
+        encoder = self._preprocessor.as_encoder(is_named=hasattr(self, "feature_names_in_"))
         Model(encoder, self.best_estimator_, classes, self._target).save(path)
 
-    def _search(
-        self, X: Any, y: Any, groups: Any, sample_weight: Any, times: Any, columns: Any
-    ) -> tuple[Search, TuningResult, StageRunner]:
+    def _begin_search(self) -> StageRunner:
+        """Check the options, and start the clock."""
         if self.__sklearn_is_fitted__():  # If this search fails, the old model may not match X.
             del self.best_estimator_
         self._validate_params()
-        deadline = time.monotonic() + (math.inf if self.timeout is None else self.timeout)
-        prepare = partial(self._prepare, unmasked(X), y, groups, sample_weight, times, columns)
-        training = prepare(released.TODAY)
-        if groups is None and times is None and columns is None:
-            warn_of_identifiers(X, training.given.targets)
-        training.inputs.name_outliers(training.given.X)
-        runner = StageRunner(
-            storage=get_storage(self.storage),
+        seed = self.random_state
+        if isinstance(seed, np.random.RandomState):
+            seed = seed.randint(2**31)
+        return StageRunner(
+            estimator=self._study_prefix,
+            name=self.study_name or "",
+            storage_or_url=self.storage,
             sampler=self.sampler,
-            seed=self._seed(),
+            seed=None if seed is None else int(seed),
             n_trials=self.n_trials,
-            deadline=deadline,
+            deadline=time.monotonic() + (math.inf if self.timeout is None else self.timeout),
             n_jobs=effective_n_jobs(self.n_jobs),
             callbacks=self.callbacks or (),
             show_progress_bar=self.show_progress_bar,
         )
-        plan = partial(self._plan, runner.seed)
-        search = plan(training, released.TODAY)
-        search = released.as_begun(search, self, runner.storage, plan, partial(prepare, 2))
-        return search, search.run(runner), runner
 
     def _prepare(
-        self, X: Any, y: Any, groups: Any, weights: Any, times: Any, columns: Any, release: int
-    ) -> Training:
+        self, X: Any, y: Any, groups: Any, sample_weight: Any, times: Any, columns: Any
+    ) -> TrainingData:
         """Check the arguments of `fit` as scikit-learn does, and encode and scale the rows."""
-        aside = [name for name in (groups, times) if isinstance(name, str)]
-        time = times if isinstance(times, str) and release > 2 else None
-        groups, times = column_or_values(X, "groups", groups), column_or_values(X, "times", times)
-        labels, encoder = validate_data(self, y=plain_targets(y)), None
-        y, targets = self._check_targets(labels)
-        weights = self._usable_weights(y, weights)
+        X = unmasked(X)
+        group_column = groups if isinstance(groups, str) else None
+        time_column = times if isinstance(times, str) else None
+        has_times = times is not None
+        groups = column_or_values(X, "groups", groups)
+        labels = validate_data(self, y=plain_targets(y))
+        y, numeric_y, weights = self._check_targets(labels, sample_weight)
+        times = self._times(X, times, len(y))
+
+        encoder = None
         if isinstance(X, Encoded):
             encoder, numbers = X
-        elif aside or needs_encoder(X):
+        elif group_column or time_column or needs_encoder(X):
             check_consistent_length(X, y)
             validate_data(self, X, skip_check_array=True)
             encoder, numbers = encode_table(
                 X,
-                targets,
-                drop=[name for name in aside if name != time],
-                time=time,
-                as_format_2=release <= 2,
+                numeric_y,
+                drop=[group_column] if group_column and group_column != time_column else [],
+                time=time_column,
                 groups=groups,
-                times=np.arange(len(y))
-                if times is None and isinstance(self.cv, TimeSeriesSplit)
-                else times,
-                weights=check_weights(weights, len(y)),
+                times=times,
+                weights=weights,
             )
         else:
             numbers = validate_data(self, X, accept_sparse="csr", dtype=float)
             check_consistent_length(numbers, y)
         numbers = dense(numbers)  # It refuses a table that is too large.
-        width = numbers.shape[1] if isinstance(X, Encoded) else self.n_features_in_
-        inputs = Preprocessor.of(X, width, encoder, columns)
-        given = Given(inputs, numbers, y, targets, groups, weights, times)
-        finds_trend = release > 2 and not (time or isinstance(X, Encoded))
-        return Training.of(given, standardize=self.standardize, cv=self.cv, finds_trend=finds_trend)
 
-    def _grows_trees(self, training: Training, release: int) -> bool:
+        width = numbers.shape[1] if isinstance(X, Encoded) else self.n_features_in_
+        preprocessor = Preprocessor.of(X, width, encoder, columns, standardize=self.standardize)
+        given = FitArguments(numbers, y, numeric_y, weights, groups, times)
+        # A column of times is an input already.
+        may_add_trend = has_times and not time_column and not isinstance(X, Encoded)
+        training = prepare_rows(given, preprocessor, may_add_trend=may_add_trend)
+        if groups is None and not has_times and columns is None:
+            warn_of_identifiers(X, numeric_y)
+        training.preprocessor.warn_of_outliers(numbers)
+        return training
+
+    def _times(self, X: Any, times: Any, n_rows: int) -> Any:
+        """Return the rows' times. With ``cv=TimeSeriesSplit()``, their order gives them."""
+        if times is None and isinstance(self.cv, TimeSeriesSplit):
+            return np.arange(n_rows)
+        return column_or_values(X, "times", times)
+
+    def _grows_trees(self, training: TrainingData) -> bool:
         if self.trees != "auto":
             return bool(self.trees)
-        is_worth = training.inputs.is_mixed and len(training.given.X) >= _TREE_ROWS
-        return is_worth and self.kernel == "auto" and release > 2
+        is_long = len(training.given.X) >= _FEWEST_ROWS_FOR_TREES
+        return self.kernel == "auto" and is_long and training.preprocessor.is_mixed
 
-    def _find_relevances(
-        self, model: Any, tuned: Sequence[Tuned], training: Training, columns: Sequence[str] | None
-    ) -> bool:
-        """Set the attributes, and tell whether they rank the columns."""
-        inputs = training.inputs
-        shares = np.array([each.member.gamma * each.spreads for each in tuned])
-        shares /= np.maximum(shares.sum(axis=1, keepdims=True), 1e-300)
-        found = [member.weight for member in model.members_] @ shares
-        names, places = np.unique(inputs.columns, return_inverse=True)
-        # Widths overrate a column with several inputs, know nothing of trees, and underrate a
-        # large, straight effect on a quantity, which needs only a very wide kernel.
-        is_shuffled = len(names) < len(places) or bool(model.trees_weight_)
-        if is_shuffled or is_regressor(self):
-            with already_checked():
-                outputs = getattr(model, "margins", model.predict)
-                found = sensitivities(outputs, training.X, places, found)
-        own = slice(len(found) - inputs.has_trend)
-        reported = dict.fromkeys(inputs.features if columns is None else map(str, columns), 0.0)
-        self.feature_relevances_ = reported | relevances(inputs.columns[own], 1.0, found[own])
-        by_feature = relevances(inputs.sources[own], 1.0, found[own])
-        self.feature_importances_ = np.array(
-            [by_feature.get(name, 0.0) for name in inputs.features]
-        )
-        widths = (np.asarray(each.member.gamma) for each in tuned)
-        return is_shuffled or any(np.ptp(gamma[gamma > 0]) for gamma in widths)
+    def _describe(
+        self, model: Any, training: TrainingData, result: TuningResult, runner: StageRunner
+    ) -> None:
+        """Set the attributes of a fitted estimator, and write the result into its studies."""
+        self._preprocessor = training.preprocessor
+        self.scaler_ = training.preprocessor.scaler
+        self.encoder_ = training.preprocessor.encoder
+        self.members_ = model.members_
+        self.trees_weight_ = model.trees_weight_
+        self.n_samples_tuned_ = result.n_rows
+
+        tuned = result.origins_of(model.members_)
+        first = tuned[0]  # The SVM, or else the heaviest member.
+        self.best_params_ = {"C": first.member.C, "gamma": first.member.gamma}
+        self.studies_ = list(runner.studies.values())
+        self.study_ = runner.studies[first.study]
+        self.result_study_ = runner.studies[first.source]
+        self.optima_ = local_optima(self.study_)
+        self.best_value_ = self.optima_[0].value
+        score = result.score
+        if score is None:
+            score = 1 - (1 - model.validation_score_) * result.optimism**2
+        self.best_score_ = self.validation_score_ = score
+
+        relevances = find_relevances(model, tuned, training)
+        self.feature_relevances_ = relevances.by_name
+        self.feature_importances_ = relevances.by_column
+        publish(self.studies_, self, is_ranked=relevances.is_ranked)
+        for study in self.studies_:
+            runner.refresh(study)
+        self._copies = {}
+        if not isinstance(runner.storage, InMemoryStorage):
+            self._copies = {study.study_name: in_memory(study) for study in self.studies_}
 
     def _in_blocks(self, method: Callable[[Floats], NDArray[Any]], X: Any) -> NDArray[Any]:
         """Apply a method of ``best_estimator_`` to new rows as the user has them."""
         parts = []
-        for block in self._inputs.blocks(self, X):
+        for block in self._preprocessor.blocks(self, X):
             with already_checked():
                 parts.append(method(block))
         return np.concatenate(parts)
-
-    @property
-    def _sampler_name(self) -> str:
-        return self.sampler if isinstance(self.sampler, str) else type(self.sampler).__name__
-
-    def _seed(self) -> int | None:
-        if isinstance(self.random_state, np.random.RandomState):
-            return int(self.random_state.randint(2**31))
-        return None if self.random_state is None else int(self.random_state)

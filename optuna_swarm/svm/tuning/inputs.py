@@ -20,11 +20,13 @@ from optuna_swarm.data.arrays import Floats, is_frame, unmasked
 from optuna_swarm.data.dependence import is_missing
 from optuna_swarm.data.errors import OptionError, WildCellWarning, warn
 from optuna_swarm.data.ranges import Ranges
-from optuna_swarm.svm.data import dense
+from optuna_swarm.svm.checks import dense
 from optuna_swarm.svm.objectives.base import MAX_WIDTHS, feature_names
 from optuna_swarm.tabular.messages import Notice, TableError, TableWarning
 
-LATEST = 3**0.5  # The end of a trend, which is uniform with variance 1.
+# The trend of the latest rows. A trend is uniform with mean 0 and variance 1.
+LATEST = 3**0.5
+# New rows are scaled and predicted in batches of this many cells, which bounds the memory.
 _BATCH_CELLS = 2**22
 
 
@@ -36,7 +38,7 @@ class Encoded(NamedTuple):
 
 
 def _is_numeric(dtype: Any) -> bool:
-    """Tell of a column's type in pandas or, lacking ``kind``, in polars."""
+    """Tell whether a type of pandas, which has a ``kind``, or of polars holds numbers."""
     if hasattr(dtype, "kind"):
         return dtype.kind in "biuf"
     return bool(dtype.is_numeric() or str(dtype) == "Boolean")
@@ -91,7 +93,7 @@ def plain_targets(y: Any) -> Any:
 
 
 def _reworded(message: Any) -> Any:
-    """Its options are the encoder's, and no estimator's."""
+    """Word the options that a message names as the encoder's, since no estimator has them."""
     return type(message)(message.worded("TableEncoder({}) in a pipeline".format))
 
 
@@ -124,52 +126,60 @@ def encode_table(X: Any, y: Any, *, drop: Sequence[str], **about_rows: Any) -> E
 
 @dataclass(frozen=True)
 class Preprocessor:
-    """A raw table goes through ``encoder`` alone. Numbers lose their outliers, and are scaled."""
+    """A raw table goes through ``encoder`` alone. Numbers lose their outliers, and are scaled.
 
-    features: list[str]  # The names of the columns that the user passed.
-    sources: list[str]  # For each input, the one of those that it comes from, or "".
-    columns: list[str]  # For each input, the name under which its relevance is reported, or "".
+    A *column* is one that the user passed. An *input* is one that the model sees.
+    """
+
+    columns: list[str]
+    labels: list[str]  # For each column, the name under which its relevance is reported.
+    sources: list[str]  # For each input, the column that it comes from, or "".
+    standardize: bool
     encoder: Any = None
     ranges: Ranges | None = None
     scaler: StandardScaler | None = None
     has_trend: bool = False  # Whether a last input is made of times that new rows will lack.
 
     @classmethod
-    def of(cls, X: Any, width: int, encoder: Any, columns: Sequence[str] | None) -> Preprocessor:
-        """Name the inputs of X, which has so many columns."""
-        sources = features = feature_names(X, width)
+    def of(
+        cls, X: Any, width: int, encoder: Any, labels: Sequence[str] | None, *, standardize: bool
+    ) -> Preprocessor:
+        """Name the inputs of X, which has ``width`` columns."""
+        sources = columns = feature_names(X, width)
         if isinstance(X, Encoded):
-            features, sources = list(encoder.kinds_), encoder.input_columns_
+            columns, sources = list(encoder.kinds_), encoder.input_columns_
         elif encoder is not None:
-            as_given = dict(zip(encoder.schema_.columns, features, strict=True))
+            as_given = dict(zip(encoder.schema_.columns, columns, strict=True))
             sources = [as_given[name] for name in encoder.input_columns_]
-        if columns is not None and len(columns) != len(features):
-            raise ValueError(f"columns must name each of the {len(features):,} columns of X.")
-        names = map(str, features if columns is None else columns)
-        reported = dict(zip(features, names, strict=True))
-        return cls(features, sources, [reported[name] for name in sources], encoder)
+        if labels is not None and len(labels) != len(columns):
+            raise ValueError(f"columns must name each of the {len(columns):,} columns of X.")
+        labels = columns if labels is None else [str(label) for label in labels]
+        return cls(columns, labels, sources, standardize, encoder)
+
+    @property
+    def reported_names(self) -> list[str]:
+        """For each input, the name under which its relevance is reported, or ""."""
+        labels = dict(zip(self.columns, self.labels, strict=True))
+        return [labels.get(source, "") for source in self.sources]
 
     @property
     def is_mixed(self) -> bool:
         """Whether the table has categories, dates or durations."""
         return self.encoder is not None and set(self.encoder.kinds_.values()) != {"numeric"}
 
-    def learn(
-        self, X: Floats, weights: Floats | None, *, standardize: bool, replaces_outliers: bool
-    ) -> Preprocessor:
-        """Return a copy with the ranges and the scales of the given numbers."""
-        if self.encoder is not None:
+    def fitted(self, X: Floats, weights: Floats) -> Preprocessor:
+        """Return it with the ranges and the scales of the given numbers, unless it has some."""
+        if self.encoder is not None or self.ranges is not None:
             return self
-        ranges = Ranges.learn(X) if standardize and replaces_outliers else Ranges.spanning(X)
-        if not standardize:
-            return replace(self, ranges=ranges)
-        scaler = StandardScaler().fit(ranges.replace_outliers(X), sample_weight=weights)
+        if not self.standardize:
+            return replace(self, ranges=Ranges.spanning(X))
+        ranges = Ranges.learn(X)
+        unequal = weights if np.ptp(weights) else None
+        scaler = StandardScaler().fit(ranges.replace_outliers(X), sample_weight=unequal)
         return replace(self, ranges=ranges, scaler=scaler)
 
     def with_trend(self) -> Preprocessor:
-        return replace(
-            self, sources=[*self.sources, ""], columns=[*self.columns, ""], has_trend=True
-        )
+        return replace(self, sources=[*self.sources, ""], has_trend=True)
 
     def scale(self, X: Floats) -> Floats:
         """Return numbers as the model sees them, but for a trend."""
@@ -177,13 +187,13 @@ class Preprocessor:
         # Not by `transform`, whose output depends on scikit-learn's global settings.
         return (X - self.scaler.mean_) / self.scaler.scale_ if self.scaler else X
 
-    def name_outliers(self, X: Floats) -> None:
+    def warn_of_outliers(self, X: Floats) -> None:
         """Warn of the training cells that `scale` replaces."""
         if self.ranges is None or not (outliers := self.ranges.outliers(X)).any():
             return
         warn(
             "Cells that look like typing errors or codes for a missing value were replaced: "
-            f"{self.ranges.name_cells(X, outliers, self.features)}.",
+            f"{self.ranges.name_cells(X, outliers, self.columns)}.",
             WildCellWarning,
         )
 
@@ -206,7 +216,7 @@ class Preprocessor:
             return X
         assert self.ranges
         self.ranges.warn(
-            X[: 1 + _BATCH_CELLS // X.shape[1]].toarray() if issparse(X) else X, self.features
+            X[: 1 + _BATCH_CELLS // X.shape[1]].toarray() if issparse(X) else X, self.columns
         )
         return X
 
@@ -226,20 +236,17 @@ class Preprocessor:
         """Return a fitted `TableEncoder` that does the same, for a model file."""
         from optuna_swarm.tabular import TableEncoder
 
-        n, scaler, encoder = len(self.features), self.scaler, self.encoder
+        n, scaler, encoder = len(self.columns), self.scaler, self.encoder
         if encoder is None:
             mean, scale = (scaler.mean_, scaler.scale_) if scaler else (np.zeros(n), np.ones(n))
-            names = self.features if is_named else n
+            names = self.columns if is_named else n
             encoder = TableEncoder.of_numbers(names, mean, scale, self.ranges)
         return encoder.with_constant(LATEST) if self.has_trend else encoder
 
     def _from_records(self, X: Any) -> Floats:
         """Take one row as a dict, a list of such, or a dict of columns."""
         records = X if isinstance(X, list) else [X]
-        if absent := [name for name in self.features if any(name not in row for row in records)]:
+        if absent := [name for name in self.columns if any(name not in row for row in records)]:
             raise ValueError(f"X lacks the column {absent[0]!r} of the training data.")
-        cells = [np.array([row[name] for name in self.features], float).T for row in records]
+        cells = [np.array([row[name] for name in self.columns], float).T for row in records]
         return np.vstack(cells)
-
-
-Inputs = Preprocessor  # as pickles of earlier releases name it

@@ -16,29 +16,34 @@ import numpy as np
 import optuna
 from optuna import Study
 from optuna.exceptions import ExperimentalWarning
+from sklearn.base import is_regressor
 
 from optuna_swarm import labels
 from optuna_swarm.data.arrays import Floats
-from optuna_swarm.svm.models.member import Member
-from optuna_swarm.svm.objectives.identity import LONGEST_NAME, MOST_BYTES, size_of
+from optuna_swarm.data.attribution import sensitivities
+from optuna_swarm.data.ranges import already_checked
+from optuna_swarm.svm.models.average import Member
+from optuna_swarm.svm.objectives.identity import LONGEST_NAME, MOST_BYTES, relevances, size_of
+from optuna_swarm.svm.tuning.training import TrainingData
 
 _MOST_RELEVANCES = 100
 
 
 class Tuned(NamedTuple):
-    """A machine, for all features and the rows' raw weights, and where it came from."""
+    """A tuned machine, and where it came from."""
 
     member: Member
-    study: str  # The name of the study of its widths.
-    source: str  # That of the study whose trial its parameters are.
-    spreads: Floats  # The variances of its inputs.
+    study: str  # The name of the study that found its widths.
+    source: str  # The name of the study whose best trial gave its final parameters.
+    variances: Floats  # Of its inputs.
 
 
 @dataclass(frozen=True)
 class TuningResult:
-    """What the stages so far have found. Each takes one, and returns the next."""
+    """What a search has found."""
 
-    tuned: Sequence[Tuned] = ()  # An SVM comes first.
+    tuned: Sequence[Tuned]  # An SVM comes first.
+    n_rows: int  # How many rows it was tuned on.
     score: float | None = None  # From a stage, where the model's own residuals cannot give it.
     optimism: float = 1.0  # By about this factor, new rows' errors exceed the left-out rows'.
 
@@ -47,10 +52,44 @@ class TuningResult:
         """The least-squares machines."""
         return [each.member for each in self.tuned if not each.member.is_svm]
 
-    def behind(self, members: Sequence[Member]) -> list[Tuned]:
+    def origins_of(self, members: Sequence[Member]) -> list[Tuned]:
         """Return the origin of each of a fitted model's members."""
-        by_kind = {each.member.label: each for each in self.tuned}
-        return [by_kind[member.label] for member in members]
+        by_candidate = {each.member.candidate: each for each in self.tuned}
+        return [by_candidate[member.candidate] for member in members]
+
+
+class Relevances(NamedTuple):
+    """The columns' shares in a fitted model, which sum to 1."""
+
+    by_name: dict[str, float]
+    by_column: Floats
+    is_ranked: bool  # False if the model has one width, which says nothing of the columns.
+
+
+def find_relevances(model: Any, tuned: Sequence[Tuned], training: TrainingData) -> Relevances:
+    """Return the columns' relevances: from the widths or, where those mislead, by shuffling."""
+    preprocessor = training.preprocessor
+    names = preprocessor.reported_names
+    shares = np.array([each.member.gamma * each.variances for each in tuned])
+    shares /= np.maximum(shares.sum(axis=1, keepdims=True), 1e-300)
+    by_input = [member.weight for member in model.members_] @ shares
+
+    # Widths overrate a column with several inputs, know nothing of trees, and underrate a large,
+    # straight effect on a quantity, which needs only a very wide kernel.
+    distinct, column_of_input = np.unique(names, return_inverse=True)
+    widths_mislead = len(distinct) < len(names) or bool(model.trees_weight_)
+    if widths_mislead or is_regressor(model):
+        with already_checked():
+            outputs = model.predict if is_regressor(model) else model.margins
+            by_input = sensitivities(outputs, training.X, column_of_input, by_input)
+
+    own = slice(-1 if preprocessor.has_trend else None)
+    by_name = dict.fromkeys(preprocessor.labels, 0.0) | relevances(names[own], 1.0, by_input[own])
+    by_source = relevances(preprocessor.sources[own], 1.0, by_input[own])
+    by_column = np.array([by_source.get(name, 0.0) for name in preprocessor.columns])
+    widths = (np.asarray(each.member.gamma) for each in tuned)
+    is_ranked = widths_mislead or any(np.ptp(gamma[gamma > 0]) for gamma in widths)
+    return Relevances(by_name, by_column, is_ranked)
 
 
 def set_attr(study: Study, key: str, value: Any) -> None:
@@ -62,18 +101,23 @@ def set_attr(study: Study, key: str, value: Any) -> None:
 
 def publish(studies: Sequence[Study], estimator: Any, *, is_ranked: bool) -> None:
     """Point every study to a fitted estimator's result, and describe the model there."""
-    (C, gamma), score = estimator.best_params_.values(), estimator.best_score_
-    share, members = estimator.trees_weight_, estimator.members_
-    parts = [f"{(1 - share) * member.weight:.0%} {member.label}" for member in members]
-    parts += [f"{share:.0%} boosted trees"] * bool(share)
-    result = {
-        "C": float(C),
-        "widths": "per feature" if np.ndim(gamma) else "shared",
-        **({} if np.ndim(gamma) else {"gamma": float(gamma)}),
-        "validation score": float(score) if math.isfinite(score) else None,
-        "rows tuned on": estimator.n_samples_tuned_,
-        **({} if len(parts) == 1 and members[0].is_svm else {"members": parts}),
-    }
+    gamma = estimator.best_params_["gamma"]
+    score = estimator.best_score_
+    result: dict[str, Any] = {"C": float(estimator.best_params_["C"])}
+    if np.ndim(gamma):
+        result["widths"] = "per feature"
+    else:
+        result |= {"widths": "shared", "gamma": float(gamma)}
+    result["validation score"] = float(score) if math.isfinite(score) else None
+    result["rows tuned on"] = estimator.n_samples_tuned_
+
+    members, trees = estimator.members_, estimator.trees_weight_
+    parts = [f"{(1 - trees) * member.weight:.0%} {member.label}" for member in members]
+    if trees:
+        parts.append(f"{trees:.0%} boosted trees")
+    if len(parts) > 1 or not members[0].is_svm:
+        result["members"] = parts
+
     ranking = _ranking(estimator.feature_relevances_) if is_ranked else {}
     name = estimator.result_study_.study_name
     for study in studies:
@@ -84,12 +128,12 @@ def publish(studies: Sequence[Study], estimator: Any, *, is_ranked: bool) -> Non
         set_attr(study, "relevances", ranking if is_result else None)
 
 
-def _ranking(relevances: Mapping[str, float]) -> dict[str, float]:
-    names = sorted(filter(relevances.get, relevances), key=lambda name: -relevances[name])
+def _ranking(by_name: Mapping[str, float]) -> dict[str, float]:
+    """Return the largest relevances in order, as many as fit a database's attribute."""
+    names = sorted(filter(by_name.get, by_name), key=lambda name: -by_name[name])
     names = names[:_MOST_RELEVANCES]
-    ranking = dict(
-        zip(labels.shortened(names, LONGEST_NAME), map(relevances.__getitem__, names), strict=True)
-    )
+    short_names = labels.shortened(names, LONGEST_NAME)
+    ranking = {short: by_name[name] for short, name in zip(short_names, names, strict=True)}
     while size_of(labels.with_breaks(ranking)) > MOST_BYTES:
         ranking.popitem()
     return ranking
@@ -107,6 +151,3 @@ def in_memory(study: Study) -> Study:
             copy.set_metric_names(study.metric_names)
     copy.add_trials(study.get_trials(deepcopy=False))
     return copy
-
-
-Outcome = Found = TuningResult  # as pickles of earlier releases name it

@@ -7,18 +7,22 @@ from __future__ import annotations
 
 import copy
 import functools
+import logging
 import math
 import re
+import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import optuna
 from numpy.linalg import LinAlgError
 from optuna import Study
+from optuna.distributions import BaseDistribution
 from optuna.samplers import BaseSampler
-from optuna.storages import BaseStorage
+from optuna.storages import BaseStorage, get_storage
 from optuna.trial import FrozenTrial, Trial, TrialState
 from threadpoolctl import ThreadpoolController
 
@@ -27,15 +31,16 @@ from optuna_swarm.data.errors import SolverError, StudyMismatchError
 from optuna_swarm.samplers import make_sampler, search_trace
 from optuna_swarm.samplers.reports.error import report_standard_error
 from optuna_swarm.svm.objectives.base import Criterion
-from optuna_swarm.svm.objectives.identity import Identity
+from optuna_swarm.svm.objectives.identity import Identity, fingerprint
 from optuna_swarm.svm.tuning.results import set_attr
-from optuna_swarm.svm.tuning.starts import Start, starting_at
 
 Callback: TypeAlias = Callable[[Study, FrozenTrial], None]
+Start: TypeAlias = Mapping[str, float]
 
 # What may follow a search's name in those of its studies.
 _SUFFIXES = (
-    r"(:widths|:(rbf|matern|laplace|additive)(-ranks)?)?(:(refined|resized|rescored)-[\w-]+)?"
+    r"(:widths|:(rbf|matern|laplace|additive)(-ranks)?)?"
+    r"(:(refined|companion|resized|rescored)-[\w-]+)?"
 )
 _POINTER = "Once the search has ended, result_study names the study that holds the chosen model."
 _thread_pools = functools.cache(ThreadpoolController)  # Finding them takes milliseconds.
@@ -46,7 +51,7 @@ def complete_trials(study: Study) -> list[FrozenTrial]:
     return study.get_trials(deepcopy=False, states=[TrialState.COMPLETE])
 
 
-def _telling_trials(study: Study) -> list[FrozenTrial]:
+def _trials_that_show_progress(study: Study) -> list[FrozenTrial]:
     """Return the complete trials, less the swarm's moves before the end of the last descent.
 
     Spare workers move particles while a descent is under way, which says nothing of its progress.
@@ -64,10 +69,13 @@ def _telling_trials(study: Study) -> list[FrozenTrial]:
 
 @dataclass(frozen=True)
 class Patience:
-    """More trials no longer pay once ``trials`` in a row have gained less than ``gain``."""
+    """A study ends once ``trials`` in a row have gained less than ``gain``, or at ``most`` trials.
+
+    The gain is a share of the value.
+    """
 
     trials: int
-    gain: float  # as a share of the value
+    gain: float
     most: int
 
     def has_run_out(self, losses: Sequence[float]) -> bool:
@@ -89,16 +97,17 @@ class Stage:
     starts: Sequence[Start]
     patiences: tuple[Patience, Patience]  # For a descent, and for a search without gradients.
     initial_step: float = 0.1
-    leaves: int = 0  # How many of a given number of trials are for later stages.
-    takes_surplus: bool = True  # Whether it uses the others, even when they no longer pay.
-    attributes: Mapping[str, str] = field(default_factory=dict)  # For a study that it begins.
+    reserved: int = 0  # How many of a given number of trials are for later stages.
+    takes_surplus: bool = True  # Whether it uses all the others, even when they no longer pay.
 
 
 @dataclass
 class StageRunner:
     """The studies of one fit, and the limits that they share."""
 
-    storage: BaseStorage
+    estimator: str
+    name: str  # The first study's, and the start of the others'. Empty until `name_after`.
+    storage_or_url: str | BaseStorage | None
     sampler: str | BaseSampler
     seed: int | None
     n_trials: int | None
@@ -106,14 +115,26 @@ class StageRunner:
     n_jobs: int
     callbacks: Sequence[Callback]
     show_progress_bar: bool
-    name: str = ""  # The search's. Set it before a stage is run.
     studies: dict[str, Study] = field(init=False, default_factory=dict)
-    _first: str | None = field(init=False, default=None)
     _stopped: bool = field(init=False, default=False)
+
+    @functools.cached_property
+    def storage(self) -> BaseStorage:
+        """It is opened by the first stage, so that a refused table leaves no database behind."""
+        return get_storage(self.storage_or_url)
+
+    def name_after(self, *settings: object) -> None:
+        """Make the name from all that shapes the trials, unless the user has given one."""
+        sampler = self.sampler if isinstance(self.sampler, str) else type(self.sampler).__name__
+        digest = fingerprint(*settings, sampler, self.seed)
+        self.name = self.name or f"{self.estimator}-{digest[:16]}"
+
+    def share(self, fraction: float) -> int:
+        """Return a fraction of the given number of trials, or 0 if none was given."""
+        return int(fraction * (self.n_trials or 0))
 
     def run(self, stage: Stage) -> Study | None:
         """Run or resume a stage. Return its study if it has a result, as the first must."""
-        self._first = self._first or stage.name
         self._find_studies()
         if stage.name not in self.studies and self._is_over(stage):
             return None
@@ -124,7 +145,7 @@ class StageRunner:
             finally:  # Also on Ctrl-C.
                 self.refresh(study)
             self._find_studies()
-        if stage.name == self._first and not complete_trials(study):
+        if stage.name == self.name and not complete_trials(study):
             raise ValueError(
                 f"No trial of study {stage.name!r} has a value. Does the scorer return NaN on "
                 "these folds?"
@@ -143,15 +164,16 @@ class StageRunner:
         return follows and stage.criterion.has_gradient
 
     def _optimize(self, stage: Stage, study: Study) -> None:
-        wanted, verdicts = max(1, self._wanted(stage)), []
+        wanted = max(1, self._wanted(stage))
+        was_over: list[bool] = []  # after each trial
 
         def objective(trial: Trial) -> float:
             report_standard_error(trial, 0.0)  # so that no fit is spent on finding out
             return stage.criterion(trial)
 
         def stop_if_over(study: Study, trial: FrozenTrial) -> None:
-            verdicts.append(self._is_over(stage))
-            if any(verdicts):
+            was_over.append(self._is_over(stage))
+            if any(was_over):
                 study.stop()
 
         # A descent cannot use a second trial at a time, so there the threads go to BLAS.
@@ -167,7 +189,8 @@ class StageRunner:
                 callbacks=[*self.callbacks, stop_if_over],
                 show_progress_bar=self.show_progress_bar,
             )
-        self._stopped = len(verdicts) < wanted and not any(verdicts)  # by a user's callback
+        # A study that ended early, though it was not over, was stopped by a user's callback.
+        self._stopped = len(was_over) < wanted and not any(was_over)
 
     def _find_studies(self) -> None:
         """Load the studies that earlier fits and other processes have begun."""
@@ -190,9 +213,6 @@ class StageRunner:
                 f"Study {stage.name!r} was made for another objective. Use another study name or "
                 "storage."
             )
-        if Identity.of(study) is None:
-            for key, value in stage.attributes.items():
-                set_attr(study, key, value)
         stage.criterion.claim(study)
         set_attr(study, "stage", f"{stage.title} {_POINTER}")
         return study
@@ -210,7 +230,7 @@ class StageRunner:
         )
 
     def _is_over(self, stage: Stage) -> bool:
-        if stage.name == self._first and not self._trials(stage):
+        if stage.name == self.name and not self._trials(stage):
             return self._stopped  # However short the time, a model needs one trial.
         return self._stopped or time.monotonic() >= self.deadline or self._wanted(stage) <= 0
 
@@ -219,10 +239,11 @@ class StageRunner:
 
     def _wanted(self, stage: Stage) -> int:
         """Return how many more trials the stage may take."""
-        trials, patience = self._trials(stage), stage.patiences[not self._descends(stage)]
+        trials = self._trials(stage)
+        patience = stage.patiences[0 if self._descends(stage) else 1]
         paying = patience.most - len(trials)
         if trials and self._descends(stage):
-            trials = _telling_trials(self.studies[stage.name])
+            trials = _trials_that_show_progress(self.studies[stage.name])
         sign = 1 if stage.criterion.direction == "minimize" else -1
         # Processes that begin a stage together each evaluate its starts, which count once.
         losses = {frozenset(trial.params.items()): sign * trial.values[0] for trial in trials}
@@ -231,5 +252,104 @@ class StageRunner:
         if self.n_trials is None:
             return paying
         spent = sum(len(complete_trials(study)) for study in self.studies.values())
-        allowed = self.n_trials - stage.leaves - spent
+        allowed = self.n_trials - stage.reserved - spent
         return allowed if stage.takes_surplus else min(paying, allowed)
+
+
+@contextmanager
+def starting_at(study: Study, starts: Sequence[Start]) -> Iterator[None]:
+    """Inside the block, give the study's next trials those starts that have no result yet.
+
+    Each start must name all parameters. Optuna's queue of waiting trials will not do: on SQLite,
+    two processes can take the same trial from it, and the slower one then crashes.
+    """
+    sampler = study.sampler
+    study.sampler = _StartsFirst(sampler, starts)
+    try:
+        yield
+    finally:
+        study.sampler = sampler
+
+
+class _StartsFirst(BaseSampler):
+    """Tries each start at most once, and leaves all other trials to a sampler."""
+
+    def __init__(self, sampler: BaseSampler, starts: Sequence[Start]) -> None:
+        self._sampler = sampler
+        self._left = list(starts)
+        self._given: dict[int, Start] = {}
+        self._lock = threading.Lock()
+
+    def _next_start(self, study: Study) -> Start | None:
+        """Take the next start. One that is running comes last, as its process may be dead."""
+        if not self._left:
+            return None
+        trials = study.get_trials(deepcopy=False)
+        done = [trial.params for trial in trials if trial.state is TrialState.COMPLETE]
+        running = [trial.params for trial in trials if trial.state is TrialState.RUNNING]
+        self._left = sorted((s for s in self._left if s not in done), key=running.__contains__)
+        return self._left.pop(0) if self._left else None
+
+    def before_trial(self, study: Study, trial: FrozenTrial) -> None:
+        with self._lock:
+            start = None if "fixed_params" in trial.system_attrs else self._next_start(study)
+        if start is None:
+            self._sampler.before_trial(study, trial)
+        else:
+            self._given[trial.number] = start
+
+    def infer_relative_search_space(
+        self, study: Study, trial: FrozenTrial
+    ) -> dict[str, BaseDistribution]:
+        if trial.number in self._given:
+            return {}
+        return self._sampler.infer_relative_search_space(study, trial)
+
+    def sample_relative(
+        self, study: Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
+    ) -> dict[str, Any]:
+        if trial.number in self._given:
+            return {}
+        return self._sampler.sample_relative(study, trial, search_space)
+
+    def sample_independent(
+        self,
+        study: Study,
+        trial: FrozenTrial,
+        param_name: str,
+        param_distribution: BaseDistribution,
+    ) -> Any:
+        if trial.number in self._given:
+            return self._given[trial.number][param_name]
+        return self._sampler.sample_independent(study, trial, param_name, param_distribution)
+
+    def after_trial(
+        self, study: Study, trial: FrozenTrial, state: TrialState, values: Sequence[float] | None
+    ) -> None:
+        self._sampler.after_trial(study, trial, state, values)
+
+    def reseed_rng(self) -> None:
+        self._sampler.reseed_rng()
+
+
+_lock = threading.Lock()
+# How many fits are inside `quiet`. In threads they overlap, and the last one restores the level.
+_holders = 0
+
+
+@contextmanager
+def quiet(*, unless: bool = False) -> Iterator[None]:
+    """Raise Optuna's level from its default, INFO, to WARNING inside the block."""
+    global _holders
+    with _lock:
+        holds = not unless and (_holders > 0 or optuna.logging.get_verbosity() == logging.INFO)
+        if holds:
+            _holders += 1
+            optuna.logging.set_verbosity(logging.WARNING)
+    try:
+        yield
+    finally:
+        with _lock:
+            _holders -= holds
+            if holds and not _holders and optuna.logging.get_verbosity() == logging.WARNING:
+                optuna.logging.set_verbosity(logging.INFO)

@@ -7,6 +7,7 @@ among thousands of useless features some fit any rows by chance (Ambroise and Mc
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -15,21 +16,24 @@ from scipy.linalg import cho_factor, cho_solve
 
 from optuna_swarm.data.arrays import Floats, Indices, Split
 from optuna_swarm.data.errors import ScreeningWarning, warn
-from optuna_swarm.svm.kernels.gaussian import Gaussian
+from optuna_swarm.svm.kernels import Gaussian
 from optuna_swarm.svm.objectives.base import MAX_WIDTHS, variances
 
+# The numbers of features that are compared.
 _SIZES = (2, 4, 6, 8, 12, 16, 24, 32, 64, 128, 256, MAX_WIDTHS)
-_MOST_ROWS = 600  # for the model that compares the sizes, which need only be rough
+# The model that compares them need only be rough, so it trains on at most this many rows.
+_MOST_ROWS = 600
 
 
-class Screen(NamedTuple):
+class Screening(NamedTuple):
     """The kept columns, and those that each split's training rows alone would keep."""
 
     columns: Indices
-    by_split: list[Indices]
+    by_split: list[tuple[Split, Indices]]
 
 
 def _ranking(X: Floats, Y: Floats, weights: Floats) -> Indices:
+    """Return the columns in the order of their squared correlation with Y, the largest first."""
     shares = weights / weights.sum()
     X, Y = X - X[0], Y - shares @ Y
     X -= shares @ X
@@ -47,20 +51,16 @@ def _ridge_predictions(X: Floats, Y: Floats, X_test: Floats) -> Floats:
 
 
 def screen(
-    X: Floats,
-    Y: Floats,
-    splits: Sequence[Split],
-    weights: Floats | None = None,
-    *,
-    may_keep_all: bool = True,
-) -> Screen | None:
+    X: Floats, Y: Floats, weights: Floats, splits: Sequence[Split], may_keep_all: bool
+) -> Screening | None:
     """Return the features to keep, or None if all together predict Y better. Warn of either."""
-    weights = np.ones(len(X)) if weights is None else weights
     sizes = [*_SIZES, X.shape[1]] if may_keep_all else _SIZES
-    rankings, agreement, spread = [], np.zeros(len(sizes)), np.full(len(sizes), 1e-300)
+    rankings = []
+    agreement = np.zeros(len(sizes))
+    spread = np.full(len(sizes), 1e-300)
     for train, test in splits:
         rankings.append(_ranking(X[train], Y[train], weights[train]))
-        few = train[:: -(-len(train) // _MOST_ROWS)]
+        few = train[:: math.ceil(len(train) / _MOST_ROWS)]
         truth = Y[test] - Y[train].mean(axis=0)
         for k, size in enumerate(sizes):
             kept = rankings[-1][:size]
@@ -79,4 +79,5 @@ def screen(
     warn(f"{message} {outcome}", ScreeningWarning)
     if not is_screened:
         return None
-    return Screen(np.sort(_ranking(X, Y, weights)[:size]), [r[:size] for r in rankings])
+    by_split = [(split, ranking[:size]) for split, ranking in zip(splits, rankings, strict=True)]
+    return Screening(np.sort(_ranking(X, Y, weights)[:size]), by_split)

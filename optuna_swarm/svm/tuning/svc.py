@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from functools import partial
 from numbers import Real
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from optuna.samplers import BaseSampler
 from optuna.storages import BaseStorage
 from sklearn.base import ClassifierMixin
@@ -17,38 +15,31 @@ from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from optuna_swarm.data.arrays import Floats, Indices
+from optuna_swarm.data.arrays import Floats
 from optuna_swarm.data.errors import OptionError
-from optuna_swarm.svm.data import (
+from optuna_swarm.svm.checks import (
     LOSSES,
     ClassWeight,
     Loss,
     check_svm_rows,
-    class_weights,
-    encode,
+    check_weights,
+    encode_classes,
 )
-from optuna_swarm.svm.models.calibration import check_calibratable
 from optuna_swarm.svm.models.classifier import KernelSVC
-from optuna_swarm.svm.models.threshold import check_threshold
-from optuna_swarm.svm.objectives.identity import fingerprint
-from optuna_swarm.svm.objectives.scorers import Scoring
-from optuna_swarm.svm.targets import one_hot
-from optuna_swarm.svm.tuning import released
-from optuna_swarm.svm.tuning.averaging import plans
-from optuna_swarm.svm.tuning.averaging.rescoring import Scorer
-from optuna_swarm.svm.tuning.averaging.sample import TuningSample
-from optuna_swarm.svm.tuning.averaging.search import MemberStages
+from optuna_swarm.svm.models.probabilities import check_calibratable, check_threshold
+from optuna_swarm.svm.objectives.identity import Scoring
 from optuna_swarm.svm.tuning.base import TunedEstimator
-from optuna_swarm.svm.tuning.criteria import Criteria, subsample, tuned_rows
+from optuna_swarm.svm.tuning.data import TuningData
+from optuna_swarm.svm.tuning.member_stages import candidates_for, tune_members
 from optuna_swarm.svm.tuning.results import TuningResult
-from optuna_swarm.svm.tuning.runner import Callback
-from optuna_swarm.svm.tuning.search import Search, Step
-from optuna_swarm.svm.tuning.stages import add_companions, tune_svm
-from optuna_swarm.svm.tuning.training import Training
+from optuna_swarm.svm.tuning.runner import Callback, StageRunner
+from optuna_swarm.svm.tuning.svm_stages import SVMOptions, tune_svm
+from optuna_swarm.svm.tuning.training import TrainingData
 
-_SVM_ROWS = 2000  # On more, the SVM costs much and adds nothing to the members.
-_NAMING_ROWS = 400  # There the second release named its studies after an SVM on so many rows.
-_FEWEST_TRIALS = 20  # A smaller budget asks for the quickest fit, which is the SVM alone.
+# On more rows than this, the SVM costs much and adds nothing to the least-squares members.
+_MOST_ROWS_FOR_SVM = 2000
+# A budget of fewer trials than this asks for the quickest fit, which is the SVM alone.
+_FEWEST_TRIALS_FOR_COMPANIONS = 20
 
 
 class SwarmSVC(ClassifierMixin, TunedEstimator):  # type: ignore[misc]
@@ -56,8 +47,8 @@ class SwarmSVC(ClassifierMixin, TunedEstimator):  # type: ignore[misc]
 
     It minimises the radius-margin bound with one width, then with a width for each feature, and
     keeps those if they gain more than chance. A last study moves C and all widths together by
-    their validation error. Each stage is an Optuna study, and sees only the training rows.
-    With ``groups`` or ``times``, the loss on held-out groups or periods takes the bound's place.
+    their validation error, and two more tune the least-squares machines that are averaged with it.
+    Each stage is an Optuna study, and sees only the training rows.
 
     Parameters
     ----------
@@ -66,9 +57,9 @@ class SwarmSVC(ClassifierMixin, TunedEstimator):  # type: ignore[misc]
         "cmaes" or "random".
     kernel : {"auto", "rbf", "matern", "laplace", "additive"}, default="auto"
         "rbf" gives one plain SVM. "auto" averages that with least-squares machines, which replace
-        it on more than 2,000 rows and beside trees. The others give such machines of one kernel.
-        With the hinge loss or ``objective="cv"``, and on up to 2,000 rows with ``cv`` or
-        ``scoring``, "auto" means "rbf".
+        it on more than 2,000 rows, beside trees, and with groups or times. The others give such
+        machines of one kernel. With the hinge loss or ``objective="cv"``, and on up to 2,000 rows
+        with ``cv`` or ``scoring``, "auto" means "rbf".
     objective : {"bound", "cv"}, default="bound"
         `RadiusMarginBound` or `CVAccuracy`.
     loss : {"squared_hinge", "hinge"}, default="squared_hinge"
@@ -172,6 +163,7 @@ class SwarmSVC(ClassifierMixin, TunedEstimator):  # type: ignore[misc]
     'petal'
     """
 
+    _study_prefix = "SwarmSVC"
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **TunedEstimator._parameter_constraints,
         "objective": [StrOptions({"bound", "cv"})],
@@ -268,99 +260,64 @@ class SwarmSVC(ClassifierMixin, TunedEstimator):  # type: ignore[misc]
             raise ValueError("predict_proba needs a fit with probability=True.")
         return self._in_blocks(self.best_estimator_.predict_proba, X)
 
-    def _check_targets(self, y: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
-        return y, encode(y)[1]
-
-    @property
-    def _is_validated_by_user(self) -> bool:
-        return self.cv is not None or self.scoring not in (None, "accuracy")
-
     @property
     def _is_calibrated(self) -> bool:
         return self.probability or self.costs is not None or self.recall is not None
 
-    def _plan(self, seed: int | None, training: Training, release: int) -> Search:
-        classes, codes = encode(training.y)
-        check_threshold(self.costs, self.recall, classes)
+    def _check_targets(
+        self, y: NDArray[Any], sample_weight: ArrayLike | None
+    ) -> tuple[NDArray[Any], NDArray[Any], Floats]:
+        return y, encode_classes(y)[1], check_weights(sample_weight, len(y))
+
+    def _tune(self, training: TrainingData, runner: StageRunner) -> TuningResult:
+        check_threshold(self.costs, self.recall, encode_classes(training.y)[0])
         if self._is_calibrated:
             check_calibratable(training.given.y)
-        trees, is_large = self._grows_trees(training, release), len(codes) > _SVM_ROWS
-        is_svm_only = release == 1 or self._is_svm_only(has_members=is_large or trees)
-        if is_svm_only:
-            if self.trees is True:
-                raise OptionError("trees", True, "needs least-squares members, and no plain SVM.")
-            check_svm_rows(len(codes))
-        rows = tuned_rows(codes, self.max_samples, seed or 0)
-        if is_svm_only or not (is_large or trees or self.kernel != "auto"):
-            return self._svm_search(seed, training, rows, is_alone=is_svm_only)
-        sample = self._sample(seed, training, rows, plans.for_classes(self.kernel))
-        if release == 2 and is_large and self.kernel == "auto":
-            few = rows[subsample(codes[rows], max(_NAMING_ROWS, 5 * codes.max()), seed or 0)]
-            svm = self._svm_search(seed, training, few, is_alone=True)
-            members = MemberStages(sample, is_first=False).search(svm.name, trees=trees)
-            return replace(members, first=svm.first)
-        name = self.study_name or sample.name(self._sampler_name, seed)
-        return MemberStages(sample).search(name, trees=trees)
+        scoring = None if self.scoring == "accuracy" else self.scoring
+        suits_svm = len(training.X) <= _MOST_ROWS_FOR_SVM and not self._grows_trees(training)
+        is_validated_by_user = self.cv is not None or scoring is not None
+        is_plain_svm = self._asks_for_plain_svm() or (
+            self.kernel == "auto" and suits_svm and is_validated_by_user
+        )
+        if is_plain_svm:
+            check_svm_rows(len(training.X))
 
-    def _is_svm_only(self, *, has_members: bool) -> bool:
-        for option, usual in ("objective", "bound"), ("loss", "squared_hinge"):
-            if (value := getattr(self, option)) != usual:
+        # Without gradients, a search of many widths would take too long to be a default.
+        is_shared = self.objective == "cv" and self.widths == "auto"
+        data = TuningData(
+            training,
+            is_classification=True,
+            max_samples=self.max_samples,
+            widths="shared" if is_shared else self.widths,
+            cv=self.cv,
+            scoring=scoring,
+            seed=runner.seed or 0,
+            class_weight=self.class_weight,
+        )
+        # Among dependent rows, the least-squares members alone are as good and far quicker.
+        is_averaged = (
+            self.kernel == "auto" and suits_svm and not data.dependence.has_groups_or_times
+        )
+        if not (is_plain_svm or is_averaged):
+            return tune_members(data, runner, candidates_for(self.kernel))
+        is_hurried = self.n_trials is not None and self.n_trials < _FEWEST_TRIALS_FOR_COMPANIONS
+        has_companions = not (is_plain_svm or is_hurried)
+        options = SVMOptions(self.objective, self.loss, self.widths, has_companions)
+        return tune_svm(data, runner, options)
+
+    def _asks_for_plain_svm(self) -> bool:
+        """Tell whether an option needs a plain SVM, and refuse those that contradict it."""
+        is_asked = self.kernel == "rbf"
+        for option, default in ("objective", "bound"), ("loss", "squared_hinge"):
+            if (value := getattr(self, option)) != default:
                 if self.kernel not in ("auto", "rbf"):
                     raise OptionError(option, value, "is for the Gaussian kernel only.")
-                return True
-        is_judged = self._is_validated_by_user and not has_members
-        return self.kernel == "rbf" or (self.kernel == "auto" and is_judged)
+                is_asked = True
+        if is_asked and self.trees is True:
+            raise OptionError("trees", True, "needs least-squares members, and no plain SVM.")
+        return is_asked
 
-    def _svm_search(
-        self, seed: int | None, training: Training, rows: Indices, *, is_alone: bool
-    ) -> Search:
-        criteria = Criteria(
-            training,
-            rows,
-            objective=self.objective,
-            loss=self.loss,
-            widths=self.widths,
-            class_weight=self.class_weight,
-            scoring="accuracy" if self.scoring is None else self.scoring,
-            cv=self.cv,
-            seed=seed or 0,
-        )
-        steps: list[Step]
-        if is_alone or (self.n_trials or _FEWEST_TRIALS) < _FEWEST_TRIALS:
-            steps = [partial(tune_svm, criteria)]
-        elif criteria.objective == "held-out" and not training.dependence.is_ordered:
-            sample = self._sample(seed, training, rows, plans.for_few_groups(), criteria.columns)
-            members = MemberStages(sample, is_first=False)
-            steps = [partial(tune_svm, criteria, has_half=True), members.widths]
-        else:
-            plan = plans.for_classes("auto")
-            make_sample = partial(self._sample, seed, training, rows, plan, criteria.columns)
-            steps = [partial(tune_svm, criteria), partial(add_companions, criteria)]
-            steps.append(partial(released.resume_companions, make_sample))
-        marks = {"data": criteria.identity.data, "settings": criteria.identity.settings}
-        digest = fingerprint(marks, self.widths, self._sampler_name, seed)
-        name = self.study_name or f"SwarmSVC-{digest[:16]}"
-        return Search(training, name, lambda: criteria.shared, steps, len(rows))
-
-    def _sample(
-        self,
-        seed: int | None,
-        training: Training,
-        rows: Indices,
-        plan: plans.EnsemblePlan,
-        columns: Indices | None = None,
-    ) -> TuningSample:
-        classes, codes = encode(training.y)
-        factors = class_weights(self.class_weight, classes, codes, training.raw_weights)[codes]
-        scorer, Y = None, one_hot(codes, len(classes))
-        if self._is_validated_by_user:
-            model = partial(KernelSVC, class_weight=self.class_weight)
-            scorer = Scorer(self.scoring or "accuracy", self.cv, model, codes[rows])
-        return TuningSample(
-            training, rows, Y, factors, plan, self.widths, seed or 0, scorer, columns
-        )
-
-    def _model(self, search: Search, result: TuningResult) -> KernelSVC:
+    def _make_model(self, training: TrainingData, result: TuningResult) -> KernelSVC:
         first = result.tuned[0].member
         return KernelSVC(
             C=first.C,
@@ -368,13 +325,13 @@ class SwarmSVC(ClassifierMixin, TunedEstimator):  # type: ignore[misc]
             loss=self.loss,
             class_weight=self.class_weight,
             members=result.members or None,
-            trees=search.trees,
+            trees=not first.is_svm and self._grows_trees(training),
             n_jobs=self.n_jobs,
             show_progress_bar=self.show_progress_bar,
         )
 
-    def _fitted(self, model: KernelSVC, training: Training) -> Any:
-        super()._fitted(model, training)
+    def _fit_model(self, model: KernelSVC, training: TrainingData) -> Any:
+        super()._fit_model(model, training)
         if self._is_calibrated:
-            model.calibrate(training.X, training.y, training.raw_weights, training.dependence)
+            model.calibrate(training.X, training.y, training.weights, training.dependence)
         return model.choose_threshold(costs=self.costs, recall=self.recall)

@@ -2,42 +2,40 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from functools import partial
+from dataclasses import replace
 from typing import Any, ClassVar, Literal
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from optuna.samplers import BaseSampler
 from optuna.storages import BaseStorage
 from sklearn.base import RegressorMixin
 from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.validation import check_is_fitted
 
-from optuna_swarm.data.arrays import Floats, Indices
+from optuna_swarm.data.arrays import Floats
 from optuna_swarm.data.errors import WildCellWarning, warn
-from optuna_swarm.data.ranges import Ranges
-from optuna_swarm.svm.data import check_numbers, check_weights
+from optuna_swarm.data.ranges import Ranges, already_checked
+from optuna_swarm.svm.checks import check_numbers, check_weights
+from optuna_swarm.svm.kernels import Candidate
+from optuna_swarm.svm.models.average import Member
 from optuna_swarm.svm.models.regressor import KernelSVR
-from optuna_swarm.svm.objectives.scorers import Scoring
-from optuna_swarm.svm.tuning.averaging import plans
-from optuna_swarm.svm.tuning.averaging.optimism import allow_for_tuning
-from optuna_swarm.svm.tuning.averaging.rescoring import Scorer
-from optuna_swarm.svm.tuning.averaging.sample import TuningSample
-from optuna_swarm.svm.tuning.averaging.search import MemberStages
+from optuna_swarm.svm.objectives.identity import Scoring
 from optuna_swarm.svm.tuning.base import TunedEstimator
-from optuna_swarm.svm.tuning.criteria import tuned_rows
+from optuna_swarm.svm.tuning.data import TuningData
+from optuna_swarm.svm.tuning.member_stages import candidates_for, tune_members
 from optuna_swarm.svm.tuning.results import TuningResult
-from optuna_swarm.svm.tuning.runner import Callback
-from optuna_swarm.svm.tuning.search import Search
-from optuna_swarm.svm.tuning.training import Training
+from optuna_swarm.svm.tuning.runner import Callback, StageRunner
+from optuna_swarm.svm.tuning.training import TrainingData
 
-_ROWS_A_STRATUM = 200  # of the subsample
-
-
-def _strata(y: Floats, count: int) -> Indices:
-    """Return each row's place among so many equal runs of the sorted targets."""
-    return np.argsort(np.argsort(y, kind="stable")) * count // len(y)
+# On this many rows the solver's low rank limits a model, and the additive kernel needs less rank.
+_FEWEST_ROWS_FOR_ADDITIVE = 50_000
+# With more features, the additive kernel's time would outweigh all else.
+_MOST_FEATURES_FOR_ADDITIVE = 32
+# Akaike's correction grows without limit as the parameters approach the rows, so it is capped.
+_MOST_OPTIMISM = 2.0
 
 
 class SwarmSVR(RegressorMixin, TunedEstimator):  # type: ignore[misc]
@@ -99,6 +97,7 @@ verbose, random_state
     (150, 2)
     """
 
+    _study_prefix = "SwarmSVR"
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **TunedEstimator._parameter_constraints,
         "objective": [StrOptions({"auto", "evidence", "leave-one-out"})],
@@ -162,47 +161,94 @@ verbose, random_state
             lambda rows: self.best_estimator_.predict_interval(rows, coverage), X
         )
 
-    def _check_targets(self, y: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+    def _check_targets(
+        self, y: NDArray[Any], sample_weight: ArrayLike | None
+    ) -> tuple[NDArray[Any], NDArray[Any], Floats]:
+        """A row whose target cannot be believed gets no weight."""
         numbers = check_numbers(y)
-        return numbers, numbers
+        weights = check_weights(sample_weight, len(y))
+        if self.standardize:
+            column = numbers[:, None]
+            ranges = Ranges.learn(column)
+            if (is_mistaken := ranges.mistaken(column)).any():
+                warn(
+                    "Rows whose target looks like a typing error or a code for a missing value "
+                    f"were left out: {ranges.name_cells(column, is_mistaken, ['y'])}. With "
+                    "standardize=False they are kept.",
+                    WildCellWarning,
+                )
+                weights = np.where(is_mistaken[:, 0], 0.0, weights)
+        return numbers, numbers, weights
 
-    def _usable_weights(self, y: NDArray[Any], sample_weight: Any) -> Any:
-        if not self.standardize:
-            return sample_weight
-        ranges = Ranges.learn(y[:, None])
-        if not (outliers := ranges.mistaken(y[:, None])).any():
-            return sample_weight
-        warn(
-            "Rows whose target looks like a typing error or a code for a missing value were left "
-            f"out: {ranges.name_cells(y[:, None], outliers, ['y'])}. With standardize=False they "
-            "are kept.",
-            WildCellWarning,
+    def _tune(self, training: TrainingData, runner: StageRunner) -> TuningResult:
+        data = TuningData(
+            training,
+            is_classification=False,
+            max_samples=self.max_samples,
+            widths=self.widths,
+            cv=self.cv,
+            scoring=self.scoring,
+            seed=runner.seed or 0,
         )
-        return np.where(outliers[:, 0], 0.0, check_weights(sample_weight, len(y)))
+        result = tune_members(data, runner, self._candidates(training), self.objective)
+        return replace(result, optimism=_optimism(data, result.members))
 
-    def _plan(self, seed: int | None, training: Training, release: int) -> Search:
-        y, scorer, trees = training.y, None, self._grows_trees(training, release)
-        strata = _strata(y, max(1, min(self.max_samples, len(y)) // _ROWS_A_STRATUM))
-        rows = tuned_rows(strata, self.max_samples, seed or 0)
-        if self.cv is not None or self.scoring is not None:
-            scorer = Scorer(self.scoring or "r2", self.cv, KernelSVR)
-        plan = plans.for_quantities(self.kernel, self.objective, *training.X.shape, trees=trees)
-        sample = TuningSample(
-            training, rows, y[:, None], np.ones(len(y)), plan, self.widths, seed or 0, scorer
-        )
-        name = self.study_name or sample.name(self._sampler_name, seed)
-        return MemberStages(sample).search(name, partial(allow_for_tuning, sample), trees=trees)
+    def _candidates(self, training: TrainingData) -> list[Candidate]:
+        candidates = candidates_for(self.kernel)
+        if self.kernel != "auto":
+            return candidates
+        if not self._grows_trees(training):  # Beside trees, it does not repay its time.
+            candidates.append(Candidate("rbf", "values"))
+        n_rows, n_features = training.X.shape
+        if n_rows >= _FEWEST_ROWS_FOR_ADDITIVE and n_features <= _MOST_FEATURES_FOR_ADDITIVE:
+            candidates.append(Candidate("additive", "values"))
+        return candidates
 
-    def _model(self, search: Search, result: TuningResult) -> KernelSVR:
+    def _make_model(self, training: TrainingData, result: TuningResult) -> KernelSVR:
         return KernelSVR(
             members=result.members,
             interval_factor=result.optimism,
-            trees=search.trees,
+            trees=self._grows_trees(training),
             n_jobs=self.n_jobs,
             show_progress_bar=self.show_progress_bar,
         )
 
-    def _fitted(self, model: KernelSVR, training: Training) -> Any:
-        least = float(training.y.min())  # A tenth of it leaves room below, and stays positive.
+    def _fit_model(self, model: KernelSVR, training: TrainingData) -> Any:
+        # A tenth of the least target leaves room for lower ones, and is not negative either.
+        least = float(training.y.min())
         model.set_params(floor=least / 10 if least >= 0 else None)
-        return super()._fitted(model, training)
+        return super()._fit_model(model, training)
+
+
+def _optimism(data: TuningData, members: Sequence[Member]) -> float:
+    """Return by what factor new rows' errors exceed those of left-out rows that tuning has seen.
+
+    By Akaike's final prediction error, p fitted parameters make the squared errors of n rows too
+    small by (n - p) / (n + p).
+    """
+    n = data.training.dependence.effective_rows(data.all_Y)
+    p = 1 + (len(data.columns) if data.is_per_feature else 1)
+    factor = min(math.sqrt((n + p) / max(n - p, 1)), _MOST_OPTIMISM)
+    if len(data.rows) == len(data.all_Y):
+        factor = max(factor, _optimism_of_screening(data, members))
+    return factor
+
+
+def _optimism_of_screening(data: TuningData, members: Sequence[Member]) -> float:
+    """Screening fits far more than its few widths, so it is measured on folds that repeat it."""
+    if data.screening is None:
+        return 1.0
+    X, y, weights = data.training.X, data.y, data.training.weights
+    claimed_r2 = KernelSVR(members=members).fit(X, y, weights).validation_score_
+    claimed = (1 - claimed_r2) * np.cov(y, aweights=weights, bias=True)
+
+    with_one_width = [replace(m, gamma=np.asarray(m.gamma)[data.columns].mean()) for m in members]
+    model = KernelSVR(members=with_one_width)
+    squares, test_weights = [], []
+    for (train, test), columns in data.screening.by_split:
+        model.fit(X[np.ix_(train, columns)], y[train], weights[train])
+        with already_checked():
+            squares.append((model.predict(X[np.ix_(test, columns)]) - y[test]) ** 2)
+        test_weights.append(weights[test])
+    measured = np.average(np.concatenate(squares), weights=np.concatenate(test_weights))
+    return math.sqrt(measured / claimed) if claimed > 0 else 1.0

@@ -1,59 +1,178 @@
-"""The rows that an estimator tunes and fits on, with their weights and their dependence."""
+"""Prepares the rows that an estimator is fitted on: scaled, merged, and with their dependence."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from numbers import Integral
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import stats
 from sklearn.linear_model import LinearRegression
-from sklearn.model_selection import TimeSeriesSplit
 
 from optuna_swarm.data.arrays import Floats, Indices, Split
 from optuna_swarm.data.dependence import Dependence, first_rows, row_ids
 from optuna_swarm.data.errors import LeakWarning, NearCopyWarning, warn
 from optuna_swarm.data.near_copies import group_means, near_copies
-from optuna_swarm.svm.data import check_weights
-from optuna_swarm.svm.objectives.folds import make_splits
+from optuna_swarm.svm.objectives.cross_validation import make_splits
 from optuna_swarm.svm.objectives.identity import fingerprint
 from optuna_swarm.svm.tuning.inputs import LATEST, Preprocessor
 
-_PERIODS, _DRIFT_CHANCE, _DRIFT_ROWS = 5, 1e-3, 5000  # for the test of a drift
-_DISSENT = 0.05  # the share of replicates whose target may differ from that of their group
+# The test for a drift is an analysis of variance between this many periods, on this many rows.
+_DRIFT_PERIODS = 5
+_DRIFT_ROWS = 5000
+_DRIFT_SIGNIFICANCE = 1e-3
+# An input is the time already if it never falls, and rises in more than this share of the steps.
+_RISING_SHARE = 0.1
+# Groups count as replicates only if at most this share of their rows differ in the target.
+_MOST_DISAGREEMENT = 0.05
+
+
+class FitArguments(NamedTuple):
+    """The checked arguments of ``fit``. X is encoded, but not yet scaled."""
+
+    X: Floats
+    y: NDArray[Any]
+    numeric_y: NDArray[Any]  # For a classifier, the classes' numbers.
+    weights: Floats
+    groups: ArrayLike | None
+    times: ArrayLike | None
 
 
 @dataclass(frozen=True)
-class Given:
-    """The checked arguments of ``fit``. X is encoded, but not yet scaled."""
+class TrainingData:
+    """Scaled rows, in their given order. Copies of a row are one row with their summed weight."""
 
-    inputs: Preprocessor
+    given: FitArguments
+    preprocessor: Preprocessor
     X: Floats
-    y: NDArray[Any]
-    targets: NDArray[Any]  # y as numbers: a classifier's codes.
-    groups: ArrayLike | None = None
-    sample_weight: ArrayLike | None = None
-    times: ArrayLike | None = None
+    positions: Indices  # Where each row first stands among the given ones.
+    weights: Floats
+    dependence: Dependence
+    replicates: Indices | None = None  # The groups, if each was replaced by its mean.
+
+    @property
+    def y(self) -> NDArray[Any]:
+        return self.given.y[self.positions]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A digest of the rows as given, which no machine's rounding changes."""
+        return fingerprint(self.given.X, self.given.numeric_y)
+
+    @cached_property
+    def preparation(self) -> list[Any]:
+        """All that was done to the given rows besides scaling, for a study's fingerprint."""
+        steps: list[Any] = []
+        if len(self.X) < len(self.given.X) or np.ptp(self.weights):
+            steps += ["weights", self.positions, (self.weights / self.weights.mean()).round(9)]
+        ranges = self.preprocessor.ranges
+        if ranges and (outliers := ranges.outliers(self.given.X)).any():
+            steps += ["tamed", np.flatnonzero(outliers)]
+        if self.preprocessor.has_trend:
+            steps += ["trend"]
+        if self.replicates is not None:
+            steps += ["replicates", self.replicates]
+        if self.dependence.groups is not None:
+            steps += ["groups", self.dependence.groups]
+        if self.dependence.steps is not None:
+            steps += ["steps", self.dependence.steps]
+        return steps
+
+    def users_splits(self, rows: Indices, cv: Any, seed: int, codes: Indices | None) -> list[Split]:
+        """Return a splitter's folds of some rows, as positions in ``rows``.
+
+        The splitter sees all given rows, since it may know their indices. A row's copies follow the
+        first of them, and a row that is a copy or a near copy of a test row does not train.
+        """
+        given = self.given
+        dependence = self.dependence.take(rows)
+        has_near_copies = given.groups is None and dependence.has_groups
+        copies = dependence.units if has_near_copies else dependence.copies
+        place = np.full(len(given.X), -1)
+        place[self.positions[rows]] = np.arange(len(rows))
+
+        asked = make_splits(cv, given.X, given.y, given.groups, seed)
+        splits = []
+        for parts in asked:
+            train, test = (place[part][place[part] >= 0] for part in parts)
+            train = train[~np.isin(copies[train], copies[test])]
+            if len(train) and len(test):
+                splits.append((train, test))
+        if not splits:  # As when a table is given twice, and the splitter cuts between the two.
+            return dependence.folds(max(2, len(asked)), codes, seed)
+        if leak := next(filter(None, map(dependence.leak, splits)), None):
+            warn(
+                f"cv has a split that {leak}, so the search may favour a model that memorises. "
+                "Leave cv out, or give it as a number.",
+                LeakWarning,
+            )
+        return splits
 
 
-def _merged(
-    given: Given, rows: Indices, weights: Floats, dependence: Dependence
-) -> tuple[Indices, Floats, Dependence]:
-    """Keep the first of the copies that agree in target, group and time, with their weight."""
-    keys = dependence.copies, given.targets[rows], dependence.groups, dependence.steps
+def prepare_rows(
+    given: FitArguments, preprocessor: Preprocessor, *, may_add_trend: bool = False
+) -> TrainingData:
+    """Merge equal rows, scale them, and find the rows that depend on each other.
+
+    The preprocessor learns its ranges and scales from these rows, unless it has them already.
+    """
+    positions = np.flatnonzero(given.weights)
+    dependence = Dependence.of(given.X, given.groups, given.times).take(positions)
+    kept, weights = _merge_copies(given.numeric_y[positions], given.weights[positions], dependence)
+    positions = positions[kept]
+    dependence = dependence.take(kept)
+    X = given.X if len(positions) == len(given.X) else given.X[positions]
+    y = given.numeric_y[positions]
+
+    preprocessor = preprocessor.fitted(X, weights)
+    X = preprocessor.scale(X)
+    trend = _trend(dependence)
+    if may_add_trend and _drifts(X, y, trend):
+        preprocessor = preprocessor.with_trend()
+    if preprocessor.has_trend:
+        X = np.column_stack([X, trend])
+
+    if given.groups is None and given.times is None:
+        dependence = _with_near_copies(dependence, X, y, preprocessor.encoder, positions)
+    means = _means_of_replicates(dependence, X, y, weights)
+    if means is None:
+        return TrainingData(given, preprocessor, X, positions, weights, dependence)
+    # Replicates become copies, which are tuned as quickly and as well as independent rows.
+    replicates = dependence.groups
+    dependence = Dependence.of(means, replicates)
+    kept, weights = _merge_copies(y, weights, dependence)
+    return TrainingData(
+        given,
+        preprocessor,
+        means[kept],
+        positions[kept],
+        weights,
+        dependence.take(kept),
+        replicates,
+    )
+
+
+def _merge_copies(
+    y: NDArray[Any], weights: Floats, dependence: Dependence
+) -> tuple[Indices, Floats]:
+    """Return the first of the copies that agree in target, group and time, and their weight."""
+    keys = dependence.copies, y, dependence.groups, dependence.steps
     ids = row_ids(np.column_stack([key for key in keys if key is not None]))
-    first = first_rows(ids)
-    return rows[first], np.bincount(ids, weights).astype(float), dependence.take(first)
+    return first_rows(ids), np.bincount(ids, weights).astype(float)
 
 
-def _with_near_copies(dependence: Dependence, X: Floats, given: Given, rows: Indices) -> Dependence:
-    encoder = given.inputs.encoder
-    if encoder is not None and encoder.has_means:  # Those would make unlike rows look alike.
-        groups = None if encoder.near_copies_ is None else row_ids(encoder.near_copies_[rows, None])
-    else:
-        groups = near_copies(X, given.targets[rows])
+def _with_near_copies(
+    dependence: Dependence, X: Floats, y: NDArray[Any], encoder: Any, positions: Indices
+) -> Dependence:
+    """Take near copies for groups, with a warning, if there are many."""
+    if encoder is None or not encoder.has_means:
+        groups = near_copies(X, y)
+    elif encoder.near_copies_ is None:
+        groups = None
+    else:  # Mean targets would make unlike rows look alike, so the encoder looked without them.
+        groups = row_ids(encoder.near_copies_[positions, None])
     if groups is None:
         return dependence
     warn(
@@ -65,8 +184,22 @@ def _with_near_copies(dependence: Dependence, X: Floats, given: Given, rows: Ind
     return replace(dependence, groups=groups)
 
 
+def _means_of_replicates(
+    dependence: Dependence, X: Floats, y: NDArray[Any], weights: Floats
+) -> Floats | None:
+    """Return each row as its group's mean, if a group is one case that was measured again."""
+    groups = dependence.groups
+    if groups is None or dependence.is_ordered:
+        return None
+    n_repeats = len(y) - groups.max() - 1
+    n_disagreeing = np.sum(y != y[first_rows(groups)][groups])
+    if n_disagreeing > _MOST_DISAGREEMENT * n_repeats:
+        return None
+    return group_means(X, groups, weights)
+
+
 def _trend(dependence: Dependence) -> Floats:
-    """Return each row's place in time, as an input. Without times, all rows are of now."""
+    """Return each row's place in time, as an input. Without times, all rows are the latest."""
     steps = dependence.steps
     if steps is None or not steps.any():
         return np.full(len(dependence.copies), LATEST)
@@ -76,156 +209,15 @@ def _trend(dependence: Dependence) -> Floats:
 def _drifts(X: Floats, y: NDArray[Any], trend: Floats) -> bool:
     """Tell whether the targets' level changes with time, and no input is the time already."""
     rows = np.argsort(trend, kind="stable")[:: 1 + len(y) // _DRIFT_ROWS]
-    X, y = X[rows], y[rows].astype(float)
-    if len(y) < 2 * _PERIODS or not np.ptp(y) or not np.ptp(trend):
+    X = X[rows]
+    y = y[rows].astype(float)
+    if len(y) < 2 * _DRIFT_PERIODS or not np.ptp(y) or not np.ptp(trend):
         return False
-    if np.any(
-        (np.diff(X, axis=0) >= 0).all(axis=0) & (np.mean(np.diff(X, axis=0) > 0, axis=0) > 0.1)
-    ):
+    changes = np.diff(X, axis=0)
+    is_time = (changes >= 0).all(axis=0) & (np.mean(changes > 0, axis=0) > _RISING_SHARE)
+    if is_time.any():
         return False
     if 4 * X.shape[1] < len(y):  # What the inputs explain would hide a slow drift.
         y = y - LinearRegression().fit(X, y).predict(X)
-    return bool(np.ptp(y) and stats.f_oneway(*np.array_split(y, _PERIODS)).pvalue < _DRIFT_CHANCE)
-
-
-def _as_replicates(
-    dependence: Dependence, X: Floats, y: NDArray[Any], weights: Floats
-) -> Floats | None:
-    """Return each row as its group's mean, if a group is one case that was measured again."""
-    if (groups := dependence.groups) is None or dependence.is_ordered:
-        return None
-    n_others, n_dissenting = len(y) - groups.max() - 1, np.sum(y != y[first_rows(groups)][groups])
-    return None if n_dissenting > _DISSENT * n_others else group_means(X, groups, weights)
-
-
-@dataclass(frozen=True)
-class Training:
-    """Scaled rows, in their given order. Copies of a row are one row with their summed weight."""
-
-    given: Given
-    inputs: Preprocessor
-    X: Floats
-    rows: Indices  # Where each row first stands among the given ones.
-    raw_weights: Floats
-    dependence: Dependence
-    is_as_released: bool = False
-    replicates: Indices | None = None  # The groups, if each was replaced by its mean.
-
-    @classmethod
-    def of(
-        cls,
-        given: Given,
-        *,
-        standardize: bool,
-        inputs: Preprocessor | None = None,
-        cv: Any = None,
-        finds_trend: bool = False,
-    ) -> Training:
-        """Prepare the rows, with the ranges and scales of ``inputs`` or else with their own.
-
-        ``cv=TimeSeriesSplit()`` says that the rows are in the order of time.
-        """
-        times = given.times
-        if times is None and isinstance(cv, TimeSeriesSplit):
-            times = np.arange(len(given.X))
-        weights = check_weights(given.sample_weight, len(given.X))
-        rows = np.flatnonzero(weights)
-        dependence = Dependence.of(given.X, given.groups, times).take(rows)
-        rows, weights, dependence = _merged(given, rows, weights[rows], dependence)
-        X = given.X if len(rows) == len(given.X) else given.X[rows]
-        if inputs is None:
-            unequal = weights if np.ptp(weights) else None
-            inputs = given.inputs.learn(X, unequal, standardize=standardize, replaces_outliers=True)
-        X, trend = inputs.scale(X), _trend(dependence)
-        if finds_trend and given.times is not None and _drifts(X, given.targets[rows], trend):
-            inputs = inputs.with_trend()
-        X = np.column_stack([X, trend]) if inputs.has_trend else X
-        if given.groups is None and times is None:
-            dependence = _with_near_copies(dependence, X, given, rows)
-        if (means := _as_replicates(dependence, X, given.targets[rows], weights)) is None:
-            return cls(given, inputs, X, rows, weights, dependence)
-        # Replicates become copies, which are tuned as quickly and as well as independent rows.
-        merged = _merged(given, rows, weights, Dependence.of(means, dependence.groups))
-        X = means[rows.searchsorted(merged[0])]
-        return cls(given, inputs, X, *merged, replicates=dependence.groups)
-
-    @classmethod
-    def as_released(cls, given: Given, *, standardize: bool) -> Training:
-        """Prepare the rows as the first release did: all, unchanged, and as if independent."""
-        inputs = given.inputs.learn(given.X, None, standardize=standardize, replaces_outliers=False)
-        rows = np.arange(len(given.X))
-        return cls(
-            given, inputs, inputs.scale(given.X), rows, np.ones(len(rows)), Dependence(rows), True
-        )
-
-    @property
-    def y(self) -> NDArray[Any]:
-        return self.given.y[self.rows]
-
-    @property
-    def names(self) -> list[str]:
-        """For each column of X, the name under which its relevance is reported."""
-        return [name or "(trend)" for name in self.inputs.columns]
-
-    @property
-    def mean_weight(self) -> float:
-        """A C that was tuned with `weights` is divided by this, to go with ``raw_weights``."""
-        return float(self.raw_weights.mean())
-
-    @property
-    def weights(self) -> Floats | None:
-        """The weights scaled to a mean of 1, or None if they are equal."""
-        return self.raw_weights / self.mean_weight if np.ptp(self.raw_weights) else None
-
-    @property
-    def data(self) -> str:
-        """A fingerprint of the rows as given, which no machine's rounding changes."""
-        return fingerprint(self.given.X, self.given.targets)
-
-    @property
-    def departures(self) -> list[Any]:
-        """For fingerprints: all that sets these rows apart from those of `as_released`."""
-        found: list[Any] = []
-        if len(self.rows) < len(self.given.X) or self.weights is not None:
-            found += ["weights", self.rows, (self.raw_weights / self.mean_weight).round(9)]
-        if self.inputs.ranges and (outliers := self.inputs.ranges.outliers(self.given.X)).any():
-            found += ["tamed", np.flatnonzero(outliers)]
-        found += ["trend"] * self.inputs.has_trend
-        if self.replicates is not None:
-            found += ["replicates", self.replicates]
-        for name in ("groups", "steps"):
-            if (ids := getattr(self.dependence, name)) is not None:
-                found += [name, ids]
-        return found
-
-    def splits(
-        self, rows: Indices, cv: Any, seed: int, strata: Indices | None = None
-    ) -> list[Split]:
-        """Return folds of some rows, as positions in ``rows``. ``cv`` is a number or a splitter.
-
-        A splitter sees all given rows, since it may know their indices. A row's copies follow the
-        first of them, and a row that is a copy or a near copy of a test row does not train.
-        """
-        dependence = self.dependence.take(rows)
-        if isinstance(cv, Integral):
-            return dependence.folds(int(cv), strata, seed)
-        given, splits = self.given, []
-        is_guessed = given.groups is None and dependence.has_groups
-        copies = dependence.units if is_guessed else dependence.copies
-        place = np.full(len(given.X), -1)
-        place[self.rows[rows]] = np.arange(len(rows))
-        asked = make_splits(cv, given.X, given.y, given.groups, seed)
-        for parts in asked:
-            train, test = (place[part][place[part] >= 0] for part in parts)
-            train = train[~np.isin(copies[train], copies[test])]
-            if len(train) and len(test):
-                splits.append((train, test))
-        if not splits:  # As when a table is given twice, and the splitter cuts between the two.
-            return dependence.folds(max(2, len(asked)), strata, seed)
-        if leak := next(filter(None, map(dependence.leak, splits)), None):
-            warn(
-                f"cv has a split that {leak}, so the search may favour a model that memorises. "
-                "Leave cv out, or give it as a number.",
-                LeakWarning,
-            )
-        return splits
+    periods = np.array_split(y, _DRIFT_PERIODS)
+    return bool(np.ptp(y) and stats.f_oneway(*periods).pvalue < _DRIFT_SIGNIFICANCE)

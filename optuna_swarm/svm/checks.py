@@ -1,12 +1,10 @@
-"""Checked training data, arranged by class for one-against-one training."""
+"""Checks of the estimators' arguments and training data, and the limits on their size."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
-from itertools import combinations
+from collections.abc import Mapping
 from numbers import Real
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -15,7 +13,6 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 
 from optuna_swarm.data.arrays import MAX_ROWS, Floats, Gamma, Indices, unmasked
-from optuna_swarm.data.dependence import first_rows, row_ids
 
 Loss: TypeAlias = Literal["squared_hinge", "hinge"]
 ClassWeight: TypeAlias = Mapping[Any, float] | Literal["balanced"] | None
@@ -109,7 +106,7 @@ def dense(X: Any) -> Floats:
     return array
 
 
-def encode(y: NDArray[Any]) -> tuple[NDArray[Any], Indices]:
+def encode_classes(y: NDArray[Any]) -> tuple[NDArray[Any], Indices]:
     """Return the sorted classes, and each row's index among them."""
     check_classification_targets(y)
     classes, codes = np.unique(y, return_inverse=True)
@@ -164,64 +161,3 @@ def class_weights(
     if not (np.isfinite(factors).all() and (factors > 0).all()):
         raise ValueError(f"class_weight must be positive and finite; got {class_weight!r}.")
     return factors
-
-
-class Pair(NamedTuple):
-    """Two classes, as ranges of the arranged rows. The first has the sign +1."""
-
-    first: int
-    second: int
-    parts: tuple[slice, slice]
-    rows: Indices
-    signs: Floats
-
-    def block(self, matrix: Floats) -> Floats:
-        """Return the pair's rows and columns of a matrix."""
-        if len(self.rows) == len(matrix):
-            return matrix
-        n, (a, b) = self.parts[0].stop - self.parts[0].start, self.parts
-        block = np.empty((len(self.rows), len(self.rows)))
-        block[:n, :n], block[:n, n:] = matrix[a, a], matrix[a, b]
-        block[n:, :n], block[n:, n:] = matrix[b, a], matrix[b, b]
-        return block
-
-
-@dataclass(frozen=True)
-class Rows:
-    """Training rows sorted by class. Each stands for ``counts`` independent rows of one weight."""
-
-    X: Floats
-    codes: Indices
-    counts: Floats
-    weights: Floats
-    place: Indices  # Where each given row went.
-
-    @classmethod
-    def arrange(
-        cls, X: Floats, codes: Indices, weights: Floats | None = None, *, merge: bool
-    ) -> Rows:
-        """Sort by class. With ``merge``, keep one of each set of equal rows of the same class."""
-        ids = row_ids(np.column_stack([X, codes])) if merge else np.arange(len(X))
-        kept = first_rows(ids)
-        order = np.argsort(codes[kept], kind="stable")
-        place = np.argsort(order)[ids]
-        counts = np.bincount(place).astype(float)
-        means = np.bincount(place, weights) / counts
-        return cls(X[kept[order]], codes[kept[order]], counts, means, place)
-
-    def as_copies(self) -> Rows:
-        """Count each set of equal rows as one, with a weight for its size. The mean weight is 1."""
-        totals = self.counts * self.weights
-        return replace(self, counts=np.ones(len(totals)), weights=totals / totals.mean())
-
-    @property
-    def n_classes(self) -> int:
-        return int(self.codes[-1]) + 1
-
-    def pairs(self) -> Iterator[Pair]:
-        """Yield every pair of classes, in LIBSVM's order."""
-        edges = np.searchsorted(self.codes, np.arange(self.n_classes + 1)).tolist()
-        for a, b in combinations(range(self.n_classes), 2):
-            parts = slice(edges[a], edges[a + 1]), slice(edges[b], edges[b + 1])
-            rows = np.concatenate([np.arange(part.start, part.stop) for part in parts])
-            yield Pair(a, b, parts, rows, np.where(self.codes[rows] == a, 1.0, -1.0))

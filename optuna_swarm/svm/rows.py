@@ -1,14 +1,78 @@
-"""Training rows as the least-squares SVM takes them: distinct, weighted and in a fixed order."""
+"""Training rows as the solvers take them: by class for an SVM, and merged for least squares."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Self
+from itertools import combinations
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from optuna_swarm.data.arrays import Floats, Indices
-from optuna_swarm.data.dependence import Dependence, first_rows
+from optuna_swarm.data.dependence import Dependence, first_rows, row_ids
+
+
+class Pair(NamedTuple):
+    """Two classes, as ranges of the arranged rows. The first has the sign +1."""
+
+    first: int
+    second: int
+    parts: tuple[slice, slice]
+    rows: Indices
+    signs: Floats
+
+    def block(self, matrix: Floats) -> Floats:
+        """Return the pair's rows and columns of a matrix."""
+        if len(self.rows) == len(matrix):
+            return matrix
+        n, (a, b) = self.parts[0].stop - self.parts[0].start, self.parts
+        block = np.empty((len(self.rows), len(self.rows)))
+        block[:n, :n], block[:n, n:] = matrix[a, a], matrix[a, b]
+        block[n:, :n], block[n:, n:] = matrix[b, a], matrix[b, b]
+        return block
+
+
+@dataclass(frozen=True)
+class RowsByClass:
+    """Training rows sorted by class. Each stands for ``counts`` independent rows of one weight."""
+
+    X: Floats
+    codes: Indices
+    counts: Floats
+    weights: Floats
+    place: Indices  # Where each given row went.
+
+    @classmethod
+    def arrange(
+        cls, X: Floats, codes: Indices, weights: Floats | None = None, *, merge: bool
+    ) -> RowsByClass:
+        """Sort by class. With ``merge``, keep one of each set of equal rows of the same class."""
+        ids = row_ids(np.column_stack([X, codes])) if merge else np.arange(len(X))
+        kept = first_rows(ids)
+        order = np.argsort(codes[kept], kind="stable")
+        place = np.argsort(order)[ids]
+        counts = np.bincount(place).astype(float)
+        means = np.bincount(place, weights) / counts
+        return cls(X[kept[order]], codes[kept[order]], counts, means, place)
+
+    def as_copies(self) -> RowsByClass:
+        """Count each set of equal rows as one, with a weight for its size. The mean weight is 1."""
+        totals = self.counts * self.weights
+        return replace(self, counts=np.ones(len(totals)), weights=totals / totals.mean())
+
+    @property
+    def n_classes(self) -> int:
+        return int(self.codes[-1]) + 1
+
+    def pairs(self) -> Iterator[Pair]:
+        """Yield every pair of classes, in LIBSVM's order."""
+        edges = np.searchsorted(self.codes, np.arange(self.n_classes + 1)).tolist()
+        for a, b in combinations(range(self.n_classes), 2):
+            parts = slice(edges[a], edges[a + 1]), slice(edges[b], edges[b + 1])
+            rows = np.concatenate([np.arange(part.start, part.stop) for part in parts])
+            yield Pair(a, b, parts, rows, np.where(self.codes[rows] == a, 1.0, -1.0))
+
 
 _MOST_OUTPUTS = 50_000_000  # 0.4 GB, of which a fit holds several copies
 _RUN_ROWS = 25  # So many rows of a unit stay together in a shuffle.
@@ -25,7 +89,7 @@ def one_hot(codes: Indices, n_classes: int) -> Floats:
 
 
 @dataclass(frozen=True, eq=False)
-class Targets:
+class MergedRows:
     """Distinct rows, each with the mean target and the total weight of its copies."""
 
     X: Floats

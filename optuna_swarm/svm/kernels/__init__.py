@@ -1,1 +1,0 @@
-"""Kernels behind one interface. Nothing outside this package knows their formulas."""

@@ -1,1 +1,0 @@
-"""The search for the members of an average, which both estimators share."""
