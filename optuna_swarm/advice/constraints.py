@@ -117,7 +117,7 @@ class _Constraint:
         if not (has_model and self._may_be_noisy()):
             return if_exact
         # The constraint may yet be exact, so a setting that was seen to meet it stays feasible.
-        return np.minimum(if_exact, self._modelled_margins().clip(min=0.0))
+        return np.asarray(np.minimum(if_exact, self._modelled_margins().clip(min=0.0)))
 
     def untried_margins(self, x: Array) -> Array:
         """Return the expected margin of some points."""

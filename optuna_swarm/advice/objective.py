@@ -44,6 +44,9 @@ _SOFTNESSES = (0.05, 0.3, 2.0, 20.0)
 _LARGEST_LOGARITHM = 50.0
 # A reliable model's left-out predictions beat chance by this many standard errors.
 _SIGNIFICANCE = 2.5
+# The model's error among the good trials is measured on this share of all, and at least this many.
+_GOOD_SHARE = 0.25
+_FEWEST_GOOD = 6
 
 _UNKNOWN_NOISE = MeasuredNoise("unknown")
 
@@ -91,6 +94,9 @@ class ObjectiveModel:
         upper_bound = noise_upper_bound(cube, x, values, order[0])
         self.noise = estimate_noise(measured, self.unfitted, upper_bound)
         """The deviation of the noise among the best trials. If unknown, what it would be."""
+        self.largest_noise = min(self._left_out_error(), upper_bound)
+        """The most that the noise can plausibly be. From few trials ``noise`` may be far less, as
+        the model fits some of the noise; but it cannot fit that of a trial which is left out."""
         # The share of the unfitted variance that is roughness, and not noise.
         self._rough_share = 1.0
         if measured.kind == "noisy" and measured.freedom < np.inf:
@@ -157,6 +163,22 @@ class ObjectiveModel:
         """The share of the variance of left-out trials that is predicted."""
         self.is_reliable = self.score * len(y) > _SIGNIFICANCE**2
         self._inflation = max(1.0, float(np.mean((misses / deviation[is_complete]) ** 2)) ** 0.5)
+
+    def _left_out_error(self) -> float:
+        """Return the root mean square by which the good trials are missed when left out."""
+        column = self.surrogate.targets.columns[0]
+        left_out, _ = self.surrogate.processes[0].leave_one_out()
+        rows = np.flatnonzero(~column.estimated)
+        n_good = max(_FEWEST_GOOD, int(_GOOD_SHARE * len(rows)))
+        good = rows[np.argsort(column.y[rows], kind="stable")[:n_good]]
+
+        def gaps(standardised: Array) -> Array:
+            """Undo the warp, to v - min v in units of k."""
+            y = self._y_mean + self._y_deviation * standardised[good]
+            return np.asarray(np.expm1(np.minimum(y, _LARGEST_LOGARITHM)))
+
+        misses = gaps(left_out) - gaps(column.y)
+        return self._softness * float(np.sqrt(np.mean(misses**2)))
 
     def _predict(self, x: Array, rough_share: float) -> Prediction:
         """Predict values, with ``rough_share`` of the unfitted variance added to the uncertainty.

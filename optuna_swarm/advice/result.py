@@ -22,6 +22,11 @@ from optuna_swarm.labels import format_number
 # deviations, and its estimate is less sure by this factor. Both were set on the tuning tasks.
 _SELECTION_BIAS = 0.7
 _SELECTION_WIDENING = 1.35
+# The luckiest of a study's trials scores up to this many deviations of the noise too well.
+_LARGEST_LUCK = 2.5
+# That is allowed for if unknown noise may exceed this share of the distance from the best value to
+# a typical one. Below it, the model's own estimate of the noise held the truth on the tuning tasks.
+_LARGE_NOISE_SHARE = 0.1
 # The sum of all objectives gets this weight, so that it breaks ties between points of a front.
 _TIE_BREAK = 1e-6
 
@@ -182,6 +187,9 @@ def _expected(model: StudyModel, row: int, objective: int) -> tuple[float, float
     # there is noise. It is measured from the score, so that a small error survives rounding.
     low = -bias
     high = max(mean - scored, 0.0) + bias + 2 * error
+    objective_model = model.objectives[objective]
+    if objective_model.largest_noise > _LARGE_NOISE_SHARE * objective_model.scale:
+        high = max(high, _LARGEST_LUCK * objective_model.largest_noise)
     return scored + (low + high) / 2, (high - low) / 4
 
 

@@ -38,6 +38,18 @@ def test_unknown_holds_the_truth_either_way_and_one_run_settles_it(noise, kind):
     assert (settled.noise, settled.error == 0) == (kind, not noise)
 
 
+def test_unknown_holds_the_truth_in_short_studies_whose_model_fits_the_noise():
+    def shallow(trial):
+        return sum((trial.suggest_float(f"x{i}", 0, 1) - 0.3) ** 2 for i in range(6))
+
+    held = []
+    for seed in range(12):
+        study = run(with_noise(shallow, 0.3, seed), 30, optuna.samplers.RandomSampler(seed))
+        found = recommend(study)
+        held.append(abs(found.value - truth(shallow, found.params)) < 2 * found.error)
+    assert sum(held) >= 10
+
+
 @pytest.mark.parametrize(("noise", "kind"), [(0, "exact"), (1e-7, "noisy"), (0.3, "noisy")])
 def test_the_default_sampler_finds_out_in_batches_on_a_stepped_space(noise, kind):
     def stepped(trial):
