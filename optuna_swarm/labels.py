@@ -40,15 +40,6 @@ def shortened(texts: Iterable[object], length: int) -> list[str]:
     return [f"{text} ({i})" if repeats[text] > 1 else text for i, text in enumerate(labels, 1)]
 
 
-def unshortened(label: str, names: Iterable[str]) -> str:
-    """Return the one name that `shortened` may have cut to ``label``, or else the label."""
-    if _ELLIPSIS not in label:
-        return label
-    pattern = ".+".join(map(re.escape, label.split(_ELLIPSIS)))
-    matches = {name for name in names if re.fullmatch(pattern, name, re.DOTALL)}
-    return matches.pop() if len(matches) == 1 else label
-
-
 def _cut(name: str, length: int, others: Iterable[str] = ()) -> str:
     """Keep the name's ends, and the letters around its first difference from each of ``others``."""
     if re.search("[\u2e80-\ud7ff]", name):  # East Asian letters are twice as wide.

@@ -3,7 +3,7 @@ import json
 from hypothesis import given
 from hypothesis import strategies as st
 
-from optuna_swarm.labels import shortened, with_breaks, without_breaks
+from optuna_swarm.labels import format_number, shortened, with_breaks, without_breaks
 
 
 def test_names_show_each_place_where_they_differ():
@@ -22,6 +22,13 @@ def test_names_show_each_place_where_they_differ():
 @given(st.lists(st.text("ab体", max_size=30), unique=True))
 def test_labels_are_distinct(names):
     assert len(set(shortened(names, 12))) == len(names)
+
+
+@given(st.floats(1, 9e11), st.sampled_from([".2g", ".6g", ",.4g"]))
+def test_large_numbers_are_written_out_with_the_same_digits(value, spec):
+    text = format_number(value, spec)
+    assert "e" not in text
+    assert float(text.replace(",", "")) == float(format(value, spec.lstrip(",")))
 
 
 @given(st.text('a体🌡 "', max_size=40))

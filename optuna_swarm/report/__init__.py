@@ -1,8 +1,7 @@
 """Plotly figures of a search, panels for optuna-dashboard, and comparisons of samplers."""
 
 from optuna_swarm.report.comparison.bands import plot_comparison
-from optuna_swarm.report.comparison.results import Comparison
-from optuna_swarm.report.comparison.running import compare
+from optuna_swarm.report.comparison.running import Comparison, compare
 from optuna_swarm.report.comparison.runs import Run
 from optuna_swarm.report.dashboard import DashboardPanels
 from optuna_swarm.report.figures.effects import plot_effects

@@ -18,7 +18,7 @@ from optuna.trial import FrozenTrial
 from optuna_swarm.report.figures.effects import plot_effects
 from optuna_swarm.report.figures.front import plot_front, plot_hypervolume
 from optuna_swarm.report.figures.progress import plot_diversity, plot_iterations
-from optuna_swarm.report.figures.rankings import RELEVANCE, plot_importances, plot_relevances
+from optuna_swarm.report.figures.rankings import RELEVANCE_TITLE, plot_importances, plot_relevances
 from optuna_swarm.report.figures.residuals import plot_residuals
 from optuna_swarm.report.figures.result import result_pages
 from optuna_swarm.report.figures.search import plot_search
@@ -27,9 +27,12 @@ from optuna_swarm.report.snapshot import Snapshot
 from optuna_swarm.report.storage import PanelStorage, fits_one_attribute
 from optuna_swarm.report.trials import holds_result, is_stage, svm_mark
 
-MAX_POINTS = 400  # The dashboard fetches every panel again on each poll.
-TIME_SHARE = 0.05  # The most of a run's time that refreshing may take.
+# The dashboard fetches every panel again on each poll, so a panel has at most this many points.
+_MOST_POINTS = 400
+# A panel that is too large to store is thinned further, but not below this.
 _FEWEST_POINTS = 25
+# Refreshing may take at most this share of a run's time.
+_TIME_SHARE = 0.05
 # The dashboard draws panels in the order of a set of their ids, which changes at each start.
 # Only the empty string has the same hash in every process, 0, which puts it first.
 _FIRST_PANEL = ""
@@ -38,11 +41,12 @@ _FIRST_PANEL = ""
 class DashboardPanels:
     """An Optuna callback that shows the search as panels on optuna-dashboard's History page.
 
-    The panels are those of `plot_result`, `plot_search`, `plot_iterations`, `plot_diversity`,
-    `plot_residuals`, `plot_relevances`, `plot_importances` and `plot_effects`; one with nothing to
-    show is left out. With several objectives, `plot_front` and `plot_hypervolume` take the
-    search's place. Each panel names the last trial that it knows of, and a long result is split
-    into several. Any number of workers may write the same study's panels.
+    The panels are those of :func:`plot_result`, :func:`plot_search`, :func:`plot_iterations`,
+    :func:`plot_diversity`, :func:`plot_residuals`, :func:`plot_relevances`,
+    :func:`plot_importances` and :func:`plot_effects`; one with nothing to show is left out. With
+    several objectives, :func:`plot_front` and :func:`plot_hypervolume` take the search's place.
+    Each panel names the last trial that it knows of, and a long result is split into several. Any
+    number of workers may write the same study's panels.
 
     The study's note and user attributes are not touched. If a refresh fails, it gives a warning
     and the study goes on.
@@ -50,8 +54,8 @@ class DashboardPanels:
     Parameters
     ----------
     params : list of str, optional
-        The one or two parameters of the search panel, as in `plot_search`.
-    interval : float
+        The one or two parameters of the search panel, as in :func:`plot_search`.
+    interval : float, default=5.0
         The least number of seconds between refreshes, and before the first. The wait grows where
         refreshing would take more than 5% of the time.
 
@@ -81,7 +85,13 @@ class DashboardPanels:
                 self._lock.release()
 
     def update(self, study: Study) -> None:
-        """Refresh the panels now. Call it after ``optimize``, or on any stored study."""
+        """Refresh the panels now. Call it after ``optimize``, or on any stored study.
+
+        Parameters
+        ----------
+        study : optuna.Study
+            The study whose panels are stored. It may have any sampler.
+        """
         with self._lock:
             shown = self._refresh(study)
             # A worker that finished a trial meanwhile may have stored newer panels, which these
@@ -100,7 +110,8 @@ class DashboardPanels:
         start = time.monotonic()
         n_finished = None
         with _failure_as_warning("result"):  # If the study cannot be read, no panel can be drawn.
-            snapshot, storage = Snapshot(study), PanelStorage(study)
+            snapshot = Snapshot(study)
+            storage = PanelStorage(study)
             n_finished = len(snapshot.finished)
             last_trial = max(snapshot.finished, default=None)
             with _failure_as_warning("result"):
@@ -109,10 +120,11 @@ class DashboardPanels:
                 with _failure_as_warning(name):
                     _save(storage, _panel_id(name), plot(), last_trial)
         end = time.monotonic()
-        self._due = end + max(self._interval, (end - start) / TIME_SHARE)
+        self._due = end + max(self._interval, (end - start) / _TIME_SHARE)
         return n_finished
 
     def _plots(self, snapshot: Snapshot) -> dict[str, Callable[[], go.Figure]]:
+        """Return a function that draws each of a study's panels but the result, by its name."""
         study = snapshot.study
         plots: dict[str, Callable[[], go.Figure]]
         if len(study.directions) > 1:
@@ -155,7 +167,7 @@ def _panel_id(name: str) -> str:
 
 
 def _save(storage: PanelStorage, panel: str, figure: go.Figure, last_trial: int | None) -> None:
-    """A panel cannot be removed, so one that is stored is replaced even by an empty figure."""
+    """Store a figure with data. An empty one only replaces a panel, since none can be removed."""
     if figure.data or storage.has(panel):
         if last_trial is not None:
             stamp(figure, last_trial)
@@ -163,6 +175,7 @@ def _save(storage: PanelStorage, panel: str, figure: go.Figure, last_trial: int 
 
 
 def _save_result(storage: PanelStorage, pages: list[go.Figure], last_trial: int | None) -> None:
+    """Store the pages of the result, and empty those that an earlier, longer result left."""
     for number in count(1):
         panel = _FIRST_PANEL if number == 1 else _panel_id(f"result-{number}")
         if number <= len(pages):
@@ -172,14 +185,14 @@ def _save_result(storage: PanelStorage, pages: list[go.Figure], last_trial: int 
             _save(storage, panel, unused, last_trial)
         else:
             break
-    # Earlier releases stored the result under this id.
+    # A study from an earlier release has its result under this id, where it would now be stale.
     moved = empty_figure("Result", "It is in the first panel.")
     _save(storage, _panel_id("result"), moved, last_trial=None)
 
 
 def _small_enough(plot: Callable[..., go.Figure], *arguments: Any) -> go.Figure:
     """Draw a figure with as many points as can be stored in one step."""
-    max_points = MAX_POINTS
+    max_points = _MOST_POINTS
     figure = plot(*arguments, max_points=max_points)
     while max_points > _FEWEST_POINTS and not fits_one_attribute(figure):
         max_points //= 2
@@ -188,7 +201,7 @@ def _small_enough(plot: Callable[..., go.Figure], *arguments: Any) -> go.Figure:
 
 
 def _relevances(snapshot: Snapshot) -> go.Figure:
-    """Of an estimator's studies, only that of the result ranks the features."""
+    """Draw the relevances. Of an estimator's studies, only that of the result has them."""
     if is_stage(snapshot.study) and not holds_result(snapshot.study):
-        return empty_figure(RELEVANCE, "The ranking is in the study of the result.")
+        return empty_figure(RELEVANCE_TITLE, "The ranking is in the study of the result.")
     return plot_relevances(snapshot)

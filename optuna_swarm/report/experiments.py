@@ -14,24 +14,17 @@ from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial
 
 from optuna_swarm.advice.model import StudyModel
-from optuna_swarm.report.comparison import page
+from optuna_swarm.algorithms.base import Array
+from optuna_swarm.report import page
 from optuna_swarm.report.figures import style
 from optuna_swarm.report.figures.style import go
-from optuna_swarm.report.trials import Array, has_values, losses_of, on_front
+from optuna_swarm.report.trials import has_values, losses_of, on_front
 
-# The comparison's head has the styles, forbids all requests, and lets ``is_page`` know the file.
-_PAGE = Template(
-    page.PAGE.template.partition("<body>")[0]
-    + """\
-<body>
-<h1>$title</h1>
+_BODY = Template("""\
 $findings
 $planned
 $figures
-</body>
-</html>
-"""
-)
+""")
 _PROGRESS = "The line follows the best result so far among the rows that meet the limits."
 _MODELLED = (
     "Each dot is an experiment, whatever its other parameters were. The line is what a model "
@@ -73,12 +66,12 @@ def render(
         count += len(figures)
         parts.append(f'<h2>{escape(heading)}</h2>\n<p class="aside">{explanation}</p>')
         parts.append(f'<div class="figures">{divs}</div>')
-    return _PAGE.substitute(
-        title=escape(title),
+    body = _BODY.substitute(
         findings=_paragraphs(findings),
-        planned=f"<h2>Next experiments</h2>\n{_table(planned)}" if len(planned) > 1 else "",
+        planned=f"<h2>Next experiments</h2>\n{page.table(planned)}" if len(planned) > 1 else "",
         figures="\n".join(parts),
     )
+    return page.render(title, body)
 
 
 class _Drawing:
@@ -162,11 +155,9 @@ class _Drawing:
 
 
 def _div(figure: go.Figure, index: int) -> str:
-    # A figure that can be dragged would capture a phone's swipe.
-    legend = {"y": 1.02, "yanchor": "bottom"}  # below, it would meet the names of choices
-    figure.update_layout(dragmode=False, margin={"t": 70, "r": 10}, legend=legend)
-    options = {"div_id": f"figure-{index}", "default_height": "380px", "config": page.CONFIG}
-    return str(figure.to_html(full_html=False, include_plotlyjs=index == 0, **options))
+    # Below the figure, the legend would meet the names of choices.
+    figure.update_layout(legend={"y": 1.02, "yanchor": "bottom"})
+    return page.figure_div(figure, index, height=380)
 
 
 def _paragraphs(lines: Sequence[str]) -> str:
@@ -178,12 +169,3 @@ def _paragraphs(lines: Sequence[str]) -> str:
         else:
             parts += [f"<p>{text}</p>" for text in texts]
     return "\n".join(parts)
-
-
-def _table(rows: Sequence[Sequence[str]]) -> str:
-    header, *body = ([escape(cell) for cell in row] for row in rows)
-    lines = ["".join(f"<th>{name}</th>" for name in header)]
-    for row in body:
-        pairs = zip(header, row, strict=True)
-        lines.append("".join(f'<td data-heading="{name}">{cell}</td>' for name, cell in pairs))
-    return "<table>\n" + "\n".join(f"<tr>{line}</tr>" for line in lines) + "\n</table>"

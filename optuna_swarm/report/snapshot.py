@@ -20,6 +20,7 @@ class Snapshot:
 
     @classmethod
     def of(cls, study: Study | Snapshot) -> Snapshot:
+        """Return a snapshot of a study, unless it is a snapshot already."""
         return study if isinstance(study, Snapshot) else cls(study)
 
     @cached_property
@@ -33,6 +34,7 @@ class Snapshot:
 
     @cached_property
     def result(self) -> Recommendation | None:
+        """The best setting, feasible or not, or None if no trial is complete."""
         return find_result(self.model)
 
     @property

@@ -19,6 +19,8 @@ from optuna_swarm.samplers import internals
 _PREFIX = "dashboard:plot_data:"
 # MySQL stores at most 65,535 bytes in an attribute.
 _MOST_BYTES = 65_000
+# A figure grows by less than this when `style.stamp` adds "As of trial N".
+_BYTES_OF_STAMP = 500
 
 
 class PanelStorage:
@@ -44,14 +46,15 @@ class PanelStorage:
 
 
 def fits_one_attribute(figure: go.Figure) -> bool:
-    room_for_the_stamp = 500
-    return len(json.dumps(_to_json(figure))) + room_for_the_stamp <= _MOST_BYTES
+    """Tell whether a figure can be stored in one step, once it has been stamped."""
+    return len(json.dumps(_to_json(figure))) + _BYTES_OF_STAMP <= _MOST_BYTES
 
 
 def _to_json(figure: go.Figure) -> str:
-    """Return JSON that Plotly does not draw again when a poll brings it unchanged.
+    """Return JSON that Plotly does not draw again when the dashboard fetches it unchanged.
 
-    That takes a revision, and no template: Plotly compares even an empty one by its identity.
+    For that the layout needs a ``datarevision``, and must have no template: Plotly compares even an
+    empty template by its identity, and so finds it changed each time.
     """
     text = figure.to_json()
     parsed = json.loads(text)

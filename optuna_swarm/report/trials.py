@@ -1,4 +1,4 @@
-"""Reading trials the same way in every figure and table."""
+"""Reading a study's trials and attributes the same way in every figure and table."""
 
 from __future__ import annotations
 
@@ -8,15 +8,13 @@ from typing import Any
 
 import moocore
 import numpy as np
-from numpy.typing import NDArray
 from optuna import Study
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
+from optuna_swarm.algorithms.base import Array, Mask
 from optuna_swarm.labels import without_breaks
 from optuna_swarm.samplers.records import violation
-
-Array = NDArray[np.float64]
 
 
 def sign_of(study: Study) -> int:
@@ -30,6 +28,7 @@ def sign_of(study: Study) -> int:
 
 
 def has_values(trial: FrozenTrial) -> bool:
+    """Tell whether a trial is complete with finite values. It may be infeasible."""
     return trial.state == TrialState.COMPLETE and all(map(math.isfinite, trial.values))
 
 
@@ -48,15 +47,16 @@ def losses_of(study: Study, trials: Sequence[FrozenTrial]) -> Array:
     return losses
 
 
-def on_front(losses: Array) -> NDArray[np.bool_]:
+def on_front(losses: Array) -> Mask:
     """Mark the rows that no other beats in all objectives; of equal rows, one."""
-    marks = np.asarray(np.isfinite(losses).all(axis=1))
-    if marks.any():
-        marks[marks] = moocore.is_nondominated(losses[marks])
-    return marks
+    is_on_front = np.zeros(len(losses), dtype=bool)
+    is_finite = np.isfinite(losses).all(axis=1)
+    if is_finite.any():
+        is_on_front[is_finite] = moocore.is_nondominated(losses[is_finite])
+    return is_on_front
 
 
-def attr(study: Study, key: str) -> Any:
+def svm_attr(study: Study, key: str) -> Any:
     """Return one of the user attributes that the SVM objectives and estimators store, or {}."""
     return without_breaks(study.user_attrs.get(key) or {})
 
@@ -64,24 +64,27 @@ def attr(study: Study, key: str) -> Any:
 def svm_mark(study: Study) -> dict[str, Any]:
     """Return the attribute by which an SVM objective has marked a study, or {}."""
     mark = study.user_attrs.get("swarm_svm")
-    return attr(study, "swarm_svm") if isinstance(mark, dict) and "objective" in mark else {}
+    return svm_attr(study, "swarm_svm") if isinstance(mark, dict) and "objective" in mark else {}
 
 
 def is_stage(study: Study) -> bool:
-    """Tell whether an estimator ran the study. Only then are "stage", "result" and so on its own.
+    """Tell whether a study is one stage of an SVM estimator's search.
 
-    A user's study may have attributes of the same names, and may use an SVM objective too.
+    Only then were the attributes "stage", "result" and so on written by this package. A user's
+    study may have attributes of the same names, and may use an SVM objective too.
     """
     return bool(svm_mark(study)) and "result_study" in str(study.user_attrs.get("stage"))
 
 
 def holds_result(study: Study) -> bool:
-    return is_stage(study) and attr(study, "result_study") == study.study_name
+    """Tell whether this is the one of an estimator's studies that describes its chosen model."""
+    return is_stage(study) and svm_attr(study, "result_study") == study.study_name
 
 
 def improvements(trials: Iterable[FrozenTrial], sign: int) -> list[FrozenTrial]:
     """Return the trials that are better than all before them."""
-    found, best = [], math.inf
+    found = []
+    best = math.inf
     for trial in trials:
         if (loss := sign * value_of(trial)) < best:
             found.append(trial)

@@ -21,10 +21,18 @@ from optuna.storages import JournalStorage
 from optuna.storages.journal import JournalFileBackend
 from sklearn.datasets import load_iris
 
-from optuna_swarm import CLPSOBFGSSampler, advise, local_optima, recommend, report_residuals
+from optuna_swarm import (
+    CLPSOBFGSSampler,
+    PSOSampler,
+    advise,
+    local_optima,
+    recommend,
+    report_residuals,
+)
 from optuna_swarm.advice.result import format_estimates
 from optuna_swarm.cli import main
-from optuna_swarm.report import DashboardPanels, compare
+from optuna_swarm.report import DashboardPanels, compare, plot_confusion, plot_predictions
+from optuna_swarm.report.dashboard import save_panel
 from optuna_swarm.svm import RadiusMarginBound
 from tests.report.helpers import HOSTILE, himmelblau, hostile
 
@@ -66,6 +74,25 @@ def result_text(page):
 def assert_within(frame, selector):
     box = frame.bounding_box()
     assert 0 < max(frame.locator(selector).evaluate_all(RIGHT_EDGES)) <= box["x"] + box["width"]
+
+
+def overlap(items):
+    """Tell whether any two elements cover each other by more than a pixel."""
+    boxes = items.evaluate_all("all => all.map(item => item.getBoundingClientRect().toJSON())")
+    return any(
+        min(a["right"], b["right"]) - max(a["left"], b["left"]) > 1
+        and min(a["bottom"], b["bottom"]) - max(a["top"], b["top"]) > 1
+        for a, b in itertools.combinations(boxes, 2)
+    )
+
+
+def tooltip(page, mark):
+    """Point at a mark of a figure, and return the text that appears."""
+    page.mouse.move(0, 0)
+    shown = page.locator(".hovertext")
+    shown.wait_for(state="detached")
+    mark.hover(force=True)
+    return shown.text_content()
 
 
 def page_width(page):
@@ -338,6 +365,52 @@ def test_long_names_and_repeated_patients(page, serve, tmp_path, capsys):
     labels = panel(page, "relevances").locator(".ytick").all_text_contents()
     assert [sum(word in label for label in labels) for word in ("price", "speed", "四")] == [1] * 3
     assert page_width(page) == 1280
+    bars = panel(page, "relevances").locator(".barlayer .point")
+    assert names[2] not in labels
+    assert any(names[2] in tooltip(page, bar) for bar in bars.all())
+
+
+def test_twelve_long_class_names_leave_room_for_the_confusion_matrix(page, show):
+    classes = [f"Complaint about the delivery, reason {k:03}" for k in range(12)]
+    study = show(himmelblau, RandomSampler(seed=0), 1)
+    matrix = 120 * np.eye(12, dtype=int) + 3
+    save_panel(study, "test", lambda _: plot_confusion(matrix, classes))
+    page.reload()
+    confusion = panel(page, "test")
+    assert {len(name) for name in classes} == {40}
+    cells = confusion.locator(".heatmaplayer image").bounding_box()
+    assert min(cells["width"], cells["height"]) > 280
+    numbers = [f"({k})" for k in range(1, 13)]
+    assert confusion.locator(".xtick text").all_text_contents() == numbers
+    rows = [f"{number} {name}" for number, name in zip(numbers, classes, strict=True)]
+    assert confusion.locator(".ytick text").all_text_contents() == rows
+    for selector in (".xtick text", ".ytick text", ".heatmap-label text"):
+        assert not overlap(confusion.locator(selector))
+    counts = confusion.locator(".heatmap-label text")
+    assert counts.count() == 144
+    assert counts.first.bounding_box()["height"] >= 10
+    assert tooltip(page, counts.nth(1)).startswith(f"{classes[0]}taken for{classes[1]}3 rows")
+
+
+def test_prices_have_plain_ticks_and_a_long_name_is_whole_on_hover(page, show):
+    name = "sale_price_of_the_house_in_dollars_after_all_fees_and_taxes"
+
+    def objective(trial):
+        budget = trial.suggest_float(name, 20_000, 400_000)
+        rent = trial.suggest_float("rent", 1e4, 3e6, log=True)
+        return 200_000 + abs(budget - 100_000) + 30_000 * abs(np.log(rent / 1e5))
+
+    study = show(objective, PSOSampler(seed=0), 30)
+    prices = np.linspace(20_000, 400_000, 9)
+    save_panel(study, "test", lambda _: plot_predictions(prices, 0.9 * prices, name=name))
+    page.reload()
+    for figure in ("test", "search", "iterations", "effects"):
+        ticks = panel(page, figure).locator('[class$="tick"] text').all_text_contents()
+        assert any(re.fullmatch(r"\d{3},\d{3}", tick) for tick in ticks)
+        assert all(re.fullmatch(r"[\d,]+", tick) for tick in ticks)
+    assert "e+" not in result_text(page)
+    for figure in ("test", "search", "effects"):
+        assert name in tooltip(page, panel(page, figure).locator(".scatterlayer .point").first)
 
 
 def test_the_report_draws_itself_offline_and_text_stays_text(page, serve):

@@ -16,7 +16,7 @@ from optuna_swarm.report import (
     plot_hypervolume,
     plot_importances,
 )
-from optuna_swarm.report.fronts import BestFront
+from optuna_swarm.report.hypervolume import BestFront
 from tests.samplers.support import bowl, mixed_front, run, two_bowls
 
 

@@ -165,8 +165,8 @@ def test_a_fit_far_from_zero_keeps_its_digits_and_a_stepped_float_has_no_error()
 
 
 def test_a_narrow_range_far_from_zero_keeps_its_digits():
-    assert digits.parameter(1550.1471234, FloatDistribution(1550, 1551)) == "1550.14712"
-    assert digits.parameter(0.1471234, FloatDistribution(0, 1)) == "0.147123"
+    assert digits.format_parameter(1550.1471234, FloatDistribution(1550, 1551)) == "1550.14712"
+    assert digits.format_parameter(0.1471234, FloatDistribution(0, 1)) == "0.147123"
     assert style.rounded([1e9 + 0.25, 1e9 + 0.5]) == [1e9 + 0.25, 1e9 + 0.5]
 
 

@@ -138,7 +138,7 @@ def _samplers(text: str) -> list[str]:
 
 
 def _check_replaceable(name: str) -> None:
-    from optuna_swarm.report.comparison.page import is_page
+    from optuna_swarm.report.page import is_page
 
     try:
         with Path(name).expanduser().open("rb") as file:

@@ -154,7 +154,7 @@ def _rows(rows: Sequence[Params]) -> str:
 
 
 def _check_report(args: argparse.Namespace) -> None:
-    from optuna_swarm.report.comparison.page import is_page
+    from optuna_swarm.report.page import is_page
 
     options.check_writable("--report", args.report, args.problem, args.experiments)
     with suppress(OSError), Path(args.report).expanduser().open("rb") as file:

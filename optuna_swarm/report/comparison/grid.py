@@ -58,60 +58,68 @@ class Grid(RandomSampler):
         return super().sample_independent(study, trial, param_name, param_distribution)
 
 
-def steady_space(trials: Iterable[FrozenTrial]) -> Distributions:
+def fixed_ranges(trials: Iterable[FrozenTrial]) -> Distributions:
     """Return the parameters whose range is the same in every trial that has them."""
-    seen: dict[str, set[BaseDistribution]] = {}
+    ranges: dict[str, set[BaseDistribution]] = {}
     for trial in trials:
         for name, distribution in trial.distributions.items():
-            seen.setdefault(name, set()).add(distribution)
-    return {name: seen[name].pop() for name in sorted(seen) if len(seen[name]) == 1}
+            ranges.setdefault(name, set()).add(distribution)
+    return {name: ranges[name].pop() for name in sorted(ranges) if len(ranges[name]) == 1}
 
 
 def grid_axes(space: Distributions, budget: int) -> dict[str, list[Any]]:
     """Return each parameter's values: every choice, and near-equal counts for the numbers."""
     if not space:
         raise NoGrid("the objective suggested no parameter with a fixed range")
-    counts = {
-        name: len(d.choices) if isinstance(d, CategoricalDistribution) else min(2, _size(d, budget))
-        for name, d in space.items()
-    }
+    counts = {}
+    growing = []  # These numeric parameters may yet get more values.
+    for name, distribution in space.items():
+        if isinstance(distribution, CategoricalDistribution):
+            counts[name] = len(distribution.choices)
+        else:
+            counts[name] = int(min(2, _n_values(distribution)))
+            growing.append(name)
     if math.prod(counts.values()) > budget:
         raise NoGrid(
             f"{budget:,} trials are too few to try two values of each number and every choice "
             f"of the {len(space)} parameters"
         )
-    growing = [name for name, d in space.items() if not isinstance(d, CategoricalDistribution)]
     while growing:
         name = min(growing, key=counts.__getitem__)
-        total = math.prod(counts.values()) // counts[name] * (counts[name] + 1)
-        if total <= budget and counts[name] < _size(space[name], budget):
+        size_with_one_more = math.prod(counts.values()) // counts[name] * (counts[name] + 1)
+        if size_with_one_more <= budget and counts[name] < _n_values(space[name]):
             counts[name] += 1
         else:
             growing.remove(name)
-    return {name: _values(space[name], count) for name, count in counts.items()}
+    return {name: _grid_values(space[name], count) for name, count in counts.items()}
 
 
-def _size(distribution: BaseDistribution, budget: int) -> int:
-    """Return how many values a number can take; for a continuous one, more than the budget."""
+def _n_values(distribution: BaseDistribution) -> float:
+    """Return how many values a numeric parameter can take, which is infinite without a step."""
     assert isinstance(distribution, FloatDistribution | IntDistribution)
     if distribution.step is None:
-        return 1 if distribution.single() else budget + 1
+        return 1 if distribution.single() else math.inf
     return round((distribution.high - distribution.low) / distribution.step) + 1
 
 
-def _values(distribution: BaseDistribution, count: int) -> list[Any]:
-    """Return the centres of equal cells, which leave no point as far from the grid as ends do."""
+def _grid_values(distribution: BaseDistribution, count: int) -> list[Any]:
+    """Return the centres of ``count`` equal cells.
+
+    They cover a range better than as many points that include its ends.
+    """
     if isinstance(distribution, CategoricalDistribution):
         return list(distribution.choices)
     assert isinstance(distribution, FloatDistribution | IntDistribution)
-    low, high, step = distribution.low, distribution.high, distribution.step
+    low = distribution.low
+    high = distribution.high
     centres = [(index + 0.5) / count for index in range(count)]
     if distribution.log:
         values = [low * (high / low) ** centre for centre in centres]
-    elif step is None:
+    elif distribution.step is None:
         values = [low + (high - low) * centre for centre in centres]
     else:
-        values = [low + step * int(_size(distribution, count) * centre) for centre in centres]
+        n_values = _n_values(distribution)
+        values = [low + distribution.step * int(n_values * centre) for centre in centres]
     if isinstance(distribution, IntDistribution):
         values = [round(value) for value in values]
     return list(dict.fromkeys(min(value, high) for value in values))

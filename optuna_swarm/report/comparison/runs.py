@@ -12,11 +12,14 @@ import numpy as np
 from optuna import Study
 from optuna.trial import FrozenTrial
 
-from optuna_swarm.report.fronts import BestFront
-from optuna_swarm.report.trials import Array, improvements, losses_of, sign_of, value_of
+from optuna_swarm.algorithms.base import Array
+from optuna_swarm.report.hypervolume import BestFront
+from optuna_swarm.report.trials import improvements, losses_of, sign_of, value_of
 
-INTERRUPTED = "interrupted"  # The user attribute of a trial that was cut short.
-TOLERANCE = 1e-4  # A run has reached its best value once it is this close, relatively.
+# The user attribute of a trial that was cut short.
+INTERRUPTED = "interrupted"
+# A run has reached its best value once it is this close, relatively.
+_REACHED_TOLERANCE = 1e-4
 
 
 @dataclass(frozen=True)
@@ -26,19 +29,27 @@ class Run:
     Attributes
     ----------
     sampler : str
+        The sampler's name, or its label if :func:`compare` was given a dict.
     seed : int
-    study : Study
+        The seed of the sampler.
+    study : optuna.Study
+        The run's trials.
     best_params : dict
-        Empty with several objectives: see ``study.best_trials``.
+        The parameters of the best trial. With several objectives it is empty: see
+        ``study.best_trials``.
     best_value : float
         The best finite value of a complete and feasible trial. With several objectives, the
         hypervolume, as a share of that of all runs together.
     test_error : float
-        Of ``best_params``; NaN if the comparison had no ``test_error`` function.
-    trials_to_best, seconds_to_best : float
-        What it took to come within 0.01% of ``best_value``.
-    n_trials, seconds : int, float
-        What the whole run took. Seconds are those of the trials, sampling and storing included.
+        The test error of ``best_params``; NaN if the comparison had no ``test_error`` function.
+    trials_to_best : float
+        The trials that it took to come within 0.01% of ``best_value``.
+    seconds_to_best : float
+        The seconds that those trials took.
+    n_trials : int
+        The trials of the whole run.
+    seconds : float
+        The seconds that they took, sampling and storing included.
     """
 
     sampler: str
@@ -54,7 +65,7 @@ class Run:
 
 
 @dataclass(frozen=True)
-class Runs:
+class ComparisonData:
     """The data of a `Comparison`, which its tables, figures and page are made from."""
 
     runs: tuple[Run, ...]
@@ -70,9 +81,11 @@ class Runs:
 
     @property
     def value_name(self) -> str:
+        """What the runs' ``best_value`` is called."""
         return "hypervolume" if self.front else "best value"
 
     def by_sampler(self) -> dict[str, list[Run]]:
+        """Return each sampler's runs, by its name."""
         names = dict.fromkeys(run.sampler for run in self.runs)
         return {name: [run for run in self.runs if run.sampler == name] for name in names}
 
@@ -96,19 +109,21 @@ def best_so_far(study: Study, trials: Sequence[FrozenTrial], front: BestFront | 
     return sign * np.fmin.accumulate([sign * value_of(trial) for trial in trials], dtype=float)
 
 
-def measure(
+def measure_run(
     sampler: str, seed: int, study: Study, n_trials: int, front: BestFront | None = None
 ) -> Run:
     """Return the result of a study's first ``n_trials`` trials, with no test error yet."""
     trials = spent_trials(study)[:n_trials]
-    seconds, values = elapsed(trials), best_so_far(study, trials, front).tolist()
+    seconds = elapsed(trials)
+    values = best_so_far(study, trials, front).tolist()
     value = values[-1] if values else math.nan
     params: dict[str, Any] = {}
     trials_to_best = seconds_to_best = math.nan
     if not math.isnan(value):
         params = {} if front else dict(improvements(trials, sign_of(study))[-1].params)
-        reached = [math.isclose(v, value, rel_tol=TOLERANCE) for v in values].index(True)
-        trials_to_best, seconds_to_best = reached + 1, seconds[reached]
+        reached = [math.isclose(v, value, rel_tol=_REACHED_TOLERANCE) for v in values].index(True)
+        trials_to_best = reached + 1
+        seconds_to_best = seconds[reached]
     return Run(
         sampler=sampler,
         seed=seed,

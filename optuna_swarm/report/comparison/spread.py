@@ -8,8 +8,14 @@ from statistics import median
 
 from scipy.stats import mannwhitneyu
 
+from optuna_swarm.labels import format_number
+
 SIGNIFICANCE = 0.05
-SAME = 1e-6  # Medians this close, relatively, agree in the digits that a table shows.
+# Medians this close, relatively, agree in the digits that a table shows, and count as a tie.
+_TIE_TOLERANCE = 1e-6
+# Up to this many seeds the test is exact. With ties, SciPy would switch to an approximation that is
+# too quick to call a difference significant.
+_MOST_SEEDS_FOR_EXACT_TEST = 8
 
 
 def describe(values: Sequence[float], spec: str) -> str:
@@ -17,13 +23,13 @@ def describe(values: Sequence[float], spec: str) -> str:
     known = [value for value in values if not math.isnan(value)]
     if not known:
         return "-"
-    middle, low, high = (format(pick(known), spec) for pick in (median, min, max))
+    middle, low, high = (format_number(pick(known), spec) for pick in (median, min, max))
     return middle if low == high else f"{middle} ({low} to {high})"
 
 
-def as_losses(values: Sequence[float], sign: int) -> list[float]:
+def as_loss(value: float, sign: int) -> float:
     """Make smaller better. A run with no value is worse than any other."""
-    return [math.inf if math.isnan(value) else sign * value for value in values]
+    return math.inf if math.isnan(value) else sign * value
 
 
 def verdict(losses: Mapping[str, Sequence[float]]) -> str:
@@ -32,7 +38,9 @@ def verdict(losses: Mapping[str, Sequence[float]]) -> str:
     best = median(losses[order[0]])
     if math.isinf(best):
         return "no sampler has a usable value in most of its runs."
-    leaders = [name for name in order if math.isclose(median(losses[name]), best, rel_tol=SAME)]
+    leaders = [
+        name for name in order if math.isclose(median(losses[name]), best, rel_tol=_TIE_TOLERANCE)
+    ]
     groups: dict[str, list[str]] = {}
     for name in order[len(leaders) :]:
         groups.setdefault(_relation(losses[order[0]], losses[name]), []).append(name)
@@ -45,10 +53,10 @@ def verdict(losses: Mapping[str, Sequence[float]]) -> str:
 
 
 def _relation(leader: Sequence[float], other: Sequence[float]) -> str:
+    """Return the end of the sentence "The difference to ...", from two samplers' losses."""
     if len(leader) == 1:
         return "may be chance: one seed shows no spread"
-    # Ties among a few seeds would switch SciPy to an approximation that is too quick to decide.
-    method = "exact" if len(leader) <= 8 else "asymptotic"
+    method = "exact" if len(leader) <= _MOST_SEEDS_FOR_EXACT_TEST else "asymptotic"
     if mannwhitneyu(leader, other, method=method).pvalue < SIGNIFICANCE:
         return "is beyond the spread over seeds"
     if max(leader) < min(other):

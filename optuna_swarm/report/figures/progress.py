@@ -7,18 +7,34 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
 from statistics import fmean
+from typing import NamedTuple
 
 from optuna import Study
 
+from optuna_swarm.labels import format_number
 from optuna_swarm.report.figures import style
 from optuna_swarm.report.figures.style import go
 from optuna_swarm.report.trials import improvements, sign_of, value_of
 from optuna_swarm.samplers import Step, search_trace
 from optuna_swarm.samplers.records import read_note
 
-MAX_SEARCHES = 50
-WINDOW = 10  # trials
-LEAST_ITERATIONS = 5  # Fewer are a few dots, from which nothing can be read.
+# At most this many local searches are shaded.
+_MOST_SEARCHES = 50
+# Where there are no iterations, the best and the mean are of this many trials.
+_WINDOW = 10
+# Fewer iterations would be a few dots, from which nothing can be read.
+_FEWEST_ITERATIONS = 5
+# A line of more points is drawn without markers.
+_MOST_MARKERS = 50
+
+
+class _Groups(NamedTuple):
+    """The groups of trials whose best and mean are drawn: iterations, or moving windows."""
+
+    title: str
+    x_name: str
+    members: Mapping[int, Sequence[int]]
+    """For each x, the positions of its trials among all that have a value."""
 
 
 def plot_iterations(study: Study, *, max_points: int = 2000) -> go.Figure:
@@ -33,10 +49,14 @@ def plot_iterations(study: Study, *, max_points: int = 2000) -> go.Figure:
 
     Parameters
     ----------
-    study : Study
+    study : optuna.Study
         Any single-objective study. For another package's sampler, the figure says so.
-    max_points : int
+    max_points : int, default=2000
         The most iterations to draw. More are thinned evenly.
+
+    Returns
+    -------
+    plotly.graph_objects.Figure
 
     Examples
     --------
@@ -46,43 +66,49 @@ def plot_iterations(study: Study, *, max_points: int = 2000) -> go.Figure:
     style.check_max_points(max_points)
     steps = [step for step in search_trace(study) if not math.isnan(value_of(step.trial))]
     losses = [sign * value_of(step.trial) for step in steps]
-    title, unit, groups = _groups(steps)
+    title, x_name, groups = _group(steps)
     if not groups:
         return style.empty_figure(title, "No swarm has enough values yet.")
 
     x = style.thinned(sorted(groups), max_points)
-    records = list(accumulate(losses, min))
-    ends = [*(max(groups[key]) for key in x[:-1]), -1]  # The last point takes in all trials.
-    lines = {
-        "mean": ([fmean(losses[i] for i in groups[key]) for key in x], style.SKY),
-        "best": ([min(losses[i] for i in groups[key]) for key in x], style.BLUE),
-        "best of all trials": ([records[end] for end in ends], style.RED),
-    }
-    values = [sign * loss for line, _ in lines.values() for loss in line]
-    x_axis = style.titled(unit) | ({"dtick": 1} if x[-1] < 10 else {})
-    figure = style.new_figure(title, x_axis, style.value_axis(study, values))
-    for name, (line, colour) in lines.items():
-        mode = "lines+markers" if len(x) <= 50 else "lines"
-        look = {"color": colour, "dash": "dot" if colour == style.RED else "solid"}
-        style.add_trace(figure, name, x, [sign * loss for loss in line], mode, line=look)
-    if figure.layout.yaxis.type == "log":  # A converged descent would flatten the swarm's lines.
+    means = [sign * fmean(losses[i] for i in groups[key]) for key in x]
+    bests = [sign * min(losses[i] for i in groups[key]) for key in x]
+    least_so_far = list(accumulate(losses, min))
+    ends = [max(groups[key]) for key in x]
+    ends[-1] = len(losses) - 1  # The last point includes the trials after the last iteration.
+    overall_bests = [sign * least_so_far[end] for end in ends]
+
+    x_axis = style.titled(x_name)
+    if x[-1] < 10:
+        x_axis["dtick"] = 1
+    y_axis = style.value_axis(study, [*means, *bests, *overall_bests])
+    figure = style.new_figure(title, x_axis, y_axis)
+    mode = "lines+markers" if len(x) <= _MOST_MARKERS else "lines"
+    style.add_trace(figure, "mean", x, means, mode, line_color=style.SKY)
+    style.add_trace(figure, "best", x, bests, mode, line_color=style.BLUE)
+    dotted = {"color": style.RED, "dash": "dot"}
+    style.add_trace(figure, "best of all trials", x, overall_bests, mode, line=dotted)
+    if y_axis["type"] == "log":  # A converged descent would flatten the swarm's lines.
         figure.data[-1].visible = "legendonly"
     return figure.update_layout(hovermode="x unified")
 
 
-def _groups(steps: Sequence[Step]) -> tuple[str, str, Mapping[int, Sequence[int]]]:
-    """Return the title, the unit of x and, for each x, the places of its steps."""
+def _group(steps: Sequence[Step]) -> _Groups:
+    """Group trials by the swarm's iterations or, if there are too few, by a moving window."""
     iterations = defaultdict(list)
-    for place, step in enumerate(steps):
+    for position, step in enumerate(steps):
         if step.iteration is not None:
-            iterations[step.iteration].append(place)
+            iterations[step.iteration].append(position)
     phases = {step.phase for step in steps}
     is_default_sampler = "model" in phases or any(read_note(step.trial).source for step in steps)
-    if is_default_sampler or ("line" in phases and len(iterations) < LEAST_ITERATIONS):
-        ends = range(len(steps) if len(steps) >= WINDOW else 0)
-        windows = {steps[i].trial.number: range(max(i + 1 - WINDOW, 0), i + 1) for i in ends}
-        return f"Best and mean of the last {WINDOW} trials", "trial", windows
-    return "Best and mean per iteration", "iteration", iterations
+    is_mostly_local = "line" in phases and len(iterations) < _FEWEST_ITERATIONS
+    if not (is_default_sampler or is_mostly_local):
+        return _Groups("Best and mean per iteration", "iteration", iterations)
+    windows = {}
+    if len(steps) >= _WINDOW:
+        for position, step in enumerate(steps):
+            windows[step.trial.number] = range(max(position + 1 - _WINDOW, 0), position + 1)
+    return _Groups(f"Best and mean of the last {_WINDOW} trials", "trial", windows)
 
 
 def plot_diversity(study: Study, *, max_points: int = 2000) -> go.Figure:
@@ -94,11 +120,15 @@ def plot_diversity(study: Study, *, max_points: int = 2000) -> go.Figure:
 
     Parameters
     ----------
-    study : Study
+    study : optuna.Study
         Any single-objective study. Only ``CLPSOBFGSSampler`` records the index; for other samplers
         the figure says so.
-    max_points : int
+    max_points : int, default=2000
         The most values of the index to draw. More are thinned evenly.
+
+    Returns
+    -------
+    plotly.graph_objects.Figure
 
     Examples
     --------
@@ -119,15 +149,22 @@ def plot_diversity(study: Study, *, max_points: int = 2000) -> go.Figure:
     top = 1.1 * max(step.diversity or 0 for step in measured) or 1
     y_axis = style.titled("local diversity index") | {"range": [0, top]}
     figure = style.new_figure(title, style.titled("trial"), y_axis)
-    for index, (start, trials) in enumerate(style.thinned(list(searches.items()), MAX_SEARCHES)):
+    for index, (start, trials) in enumerate(style.thinned(list(searches.items()), _MOST_SEARCHES)):
+        text = f"from #{start}: {len(trials)} trials"
+        if better := improvements(trials, sign):
+            text += f", reached {format_number(value_of(better[-1]))}"
         span = [trials[0].number - 0.5, trials[-1].number + 0.5]
-        best = improvements(trials, sign)
-        reached = f", reached {value_of(best[-1]):.6g}" if best else ""
-        look = {"mode": "lines", "line_color": "white", "legendgroup": "searches"}
         style.add_band(figure, "local search", span, 0, top, style.RED, hoverinfo="text")
-        text = f"from #{start}: {len(trials)} trials{reached}"
-        figure.data[-1].update(look, text=text, showlegend=index == 0)
-    x, y = zip(*((step.trial.number, step.diversity) for step in measured), strict=True)
+        # A white outline sets neighbouring searches apart.
+        figure.data[-1].update(
+            mode="lines",
+            line_color="white",
+            legendgroup="searches",
+            text=text,
+            showlegend=index == 0,
+        )
+    x = [step.trial.number for step in measured]
+    y = [step.diversity for step in measured]
     line = {"color": style.BLUE, "width": 1, "shape": "hv"}
     style.add_trace(figure, "diversity", x, y, "lines+markers", line=line, marker_size=4)
     return figure

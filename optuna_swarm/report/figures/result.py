@@ -13,18 +13,27 @@ from optuna import Study
 from optuna.trial import FrozenTrial, TrialState
 
 from optuna_swarm.advice.findings import advise
-from optuna_swarm.labels import shortened
+from optuna_swarm.labels import format_number, shortened
 from optuna_swarm.report.figures import digits, style, text
-from optuna_swarm.report.figures.rankings import LEAST_TRIALS
+from optuna_swarm.report.figures.rankings import FEWEST_FOR_IMPORTANCES
 from optuna_swarm.report.figures.style import go
 from optuna_swarm.report.snapshot import Snapshot
-from optuna_swarm.report.trials import attr, has_values, holds_result, is_stage, losses_of, on_front
+from optuna_swarm.report.trials import (
+    has_values,
+    holds_result,
+    is_stage,
+    losses_of,
+    on_front,
+    svm_attr,
+)
 from optuna_swarm.samplers.internals import identity
 from optuna_swarm.samplers.records import CONSTRAINTS_KEY, read_constraints, violation
 
+# The result lists at most this many parameters, findings and numbers of trials.
 _MOST_PARAMS = 40
 _MOST_ADVICE = 10
-_MOST_NUMBERS = 5  # of trials in one list
+_MOST_TRIAL_NUMBERS = 5
+# A parameter's name is shortened to this length.
 _NAME_LENGTH = 30
 _ABOUT_A_STAGE = (
     "The dashboard's \"Best Trial\" has the best value of this study's objective, which ranks "
@@ -32,6 +41,7 @@ _ABOUT_A_STAGE = (
     "not about your columns."
 )
 
+# A label and its text, number or list. A fact whose value is None is left out.
 Facts = Iterator[tuple[str, Any]]
 
 
@@ -40,10 +50,15 @@ def plot_result(study: Study | Snapshot) -> go.Figure:
 
     Parameters
     ----------
-    study : Study
-        Of a tuned estimator or ``optuna-swarm tune``: the chosen model and its estimate or, for
-        another stage, where they are. Of any other: the trial that `recommend` gives, the numbers
-        of complete, failed and pruned trials, and what `advise` says.
+    study : optuna.Study
+        Any study. For the result of a tuned estimator or of ``optuna-swarm tune``, the figure shows
+        the chosen model and its estimate, and for another stage of that search, where they are.
+        Otherwise it shows the trial that :func:`~optuna_swarm.recommend` gives, the numbers of
+        complete, failed and pruned trials, and what :func:`~optuna_swarm.advise` says.
+
+    Returns
+    -------
+    plotly.graph_objects.Figure
 
     Examples
     --------
@@ -72,7 +87,7 @@ def _describe(snapshot: Snapshot) -> tuple[str, list[text.Paragraph]]:
     study = snapshot.study
     facts = _estimator_facts(study) if is_stage(study) else _trial_facts(snapshot)
     paragraphs = [
-        text.Paragraph(name if "_" in name else name[:1].upper() + name[1:], _as_text(value))
+        text.Paragraph(_capitalised(name), _as_text(value))
         for name, value in facts
         if value is not None
     ]
@@ -80,51 +95,61 @@ def _describe(snapshot: Snapshot) -> tuple[str, list[text.Paragraph]]:
     return "One stage of the search" if is_other_stage else "Result", paragraphs
 
 
+def _capitalised(label: str) -> str:
+    """Capitalise a label, unless it is an identifier such as a scorer's name."""
+    return label if "_" in label else label[:1].upper() + label[1:]
+
+
 def _as_text(value: Any) -> str:
-    return "; ".join(map(str, value)) if isinstance(value, list) else style.number(value, ".4g")
+    if isinstance(value, list):
+        return "; ".join(map(str, value))
+    return digits.format_value(value, ".4g")
 
 
 def _estimator_facts(study: Study) -> Facts:
+    """Yield what an estimator and the command ``tune`` have stored in one of their studies."""
     if holds_result(study):
-        facts = dict(attr(study, "estimate"))  # PostgreSQL and MySQL may reorder the keys.
+        facts = dict(svm_attr(study, "estimate"))
+        # These come first by name, since PostgreSQL and MySQL may reorder the keys.
         for name in ("verdict", "error", "measured", "beware", "advice"):
             yield name, facts.pop(name, None)
         yield "On this page", _ABOUT_A_STAGE
-        yield from (facts | attr(study, "result")).items()
+        yield from (facts | svm_attr(study, "result")).items()
     else:
-        where = attr(study, "result_study")
+        where = svm_attr(study, "result_study")
         yield "result", f"in study {where}" if where else "not yet chosen"
         yield "On this page", _ABOUT_A_STAGE
     # The last sentence of "stage" points to the attribute "result_study", which is shown above.
-    sentences = attr(study, "stage").split(". ")
+    sentences = svm_attr(study, "stage").split(". ")
     yield "this study", ". ".join(each for each in sentences if "result_study" not in each)
 
 
 def _trial_facts(snapshot: Snapshot) -> Facts:
+    """Yield what the trials of a user's own study show."""
     trials = list(snapshot.finished.values())
     if not trials:
         return
-    valued = list(filter(has_values, trials))
-    is_constrained = any(map(read_constraints, valued))
-    on_card = _on_the_dashboards_card(snapshot)
-    yield "Beware", _name_the_infeasible(on_card)
-    yield from _best(snapshot, is_constrained=is_constrained)
+    complete = list(filter(has_values, trials))
+    is_constrained = any(map(read_constraints, complete))
+    dashboard_best = _best_by_dashboard(snapshot)
+    yield "Beware", _warning_of_infeasible(dashboard_best)
+    yield from _recommended(snapshot, is_constrained=is_constrained)
     yield f"As of trial {trials[-1].number}", _count_outcomes(trials)
     if is_constrained:
-        n_feasible = sum(not violation(trial) for trial in valued)
-        yield "Feasible trials", f"{n_feasible:,} of {len(valued):,}"
-    if len(snapshot.study.directions) > 1 and valued:
-        yield "Trials on the front", int(on_front(losses_of(snapshot.study, valued)).sum())
+        n_feasible = sum(not violation(trial) for trial in complete)
+        yield "Feasible trials", f"{n_feasible:,} of {len(complete):,}"
+    if len(snapshot.study.directions) > 1 and complete:
+        yield "Trials on the front", int(on_front(losses_of(snapshot.study, complete)).sum())
     yield from _parameters(snapshot)
     findings = advise(snapshot.model)
     for advice in findings[:_MOST_ADVICE]:
         yield "Advice", advice.text
     if len(findings) > _MOST_ADVICE:
         yield "More advice", f"advise(study) has all {len(findings)} findings."
-    yield "On this page", " ".join(_caveats(snapshot, valued, on_card)) or None
+    yield "On this page", " ".join(_caveats(snapshot, complete, dashboard_best)) or None
 
 
-def _on_the_dashboards_card(snapshot: Snapshot) -> list[FrozenTrial]:
+def _best_by_dashboard(snapshot: Snapshot) -> list[FrozenTrial]:
     """Return the trials that the dashboard calls best. It looks at nothing but their values."""
     study = snapshot.study
     complete = [t for t in snapshot.finished.values() if t.state == TrialState.COMPLETE]
@@ -137,22 +162,25 @@ def _on_the_dashboards_card(snapshot: Snapshot) -> list[FrozenTrial]:
     return list(compress(complete, moocore.is_nondominated(losses, keep_weakly=True)))
 
 
-def _name_the_infeasible(on_card: Sequence[FrozenTrial]) -> str | None:
-    numbers = [f"#{trial.number}" for trial in on_card if violation(trial)]
+def _warning_of_infeasible(dashboard_best: Sequence[FrozenTrial]) -> str | None:
+    numbers = [f"#{trial.number}" for trial in dashboard_best if violation(trial)]
     if not numbers:
         return None
-    if len(on_card) == 1:
+    if len(dashboard_best) == 1:
         return f'the dashboard\'s "Best Trial", {numbers[0]}, is infeasible.'
-    return f'the dashboard\'s "Best Trials" include infeasible ones: {_listed(numbers)}.'
+    listed = style.listed(numbers, _MOST_TRIAL_NUMBERS)
+    return f'the dashboard\'s "Best Trials" include infeasible ones: {listed}.'
 
 
-def _best(snapshot: Snapshot, *, is_constrained: bool) -> Facts:
-    result, trial = snapshot.result, snapshot.best_trial
+def _recommended(snapshot: Snapshot, *, is_constrained: bool) -> Facts:
+    """Yield the recommended trial, or why there is none."""
+    result = snapshot.result
+    trial = snapshot.best_trial
     if result is None or trial is None:
         yield "No result yet", "no trial has a usable value"
         return
     if not result.feasible:
-        excess = f"breaks its constraints by {violation(trial):.3g} in all"
+        excess = f"breaks its constraints by {format_number(violation(trial), '.3g')} in all"
         reason = excess if violation(trial) else "may break a constraint if it is run again"
         yield "No feasible trial yet", f"the nearest, #{trial.number}, {reason}"
         return
@@ -173,42 +201,40 @@ def _count_outcomes(trials: Sequence[FrozenTrial]) -> str:
         return "pruned" if trial.state == TrialState.PRUNED else "failed"
 
     counts = Counter(map(outcome, trials))
-    kinds = ["complete", *filter(counts.get, ("infinite", "failed", "pruned"))]
+    kinds = ["complete", *(kind for kind in ("infinite", "failed", "pruned") if counts[kind])]
     return ", ".join(f"{counts[kind]:,} {kind}" for kind in kinds)
 
 
 def _parameters(snapshot: Snapshot) -> Facts:
-    result, trial, optimum = snapshot.result, snapshot.best_trial, snapshot.best_optimum
+    """Yield the recommended trial's parameters, with any standard errors."""
+    result = snapshot.result
+    trial = snapshot.best_trial
+    optimum = snapshot.best_optimum
     if not (result and result.feasible and trial and trial.params):
         return
     pairs = []
     for name, label in zip(trial.params, shortened(trial.params, _NAME_LENGTH), strict=True):
         if optimum:
-            value = digits.estimate(optimum, name, trial.distributions[name])
+            value = digits.format_fitted(optimum, name, trial.distributions[name])
         else:
-            value = digits.parameter(trial.params[name], trial.distributions[name])
+            value = digits.format_parameter(trial.params[name], trial.distributions[name])
         pairs.append(f"{label} = {value}".replace(" ", text.NO_BREAK))
     has_errors = optimum and optimum.standard_errors
     yield (
         "Parameters ± standard error" if has_errors else "Parameters",
-        _listed(pairs, _MOST_PARAMS),
+        style.listed(pairs, _MOST_PARAMS),
     )
 
 
 def _caveats(
-    snapshot: Snapshot, valued: Sequence[FrozenTrial], on_card: Sequence[FrozenTrial]
+    snapshot: Snapshot, complete: Sequence[FrozenTrial], dashboard_best: Sequence[FrozenTrial]
 ) -> Iterator[str]:
     """Yield a sentence for each of the dashboard's own figures that could mislead."""
     best = snapshot.best_trial
-    card = on_card[0] if len(on_card) == 1 else None
-    if best and card and card.values != best.values and not violation(card):
-        yield f"The dashboard's \"Best Trial\", #{card.number}, goes by one run's value alone."
-    if any(violation(trial) and CONSTRAINTS_KEY not in trial.system_attrs for trial in valued):
+    rival = dashboard_best[0] if len(dashboard_best) == 1 else None
+    if best and rival and rival.values != best.values and not violation(rival):
+        yield f"The dashboard's \"Best Trial\", #{rival.number}, goes by one run's value alone."
+    if any(violation(trial) and CONSTRAINTS_KEY not in trial.system_attrs for trial in complete):
         yield '"History" draws infeasible trials as feasible.'
-    if len(valued) >= LEAST_TRIALS and len(snapshot.model.trials.names) > 1:
+    if len(complete) >= FEWEST_FOR_IMPORTANCES and len(snapshot.model.trials.names) > 1:
         yield '"Hyperparameter Importance" shows where the best trials agree, not what matters.'
-
-
-def _listed(items: Sequence[str], most: int = _MOST_NUMBERS) -> str:
-    listed = ", ".join(items[:most])
-    return f"{listed} and {len(items) - most} more" if len(items) > most else listed

@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import html
 import math
-from collections.abc import Iterable, Mapping, Sequence
+import textwrap
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 from optuna import Study
 
-from optuna_swarm.labels import shortened
+from optuna_swarm.labels import PLAIN_DIGITS, shortened
 from optuna_swarm.report.figures.digits import shared_digits
 
 try:
@@ -28,14 +29,29 @@ T = TypeVar("T")
 Numbers = Iterable[float | None]
 
 # Okabe and Ito's colours, which stay distinct under the common kinds of colour blindness.
-BLUE, RED, GREEN, PINK = "#0072b2", "#d55e00", "#009e73", "#cc79a7"
-ORANGE, SKY, BLACK, GREY = "#e69f00", "#56b4e9", "#222222", "#8a8f98"
+BLUE = "#0072b2"
+RED = "#d55e00"
+GREEN = "#009e73"
+PINK = "#cc79a7"
+ORANGE = "#e69f00"
+SKY = "#56b4e9"
+BLACK = "#222222"
+GREY = "#8a8f98"
 PALETTE = (RED, BLUE, GREEN, PINK, ORANGE, SKY, GREY, BLACK)
-CROSS = {"size": 6, "symbol": "x-thin", "line": {"color": GREY, "width": 1}}  # no usable value
 
-MAX_LABEL_LENGTH = 40
-STAMP_HEIGHT = 18  # pixels
+# The markers of a trial without a usable value, and of a best trial.
+CROSS = {"size": 6, "symbol": "x-thin", "line": {"color": GREY, "width": 1}}
 STAR = {"symbol": "star", "color": "#ffd23f", "opacity": 1, "line": {"color": BLACK, "width": 1}}
+
+# A longer name is shortened on an axis or in a legend.
+MAX_LABEL_LENGTH = 40
+# The height in pixels of the line that `stamp` adds.
+STAMP_HEIGHT = 18
+# Over more decades than this, a log axis of four ticks has only powers of ten.
+_FEW_DECADES = 3
+# A tooltip wraps a name into lines of this length. Only a name of more than ten lines is shortened.
+_TOOLTIP_LINE_LENGTH = 50
+_LONGEST_IN_TOOLTIP = 10 * _TOOLTIP_LINE_LENGTH
 
 
 def new_figure(title: str, x: dict[str, Any], y: dict[str, Any]) -> go.Figure:
@@ -46,8 +62,12 @@ def new_figure(title: str, x: dict[str, Any], y: dict[str, Any]) -> go.Figure:
         "showline": True,
         "linecolor": GREY,
         "automargin": True,
-        "exponentformat": "e",
+        # Plotly's own format would write 20,000 as 0.2e+5 or 20k.
+        "tickformat": f",.{PLAIN_DIGITS}~g",
     }
+    x = _log_ticks(x, is_horizontal=True) | x
+    y = _log_ticks(y, is_horizontal=False) | y
+    legend_y = -0.32 if "tickangle" in x else -0.2  # Slanted labels push the axis's title down.
     return go.Figure(
         layout={
             "template": {},
@@ -58,12 +78,26 @@ def new_figure(title: str, x: dict[str, Any], y: dict[str, Any]) -> go.Figure:
             "paper_bgcolor": "white",
             "plot_bgcolor": "white",
             "margin": {"l": 60, "r": 20, "t": 50, "b": 50},
-            "legend": {"orientation": "h", "x": 0, "y": -0.2, "yanchor": "top"},
+            "legend": {"orientation": "h", "x": 0, "y": legend_y, "yanchor": "top"},
             "showlegend": True,
             "hovermode": "closest",
             "uirevision": title,  # The dashboard keeps the user's zoom when a panel is refreshed.
         }
     )
+
+
+def _log_ticks(axis: dict[str, Any], *, is_horizontal: bool) -> dict[str, Any]:
+    """Return the settings that keep the labels of a log axis apart, or none for another axis.
+
+    Over few decades Plotly labels ticks between the powers of ten too, and lets those overlap.
+    """
+    if axis.get("type") != "log":
+        return {}
+    ticks = {"nticks": 4}
+    has_only_powers = "range" in axis and np.ptp(axis["range"]) > _FEW_DECADES
+    if is_horizontal and not has_only_powers:
+        ticks["tickangle"] = 45
+    return ticks
 
 
 def empty_figure(title: str, reason: str) -> go.Figure:
@@ -114,22 +148,46 @@ def distinct(texts: Iterable[object], length: int = MAX_LABEL_LENGTH) -> list[st
 
 
 def plain(text: object) -> str:
+    """Shorten and escape one name."""
     return distinct([text])[0]
 
 
-def number(value: object, spec: str = ".6g") -> str:
-    return format(value, spec) if isinstance(value, float) else str(value)
+def in_tooltip(name: object) -> str:
+    """Escape a name for a tooltip, where it is wrapped into lines instead of being shortened."""
+    text = shortened([name], _LONGEST_IN_TOOLTIP)[0]
+    lines = textwrap.wrap(text, _TOOLTIP_LINE_LENGTH, drop_whitespace=False)
+    return "<br>".join(map(escaped, lines))
 
 
-def settings(params: Mapping[str, object], most: int) -> str:
-    """List the first few parameters with their values. The text is not escaped."""
-    pairs = [f"{name} = {number(value)}" for name, value in params.items()]
-    return ", ".join(pairs[:most]) + f" and {len(pairs) - most} more" * (len(pairs) > most)
+def tooltip_with_names(
+    x_name: str, y_name: str, *, length: int = MAX_LABEL_LENGTH, with_text: bool = False
+) -> dict[str, Any]:
+    """Return a trace's settings for a tooltip with its axes' whole names, if either is shortened.
+
+    ``length`` is that of the axes' titles. ``with_text`` puts the point's own text first.
+    """
+    names = [x_name, y_name]
+    if shortened(names, length) == names:
+        return {}
+    lines = ["%{text}"] if with_text else []
+    lines += [f"{in_tooltip(x_name)}: %{{x}}", f"{in_tooltip(y_name)}: %{{y}}"]
+    return {"hovertemplate": "<br>".join(lines) + "<extra></extra>"}
 
 
-def titled(text: object) -> dict[str, Any]:
-    """Return the settings of an axis with this title."""
-    return {"title": {"text": plain(text), "standoff": 10}}
+def listed(items: Sequence[str], most: int) -> str:
+    """Join the first few items with commas, and count the others."""
+    text = ", ".join(items[:most])
+    return f"{text} and {len(items) - most} more" if len(items) > most else text
+
+
+def titled(name: object) -> dict[str, Any]:
+    """Return the settings of an axis whose title is a user's name."""
+    return labelled(plain(name))
+
+
+def labelled(label: str) -> dict[str, Any]:
+    """Return the settings of an axis whose title is escaped already."""
+    return {"title": {"text": label, "standoff": 10}}
 
 
 def value_name(study: Study) -> str:
@@ -137,17 +195,22 @@ def value_name(study: Study) -> str:
     return study.metric_names[0] if study.metric_names else "objective value"
 
 
+def whole_objective_names(study: Study) -> list[str]:
+    """Return what the study calls each of its objectives."""
+    return study.metric_names or [f"objective {i}" for i in range(len(study.directions))]
+
+
 def objective_names(study: Study) -> list[str]:
-    """Return a label for each objective."""
-    return distinct(study.metric_names or [f"objective {i}" for i in range(len(study.directions))])
+    """Return a label for each objective, shortened and escaped."""
+    return distinct(whole_objective_names(study))
 
 
 def value_axis(study: Study, values: Iterable[float]) -> dict[str, Any]:
     """Return an axis for objective values, logarithmic if they span more than three decades."""
     finite = [value for value in values if math.isfinite(value)]
     positive = [value for value in finite if value > 0]
-    wide = bool(positive) and min(finite) >= 0 and max(positive) > 1e3 * min(positive)
-    return titled(value_name(study)) | {"type": "log" if wide else "linear"}
+    is_wide = bool(positive) and min(finite) >= 0 and max(positive) > 1e3 * min(positive)
+    return titled(value_name(study)) | {"type": "log" if is_wide else "linear"}
 
 
 def rounded(values: Numbers) -> list[float | None]:
@@ -166,8 +229,15 @@ def thinned(items: Sequence[T], limit: int) -> list[T]:
 
 
 def check_max_points(max_points: int) -> None:
+    """Refuse a ``max_points`` that leaves no room for the first point and the last."""
     if max_points < 2:
         raise ValueError(f"max_points must be at least 2, not {max_points}.")
+
+
+def check_top(top: int) -> None:
+    """Refuse a ``top`` that would show nothing."""
+    if top < 1:
+        raise ValueError(f"top must be at least 1, not {top}.")
 
 
 def translucent(colour: str, alpha: float) -> str:
