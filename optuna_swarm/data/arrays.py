@@ -15,7 +15,9 @@ Mask: TypeAlias = NDArray[np.bool_]
 Gamma: TypeAlias = float | Floats
 Split: TypeAlias = tuple[Indices, Indices]  # Training rows and test rows.
 
-MAX_ROWS = 2_000_000  # to learn from
+# The most rows that a model learns from.
+MAX_ROWS = 2_000_000
+# A block of this many doubles takes a megabyte.
 BLOCK_CELLS = 2**17
 
 

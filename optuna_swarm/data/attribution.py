@@ -11,26 +11,30 @@ from optuna_swarm.data.arrays import Floats, Indices
 
 Outputs: TypeAlias = Callable[[Floats], Floats]  # From rows of inputs to rows of outputs.
 
+# Relevances are measured on this many rows.
 _SHUFFLED_ROWS = 256
-_MOST_SHUFFLED = 32, 96  # Of plain features, and of columns with several inputs.
+# At most this many columns are shuffled: the larger number if some have several inputs.
+_MOST_SHUFFLED = 32
+_MOST_SHUFFLED_IF_ENCODED = 96
+# An explanation is relative to this many typical rows, chosen among this many.
 _BACKGROUND_ROWS = 16
 _CANDIDATES = 2000
+# An explanation predicts batches of this many cells, which bounds the memory.
 _BATCH_CELLS = 2**22
 
 
 def sensitivities(outputs: Outputs, X: Floats, columns: Indices, guess: Floats) -> Floats:
     """Return each input's part of the mean squared change in the outputs as its column is shuffled.
 
-    Each column costs a prediction, so of many only the most relevant by ``guess`` are shuffled.
-    The others are put in proportion.
+    ``columns`` has the column of each input. Each column costs a prediction, so of many only the
+    most relevant by ``guess`` are shuffled. The others are put in proportion.
     """
-    X, sizes = (
-        X[np.random.default_rng(0).permutation(len(X))[:_SHUFFLED_ROWS]],
-        np.bincount(columns),
-    )
+    X = X[np.random.default_rng(0).permutation(len(X))[:_SHUFFLED_ROWS]]
+    sizes = np.bincount(columns)
     by_column = np.bincount(columns, guess)
-    most = min(_MOST_SHUFFLED[int(sizes.max() > 1)], np.count_nonzero(by_column))
-    chosen, usual = np.argsort(-by_column, kind="stable")[:most], outputs(X)
+    most = _MOST_SHUFFLED_IF_ENCODED if sizes.max() > 1 else _MOST_SHUFFLED
+    chosen = np.argsort(-by_column, kind="stable")[: min(most, np.count_nonzero(by_column))]
+    usual = outputs(X)
     shuffled = (np.where(columns == k, np.roll(X, 1, axis=0), X) for k in chosen)
     changes = np.array([np.mean((outputs(table) - usual) ** 2) for table in shuffled])
     if not changes.any():

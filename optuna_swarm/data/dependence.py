@@ -20,9 +20,13 @@ from optuna_swarm.data.errors import OptionError
 # few to validate on: a function of three yes/no columns could not be learnt.
 _MOST_COMBINATIONS = 64
 _MOST_LEVELS = 10
-_FIRST_TESTED = 0.4  # The share of the earliest rows that only train.
-_GAP = 0.01  # The share of rows left out before a test period, whose labels may overlap with it.
+# In time order, this share of the earliest rows only trains.
+_FIRST_TESTED = 0.4
+# This share of the rows is left out before a test period, since their labels may overlap with it.
+_GAP = 0.01
+# Where rows in time are left out in closed form, or cross-fitted, they form this many periods.
 _TIME_BLOCKS = 20
+# The number of folds on which mean targets are cross-fitted.
 _CROSS_FITS = 10
 
 
@@ -45,9 +49,11 @@ def first_rows(ids: Indices) -> Indices:
     return np.unique(ids, return_index=True)[1]
 
 
-def _is_tally(distinct: Floats) -> bool:
+def _allows_few_rows(distinct: Floats) -> bool:
     """Tell whether the columns allow only a few dozen rows. A category's indicators are one."""
-    combinations, run = 1, np.zeros(len(distinct), dtype=np.intp)
+    combinations = 1
+    # The levels of the last run of columns that each add one level, as a category's indicators do.
+    run = np.zeros(len(distinct), dtype=np.intp)
     for column in distinct.T:
         levels, joint = row_ids(column[:, None]), row_ids(np.column_stack([run, column]))
         if joint.max() > run.max() + 1:
@@ -61,7 +67,7 @@ def _is_tally(distinct: Floats) -> bool:
 def copy_ids(X: Floats) -> Indices:
     """Give equal rows one number, unless the table is so coarse that rows are equal by chance."""
     ids = row_ids(X)
-    if ids.max() < min(_MOST_COMBINATIONS, len(X) - 1) and _is_tally(X[first_rows(ids)]):
+    if ids.max() < min(_MOST_COMBINATIONS, len(X) - 1) and _allows_few_rows(X[first_rows(ids)]):
         return np.arange(len(X))
     return ids
 
@@ -249,6 +255,7 @@ class Dependence:
         return order[np.argsort(stratum[order], kind="stable")], stratum
 
     def _forward(self, start: float, end: float, rng: np.random.Generator) -> Split:
+        """Return the split that tests a period, given as shares of the rows, after its past."""
         start = min(start, self._progress.max())
         tested = (self._progress >= start) & (self._progress < end)
         if not tested.any():
@@ -269,6 +276,7 @@ class Dependence:
         return np.flatnonzero(allowed & ~is_given_away), np.flatnonzero(tested)
 
     def _usable(self, splits: list[Split]) -> list[Split]:
+        """Return the splits that have training and test rows, or raise if there is none."""
         if usable := [(train, test) for train, test in splits if len(train) and len(test)]:
             return usable
         raise self.too_few_units()

@@ -17,15 +17,26 @@ from sklearn.neighbors import NearestNeighbors
 from optuna_swarm.data.arrays import Floats, Indices
 from optuna_swarm.data.dependence import Dependence, first_rows, row_ids
 
-MAX_ROWS = 100_000  # Beyond, finding every row's neighbours could take longer than the search.
-_PROBED = 500  # rows whose neighbours tell whether there are near copies
-_NEIGHBOURS = 30  # Larger clusters are kinds of case, not copies of one.
-_NEAR = 0.125  # of the typical distance between rows. Further off lie the steps of coarse columns.
-_LEAST_ROWS = 20  # Fewer can be close by chance.
-_LEAST_SHARE = 0.1  # of the rows. Fewer near copies mislead neither the search nor an estimate.
-_MOST_GROWTH = 1.25  # of the pairs, as the distance doubles. Independent rows on a line have 2.
+# On more rows, finding every row's neighbours could take longer than the search.
+MAX_ROWS = 100_000
+# The neighbours of this many rows tell whether there are near copies.
+_PROBED = 500
+# A cluster of more rows than this is a kind of case, and not copies of one.
+_NEIGHBOURS = 30
+# Near copies are closer than this share of the typical distance between rows. The steps of coarse
+# columns lie further off.
+_NEAR = 0.125
+# Fewer rows than this can be close by chance.
+_LEAST_ROWS = 20
+# A smaller share of near copies misleads neither the search nor an estimate.
+_LEAST_SHARE = 0.1
+# At the gap, doubling the distance multiplies the pairs by less than this. Independent rows on a
+# line have a factor of 2.
+_MOST_GROWTH = 1.25
+# If this share of the rows has near copies, they count whatever their targets are.
 _MAJORITY = 2 / 3
-_NOISE = 0.15  # of a column's standard deviation. Replicates differ by less, in every column.
+# In every column, replicates differ by less than this share of its standard deviation.
+_NOISE = 0.15
 
 
 def near_copies(X: Floats, y: NDArray[Any] | None = None) -> Indices | None:

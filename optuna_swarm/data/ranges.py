@@ -17,20 +17,33 @@ import numpy as np
 from optuna_swarm.data.arrays import Floats, Indices, Mask
 from optuna_swarm.data.errors import OutOfRangeWarning, warn
 
-_CODES = np.array([10.0**digits - 1 for digits in range(2, 11)])  # 99, 999, ..., of either sign
-_CODE_GAP = 1.0  # in spans. A negative code among values that are not negative needs no gap.
-_MOST_OUTLIERS = 0.05  # of a column's cells, on each side. Codes may be any share.
-_GAP = 4.0  # in spans; a slipped decimal point is usually further out.
-_COARSE_GAP = 20.0  # With few distinct values, the span says little.
+# The usual codes for a missing value: 99, 999, ..., of either sign. Such a cell is a code if it is
+# this many spans outside the range, or negative among values that are not.
+_CODES = np.array([10.0**digits - 1 for digits in range(2, 11)])
+_CODE_GAP = 1.0
+# Other outliers are at most this share of a column's cells, on each side.
+_MOST_OUTLIERS = 0.05
+# They lie beyond a gap of this many spans. A slipped decimal point is usually further out.
+_GAP = 4.0
+# In a column with fewer distinct values than this, the span says little, and the gap must be wider.
 _FEW_VALUES = 5
-_LONG_TAIL = 8.0  # The span over the interquartile range; about 5 for normal values.
-_MOST_TYPOS = 2  # More far cells in one column may be a real, rare kind of row.
-_MARGIN = 0.25  # in spans: such cells are put this far out, where they still stand apart.
-_SHIFT = 0.5  # in spans. A column has moved if a quarter of its cells are this far out.
-_SHRUNK = 0.1  # of the median. A column whose cells are all smaller is in a larger unit,
-_FEW_CELLS = 20  # if so many of them differ.
+_COARSE_GAP = 20.0
+# Far cells may be real if the span is this many interquartile ranges (about 5 for normal values),
+# or if there are more of them than this.
+_LONG_TAIL = 8.0
+_MOST_TYPOS = 2
+# Such cells are put this many spans outside the range, where they still stand apart.
+_MARGIN = 0.25
+# A column of new rows has moved if a quarter of its cells are this many spans outside the range.
+_SHIFT = 0.5
+# It is in a larger unit if it has this many distinct cells, all below this share of the median.
+_FEW_CELLS = 20
+_SHRUNK = 0.1
+# A median is taken from at most this many rows.
 _MEDIAN_ROWS = 10_000
+# The reach of a column in which only codes are outliers. Unlike infinity, it can be stored as JSON.
 _ENDLESS = 1e300
+# A warning names at most this many columns.
 _NAMED = 5
 
 _is_checked = ContextVar("is_checked", default=False)

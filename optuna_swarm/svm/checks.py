@@ -18,9 +18,12 @@ Loss: TypeAlias = Literal["squared_hinge", "hinge"]
 ClassWeight: TypeAlias = Mapping[Any, float] | Literal["balanced"] | None
 
 LOSSES = ("squared_hinge", "hinge")
-MAX_MATRIX_ROWS = 10_000  # One n x n matrix is then 0.8 GB.
-MAX_CELLS = 250_000_000  # 2 GB
-MAX_SVM_ROWS = 200_000  # for the hinge losses, which have no low-rank solver
+# The most rows for which a whole kernel matrix is held. It then takes 0.8 GB.
+MAX_MATRIX_ROWS = 10_000
+# The most cells of a dense table, which then takes 2 GB.
+MAX_CELLS = 250_000_000
+# The most rows for the hinge losses, which have no low-rank solver.
+MAX_SVM_ROWS = 200_000
 MAX_CLASSES = 200
 
 

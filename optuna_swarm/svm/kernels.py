@@ -21,10 +21,10 @@ from scipy.stats import rankdata
 
 from optuna_swarm.data.arrays import BLOCK_CELLS, Floats, Gamma, Mask, Singles, blocks
 
-# In single precision exp(-20) is zero beside the diagonal. Smaller entries would lead to subnormal
-# numbers, on which BLAS is many times slower.
-LEAST_SINGLE_EXPONENT = -20.0
+# Beside the diagonal, exp(-60) is zero in double precision, and exp(-20) in single. Smaller entries
+# would lead to subnormal numbers, on which exp and BLAS are many times slower.
 _LEAST_EXPONENT = -60.0
+_LEAST_SINGLE_EXPONENT = -20.0
 
 
 class RowBlocks(Protocol):
@@ -107,11 +107,14 @@ def squared_distances(X: Floats) -> Floats:
 
 
 Entries: TypeAlias = Callable[[slice, int], NDArray[Any]]
-"""It returns some rows of a matrix, from a given column on."""
+"""A function that returns some rows of a matrix, from a given column on."""
 
 
 class Blockwise(Kernel):
-    """Its diagonal is 1. Of a symmetric matrix, only half is computed."""
+    """A kernel with a diagonal of 1, whose matrices are made of cache-sized blocks of rows.
+
+    Of a symmetric matrix, only half is computed.
+    """
 
     @abc.abstractmethod
     def entries(self, X: Floats, Z: Floats, dtype: type) -> Entries:
@@ -156,13 +159,17 @@ class Blockwise(Kernel):
         return K
 
 
+def _least_exponent(dtype: Any) -> float:
+    return _LEAST_EXPONENT if dtype == np.float64 else _LEAST_SINGLE_EXPONENT
+
+
 def _exponentiate(exponents: Floats) -> Floats:
     np.clip(exponents, _LEAST_EXPONENT, 0.0, out=exponents)
     return np.exp(exponents, out=exponents)
 
 
 class Gaussian(Kernel):
-    """The kernel that scikit-learn calls "rbf"."""
+    """K = exp(-D), which scikit-learn calls "rbf"."""
 
     def matrix(
         self, X: Floats, Z: Floats | None = None, *, distances: Floats | None = None
@@ -185,7 +192,7 @@ class Gaussian(Kernel):
         K = np.empty((len(A), len(B)), np.float32)
         for rows in blocks(*K.shape):
             K[rows] = A[rows] @ B.T
-            np.exp(np.clip(K[rows], LEAST_SINGLE_EXPONENT, 0.0, out=K[rows]), out=K[rows])
+            np.exp(np.clip(K[rows], _LEAST_SINGLE_EXPONENT, 0.0, out=K[rows]), out=K[rows])
         return K
 
     def diag(self, X: Floats) -> Floats:
@@ -218,7 +225,7 @@ class Gaussian(Kernel):
         return float(gradient.sum()) if is_shared else gradient
 
     def operator(self, X: Floats, allowed_error: float) -> Callable[[Floats], Floats]:
-        """It computes half the matrix, and if it may, in single precision, which is much faster."""
+        """Compute only half the matrix, and in single precision if that is precise enough."""
         A, B = self._factors(X, X)
         if np.finfo(np.float32).eps * (1 - B[:, -1].min()) * np.sqrt(len(X)) < allowed_error:
             A, B = A.astype(np.float32), B.astype(np.float32)
@@ -244,19 +251,17 @@ class Gaussian(Kernel):
         return distance_factors(X * root, Z * root)
 
 
-_FARTHEST = 60.0  # As for the Gaussian kernel, it keeps subnormal numbers away.
-
-
-def _root(squares: NDArray[Any]) -> NDArray[Any]:
-    farthest = _FARTHEST if squares.dtype == np.float64 else -LEAST_SINGLE_EXPONENT
+def _matern_distances(squares: NDArray[Any]) -> NDArray[Any]:
+    """Return r, in place of the given r^2."""
+    farthest = -_least_exponent(squares.dtype)
     np.clip(squares, 0.0, farthest**2, out=squares)
     np.sqrt(squares, out=squares)
     return squares
 
 
-def _entries(squares: NDArray[Any]) -> NDArray[Any]:
+def _matern_entries(squares: NDArray[Any]) -> NDArray[Any]:
     """Return the kernel's values, and destroy the given r^2."""
-    r = _root(squares)
+    r = _matern_distances(squares)
     K: NDArray[Any] = np.negative(r)
     np.exp(K, out=K)
     r += 1
@@ -265,7 +270,12 @@ def _entries(squares: NDArray[Any]) -> NDArray[Any]:
 
 
 class Matern(Blockwise):
-    """The kernel of scikit-learn's ``Matern(length_scale=gamma**-0.5, nu=1.5)``."""
+    """K = (1 + r) exp(-r) with r = sqrt(3 D), so that dK/dD = -3 exp(-r) / 2.
+
+    It is scikit-learn's ``Matern(length_scale=gamma**-0.5, nu=1.5)``. Its fits can be
+    differentiated once, where the Gaussian kernel's are infinitely smooth (C. Rasmussen and
+    C. Williams, "Gaussian Processes for Machine Learning", 2006, Section 4.2).
+    """
 
     def gradient(
         self, X: Floats, K: Floats, M: RowBlocks, *, distances: Floats | None = None
@@ -274,7 +284,7 @@ class Matern(Blockwise):
         A, B = self._factors(X, X)
         X, gradient = X - X[0], np.zeros(X.shape[1])
         for rows in blocks(len(X), 2 * len(X)):
-            P = _root(A[rows] @ B)
+            P = _matern_distances(A[rows] @ B)
             P += 1
             np.divide(K[rows], P, out=P)
             P *= M[rows]
@@ -285,10 +295,12 @@ class Matern(Blockwise):
     def entries(self, X: Floats, Z: Floats, dtype: type) -> Entries:
         """The squared distances are always summed as doubles, since their terms cancel."""
         A, B = self._factors(X, Z)
-        return lambda rows, start: _entries((A[rows] @ B[:, start:]).astype(dtype, copy=False))
+        return lambda rows, start: _matern_entries(
+            (A[rows] @ B[:, start:]).astype(dtype, copy=False)
+        )
 
     def row(self, x: Floats, Z: Floats) -> Floats:
-        return _entries(cdist(x, Z, "sqeuclidean", w=np.full(x.size, 3 * self.gamma)))
+        return _matern_entries(cdist(x, Z, "sqeuclidean", w=np.full(x.size, 3 * self.gamma)))
 
     def _factors(self, X: Floats, Z: Floats) -> tuple[Floats, Floats]:
         """Return A and B such that A B holds r^2."""
@@ -297,10 +309,12 @@ class Matern(Blockwise):
         return -A, np.ascontiguousarray(B.T)
 
 
-_FEWEST_FLAGS = 8  # With fewer two-valued columns, the product costs more than it saves.
+# In a column with two values, |x - z| is a polynomial. Encoded categories make many such columns,
+# and one matrix product then serves them all. With fewer than this, it costs more than it saves.
+_FEWEST_FLAGS = 8
 
 
-def _flags(X: Floats) -> tuple[Mask, Floats, Floats]:
+def _two_valued(X: Floats) -> tuple[Mask, Floats, Floats]:
     """Return the two-valued columns, their cells as 0 or 1, and the gaps between their values."""
     low, high = X.min(axis=0), X.max(axis=0)
     is_high = high == X
@@ -310,13 +324,17 @@ def _flags(X: Floats) -> tuple[Mask, Floats, Floats]:
 
 
 class Laplace(Blockwise):
-    """The kernel that scikit-learn calls "laplacian", with another scale for gamma."""
+    """K = exp(-sum_k rate_k |x_k - z_k|), which scikit-learn calls "laplacian".
+
+    It is a product over the d features, so its fits have kinks along the axes, as those of trees
+    do. With rate_k = sqrt(gamma_k / d), a gamma means about the same as in the other kernels.
+    """
 
     def gradient(
         self, X: Floats, K: Floats, M: RowBlocks, *, distances: Floats | None = None
     ) -> Gamma:
         """With P = M * K it is -sum_ij P_ij |x_ik - x_jk| by rate_k: twice the sum over i < j."""
-        is_flag, flags, gaps = _flags(X)
+        is_flag, flags, gaps = _two_valued(X)
         columns, sums = np.ascontiguousarray(X.T), np.zeros(X.shape[1])
         for rows in blocks(len(X), 4 * len(X)):
             later = slice(rows.start, None)
@@ -339,12 +357,12 @@ class Laplace(Blockwise):
 
     def entries(self, X: Floats, Z: Floats, dtype: type) -> Entries:
         both = np.vstack([X, Z]) * np.sqrt(self.gamma / X.shape[1])
-        is_flag, flags, gaps = _flags(both)
+        is_flag, flags, gaps = _two_valued(both)
         X, Z = np.split(np.ascontiguousarray(both[:, ~is_flag]), [len(X)])
         F, G = np.split(flags, [len(X)])
         A = np.column_stack([F * gaps, np.ones(len(F))])
         B = np.column_stack([1 - 2 * G, G @ gaps])
-        least = _LEAST_EXPONENT if dtype == np.float64 else LEAST_SINGLE_EXPONENT
+        least = _least_exponent(dtype)
 
         def entries(rows: slice, start: int) -> NDArray[Any]:
             lengths = cdist(X[rows], Z[start:], "cityblock") if X.shape[1] else 0.0
@@ -357,14 +375,15 @@ class Laplace(Blockwise):
         return entries
 
 
-_SHARE = 0.15  # s. With 1, this is the Gaussian kernel.
+# The s of the additive kernel. With 1, it would be the Gaussian kernel.
+_INTERACTION = 0.15
 
 
 def _bump(x: NDArray[Any], z: NDArray[Any], out: NDArray[Any]) -> NDArray[Any]:
     """Return s g for all pairs of two scaled columns."""
     np.square(np.subtract(x[:, None], z, out=out), out=out)
-    np.subtract(float(np.log(_SHARE)), out, out=out)
-    least = _LEAST_EXPONENT if out.dtype == np.float64 else LEAST_SINGLE_EXPONENT
+    np.subtract(float(np.log(_INTERACTION)), out, out=out)
+    least = _least_exponent(out.dtype)
     if (max(x.max(), z.max()) - min(x.min(), z.min())) ** 2 > -least:
         np.maximum(out, least, out=out)
     np.exp(out, out=out)
@@ -372,7 +391,13 @@ def _bump(x: NDArray[Any], z: NDArray[Any], out: NDArray[Any]) -> NDArray[Any]:
 
 
 class Additive(Blockwise):
-    """Its time is proportional to the features, as no matrix product gives it."""
+    """K = prod_k (1 - s + s g_k), where g_k = exp(-gamma_k (x_k - z_k)^2 / s).
+
+    Multiplied out, it has a Gaussian kernel for every set of features, whose weight falls by
+    s / (1 - s) with each feature (D. Duvenaud, H. Nickisch and C. Rasmussen, "Additive Gaussian
+    processes", 2011). So it favours sums of functions of few features, and far fewer centres
+    describe such a sum. No matrix product gives it, so its time is proportional to the features.
+    """
 
     def gradient(
         self, X: Floats, K: Floats, M: RowBlocks, *, distances: Floats | None = None
@@ -386,9 +411,9 @@ class Additive(Blockwise):
             work = np.empty_like(P)
             for k, (x, column) in enumerate(zip(scaled, columns, strict=True)):
                 bump = _bump(x[rows], x[later], work)
-                bump /= bump + (1 - _SHARE)
+                bump /= bump + (1 - _INTERACTION)
                 bump *= np.square(column[rows, None] - column[later])
-                sums[k] -= 2 / _SHARE * np.vdot(bump, P)
+                sums[k] -= 2 / _INTERACTION * np.vdot(bump, P)
         return sums if np.ndim(self.gamma) else float(sums.sum())
 
     def entries(self, X: Floats, Z: Floats, dtype: type) -> Entries:
@@ -398,13 +423,15 @@ class Additive(Blockwise):
             K: NDArray[Any] = np.ones((len(X[rows]), len(Z) - start), dtype)
             work = np.empty_like(K)
             for x, z in zip(A, B, strict=True):
-                K *= np.add(_bump(x[rows], z[start:], work), 1 - _SHARE, out=work)
+                K *= np.add(_bump(x[rows], z[start:], work), 1 - _INTERACTION, out=work)
             return K
 
         return entries
 
     def _columns(self, X: Floats, centre: Floats, dtype: type) -> NDArray[Any]:
-        return np.ascontiguousarray(((X - centre) * np.sqrt(self.gamma / _SHARE)).T, dtype=dtype)
+        return np.ascontiguousarray(
+            ((X - centre) * np.sqrt(self.gamma / _INTERACTION)).T, dtype=dtype
+        )
 
 
 KernelName: TypeAlias = Literal["rbf", "matern", "laplace", "additive"]
@@ -421,27 +448,30 @@ _NAMES = {"rbf": "Gaussian", "matern": "Matérn", "laplace": "Laplace", "additiv
 
 
 class Candidate(NamedTuple):
-    """A candidate's kernel, and what it is applied to."""
+    """A kind of member that a search tries: a kernel, and what it is applied to."""
 
     kernel: KernelName
     inputs: InputKind
 
     @property
     def suffix(self) -> str:
+        """What its studies' names end with."""
         return f":{self.kernel}" + ("-ranks" if self.inputs == "ranks" else "")
 
     def __str__(self) -> str:
         return f"{_NAMES[self.kernel]} kernel on {self.inputs}"
 
 
+# Ranks are interpolated between this many quantiles, which more rows would hardly move.
 _KNOTS = 256
-_ROWS = 100_000  # More would hardly move a knot.
+_MOST_ROWS_FOR_KNOTS = 100_000
 
 
 @dataclass(frozen=True, eq=False)
 class Ranks:
     """A piecewise linear map of each feature onto a uniform one with variance 1.
 
+    It evens out skewed features and disarms outliers.
     Equal values get the middle of their ranks. Beyond the known values the map is flat.
     """
 
@@ -450,7 +480,7 @@ class Ranks:
     @classmethod
     def learn(cls, X: Floats) -> Self:
         """Take the quantiles of X."""
-        ordered = np.sort(X[:: 1 + len(X) // _ROWS], axis=0)
+        ordered = np.sort(X[:: 1 + len(X) // _MOST_ROWS_FOR_KNOTS], axis=0)
         knots = ordered[np.linspace(0, len(ordered) - 1, _KNOTS).round().astype(int)]
         knots[0], knots[-1] = X.min(axis=0), X.max(axis=0)
         return cls(knots)

@@ -12,6 +12,11 @@ import numpy as np
 from optuna_swarm.data.arrays import Floats, Indices
 from optuna_swarm.data.dependence import Dependence, first_rows, row_ids
 
+# The limit on rows times classes. That is 0.4 GB, of which a fit holds several copies.
+_MOST_OUTPUTS = 50_000_000
+# In a shuffle, the rows of a unit stay together in runs of this many.
+_RUN_ROWS = 25
+
 
 class Pair(NamedTuple):
     """Two classes, as ranges of the arranged rows. The first has the sign +1."""
@@ -74,10 +79,6 @@ class RowsByClass:
             yield Pair(a, b, parts, rows, np.where(self.codes[rows] == a, 1.0, -1.0))
 
 
-_MOST_OUTPUTS = 50_000_000  # 0.4 GB, of which a fit holds several copies
-_RUN_ROWS = 25  # So many rows of a unit stay together in a shuffle.
-
-
 def one_hot(codes: Indices, n_classes: int) -> Floats:
     """Return a column of 0 and 1 for each class."""
     if len(codes) * n_classes > _MOST_OUTPUTS:
@@ -108,6 +109,7 @@ class MergedRows:
         copies, kept = dependence.copies, first_rows(dependence.copies)
         totals = np.bincount(copies, weights).astype(float)
         means = np.column_stack([np.bincount(copies, weights * y) / totals for y in Y.T])
+        # Rows are sorted along a direction on which distinct ones are most unlikely to tie.
         along = np.einsum("ij,j->i", X, np.sqrt(np.pi + np.arange(X.shape[1])))
         order = np.argsort(along[kept], kind="stable")
         kept = kept[order]

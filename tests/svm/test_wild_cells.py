@@ -98,3 +98,14 @@ def test_a_wild_cell_in_a_new_row_is_named_and_the_other_cells_decide(clean):
 def test_the_inner_model_warns_of_rows_that_were_not_scaled(clean):
     with pytest.warns(OutOfRangeWarning, match="scaled as the training rows"):
         clean.best_estimator_.predict(X.to_numpy())
+
+
+def test_one_extreme_target_does_not_decide_the_ranking():
+    rng = np.random.default_rng(0)
+    inputs = rng.exponential(size=(100, 3))
+    target = inputs[:, 0] + rng.normal(0, 0.3, 100)
+    inputs[7, 2], target[7] = 8.0, target.max() * 4
+    with pytest.warns(WildCellWarning, match=f"{target[7]:g}, outweighs"):
+        model = SwarmSVR(random_state=0).fit(inputs, target)
+    assert model.feature_importances_[0] > 0.9
+    assert len(model.best_estimator_.seen_rows()) == 100

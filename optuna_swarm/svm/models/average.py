@@ -36,6 +36,23 @@ from optuna_swarm.svm.solvers import low_rank
 from optuna_swarm.svm.solvers.least_squares import held_out_residuals
 from optuna_swarm.svm.solvers.low_rank import Expansion, Partition
 
+# This many left-out rows fix a coverage of 90% to within 0.7 points. A large table leaves out a
+# tenth of its rows, up to the second number, because its members differ by less.
+_VALIDATED_ROWS = 2000
+_MOST_VALIDATED_ROWS = 10_000
+# Rows in time order are validated on this many periods, each after its past.
+_FORWARD_FOLDS = 5
+# A large table of dependent rows has one split, which tests this many groups, or this share.
+_TESTED_GROUPS = 100
+_LARGEST_TEST_SHARE = 0.2
+# A ridge on the members' weights evens out ties that chance would decide. It is this share of the
+# best member's error, and beyond the given rows it falls in proportion.
+_WEIGHT_RIDGE = 0.03
+_FULL_RIDGE_ROWS = 700
+# A member with less weight is not worth its time in prediction.
+_LEAST_WEIGHT = 0.02
+_NO_ROWS = np.arange(0)
+
 
 @dataclass(frozen=True, eq=False)
 class Member:
@@ -173,17 +190,6 @@ class Machine:
         return cls(member, ranks, expansion)
 
 
-_WATCHED = 2000  # rows. They fix a coverage of 90% to within 0.7 points.
-_MOST_WATCHED = 10_000  # A large table has a tenth watched, as its members differ by less.
-_FORWARD_FOLDS = 5
-_TESTED_GROUPS, _MOST_TESTED = 100, 0.2  # in the one split of a large table
-# A ridge on the weights, as a share of the best member's error, for ties that chance would decide.
-# Beyond so many rows it falls in proportion.
-_EVENNESS, _EVEN_ROWS = 0.03, 700
-_LEAST_WEIGHT = 0.02  # A lighter member is not worth its time in prediction.
-_NO_ROWS = np.arange(0)
-
-
 class HeldOut(NamedTuple):
     """Some of the given rows, and their outputs from machines that lacked them."""
 
@@ -195,7 +201,8 @@ def stack(residuals: Sequence[Floats], weights: Floats, least: float = _LEAST_WE
     """Return the members' weights. The lightest is dropped until all have at least ``least``."""
     errors = np.column_stack([(np.sqrt(weights)[:, None] * r).ravel() for r in residuals])
     errors /= np.linalg.norm(errors, axis=0).min() or 1.0
-    k, ridge = len(residuals), _EVENNESS * min(1.0, _EVEN_ROWS / len(weights))
+    k = len(residuals)
+    ridge = _WEIGHT_RIDGE * min(1.0, _FULL_RIDGE_ROWS / len(weights))
     # Scaled to sum 1, the minimum of |E v|^2 + (1 - sum(v))^2 is that of |E v|^2 with this sum.
     system = np.vstack([np.linalg.qr(errors, mode="r"), np.sqrt(ridge) * np.eye(k), np.ones(k)])
     kept = np.ones(k, dtype=bool)
@@ -217,7 +224,7 @@ def as_seen_by(member: Member, targets: MergedRows) -> tuple[MergedRows, Ranks |
 
 
 def _threads(n_jobs: int | None, n_rows: int) -> int:
-    """By default as many as BLAS may use: all cores, or fewer in a joblib worker."""
+    """Return the number of threads: by default as many as BLAS may use, on a large table."""
     if n_jobs is not None or n_rows <= low_rank.EXACT_ROWS:
         return int(effective_n_jobs(n_jobs))
     pools = [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]
@@ -230,13 +237,27 @@ def _large_split(targets: MergedRows, dependence: Dependence) -> Split | None:
     With few groups there is none, since it could test only one or two of them.
     """
     n = len(targets)
-    if n <= _WATCHED or (
-        not dependence.is_ordered and targets.n_units < _TESTED_GROUPS / _MOST_TESTED
+    if n <= _VALIDATED_ROWS or (
+        not dependence.is_ordered and targets.n_units < _TESTED_GROUPS / _LARGEST_TEST_SHARE
     ):
         return None
-    wanted = max(_WATCHED / n, _TESTED_GROUPS / targets.n_units)
-    train, test = dependence.hold_out(min(wanted, _MOST_TESTED))
-    return train, np.random.default_rng(0).permutation(test)[: 5 * _WATCHED]
+    wanted = max(_VALIDATED_ROWS / n, _TESTED_GROUPS / targets.n_units)
+    train, test = dependence.hold_out(min(wanted, _LARGEST_TEST_SHARE))
+    return train, np.random.default_rng(0).permutation(test)[:_MOST_VALIDATED_ROWS]
+
+
+def _rows_to_validate(targets: MergedRows, dependence: Dependence) -> tuple[Indices, list[Split]]:
+    """Return the rows whose residuals are wanted, and the splits if those need further fits."""
+    if targets.units is None:
+        count = np.clip(len(targets) // 10, _VALIDATED_ROWS, _MOST_VALIDATED_ROWS)
+        return targets.shuffled()[:count], []
+    if split := _large_split(targets, dependence):
+        splits = [split]
+    elif dependence.is_ordered:
+        splits = dependence.folds(_FORWARD_FOLDS)
+    else:
+        return targets.shuffled()[:_VALIDATED_ROWS], []
+    return np.concatenate([test for _, test in splits]), splits
 
 
 def _split_residuals(
@@ -278,42 +299,39 @@ class Average:
         Without ``validates`` no rows are left out, which is quicker, and weights must be given.
         """
         targets, place = MergedRows.merge(X, Y, weights, dependence)
-        n, splits = len(targets), []
-        is_plain = targets.units is None or not validates
-        count = np.clip(n // 10, _WATCHED, _MOST_WATCHED) if is_plain else _WATCHED
-        watched = targets.shuffled()[:count] if validates else _NO_ROWS
-        if not is_plain:
-            among = dependence.take(first_rows(place))
-            if split := _large_split(targets, among):
-                splits = [split]
-            elif among.is_ordered:
-                splits = among.folds(_FORWARD_FOLDS)
-            watched = np.concatenate([test for _, test in splits] or [watched])
+        n = len(targets)
+        validated, splits = _NO_ROWS, list[Split]()
+        if validates:
+            validated, splits = _rows_to_validate(targets, dependence.take(first_rows(place)))
+        # Where rows are left out one at a time, the fit itself gives their residuals.
+        is_by_row = targets.units is None or not validates
 
-        threads, machines, residuals = _threads(n_jobs, n), [], []
+        threads = _threads(n_jobs, n)
+        machines, residuals = [], []
         total = len(members) * (n + sum(len(train) for train, _ in splits))
         hidden = not show_progress_bar or n <= low_rank.EXACT_ROWS
         with tqdm(total=total, desc="Fitting", unit="rows", unit_scale=True, disable=hidden) as bar:
             for member in members:
-                kernel, (seen, ranks) = member.make_kernel(), as_seen_by(member, targets)
+                kernel = member.make_kernel()
+                seen, ranks = as_seen_by(member, targets)
                 solve = partial(
                     low_rank.solve, kernel, member.C, n_jobs=threads, progress=bar.update
                 )
-                expansion, left_out = solve(seen, watched if is_plain else _NO_ROWS)
+                expansion, left_out = solve(seen, validated if is_by_row else _NO_ROWS)
                 if splits:
                     left_out = _split_residuals(solve, kernel, seen, splits)
-                elif not is_plain:
-                    K = kernel.matrix(seen.X[watched])
-                    left_out = held_out_residuals(K, member.C, seen[watched])
+                elif not is_by_row:
+                    K = kernel.matrix(seen.X[validated])
+                    left_out = held_out_residuals(K, member.C, seen[validated])
                 machines.append(Machine(member, ranks, expansion))
                 residuals.append(left_out)
 
         shares = np.array([member.weight for member in members], dtype=float)
         if np.isnan(shares).any():
-            shares = stack(residuals, targets.weights[watched])
-        outputs = targets.Y[watched] - np.average(residuals, axis=0, weights=shares)
+            shares = stack(residuals, targets.weights[validated])
+        outputs = targets.Y[validated] - np.average(residuals, axis=0, weights=shares)
         position = np.full(n, -1)
-        position[watched] = np.arange(len(watched))
+        position[validated] = np.arange(len(validated))
         rows = np.flatnonzero(position[place] >= 0)
         weighted = [
             replace(machines[k], member=replace(members[k], weight=float(shares[k])))

@@ -44,11 +44,14 @@ from optuna_swarm.svm.solvers import machines
 from optuna_swarm.svm.solvers.qp import Solution
 from optuna_swarm.svm.solvers.systems import DenseSystem
 
-# 2 adds the members, and 3 the trees and the threshold. A model is written in the least that fits.
+# The format of the arrays. 2 adds the members, and 3 the trees and the threshold. A model is
+# written in the earliest format that can hold it.
 _FORMAT = 3
-_MATRIX_ROWS = 3000  # A pair of classes with more rows is fitted without a kernel matrix.
+# A pair of classes with more rows than this is fitted without a kernel matrix.
+_MATRIX_ROWS = 3000
+# Calibration fits this many folds, and stops early once this many rows have been tested.
 _CALIBRATION_FOLDS = 5
-_CALIBRATION_ROWS = 3000  # No further fold is fitted once so many rows have been tested.
+_CALIBRATION_ROWS = 3000
 
 
 def class_scores(decisions: Floats, *, break_ties: bool = True) -> Floats:
@@ -65,10 +68,12 @@ def class_scores(decisions: Floats, *, break_ties: bool = True) -> Floats:
 
 
 def _pairwise(outputs: Floats) -> Floats:
+    """Return the decisions between all pairs of classes, from an output for each class."""
     return outputs[:, :, None] - outputs[:, None, :]
 
 
 def _least_margins(decisions: Floats) -> Floats:
+    """Return each class's worst decision against any other."""
     others = ~np.eye(decisions.shape[1], dtype=bool)
     return np.asarray(decisions.min(axis=2, where=others, initial=np.inf))
 
@@ -220,6 +225,7 @@ class KernelSVC(ClassifierMixin, KernelModel):  # type: ignore[misc]
         factors: Floats,
         dependence: Dependence,
     ) -> None:
+        """Fit the average. Without an SVM, its left-out rows also give trees and a calibration."""
         is_alone = not _svm_weight(members)
         self._average, held_out = Average.fit(
             members,
@@ -297,14 +303,16 @@ class KernelSVC(ClassifierMixin, KernelModel):  # type: ignore[misc]
         return float(self._factors[0] / self._factors.sum())
 
     def seen_rows(self) -> Floats:
-        """Return distinct training rows: all, 5,000 and more, or a plain SVM's support vectors."""
+        """Return distinct training rows: up to 10,000, or a plain SVM's support vectors."""
         return self._average.machines[0].seen_rows() if self._average else self.support_vectors_
 
     def _held_out_margins(
         self, X: Floats, codes: Indices, weights: Floats, splits: Sequence[Split]
     ) -> tuple[Floats, Indices]:
+        """Return the margins of the splits' test rows, and those rows."""
         factors = class_weights(self.class_weight, self.classes_, codes, weights)
-        model, parts, tested = clone(self).set_params(class_weight=None), [], []
+        model = clone(self).set_params(class_weight=None)
+        parts, tested = [], []
         for train, test in splits:
             margins = np.full((len(test), len(self.classes_)), -1.0)  # A class that the fold lacks.
             if len(present := np.unique(codes[train])) > 1:
@@ -340,6 +348,7 @@ class KernelSVC(ClassifierMixin, KernelModel):  # type: ignore[misc]
         return self
 
     def _decisions(self, X: Floats) -> Floats:
+        """Return ``decisions[row, a, b]``, which is positive where class a beats class b."""
         if self._average and self._trees and self._to_logits:
             return _pairwise(
                 self._trees.beside(self._to_logits.logits(self._average.predict(X)), X)
@@ -360,7 +369,7 @@ class KernelSVC(ClassifierMixin, KernelModel):  # type: ignore[misc]
         return self._in_blocks(X, lambda rows: summary(self._decisions(rows)), cells)
 
     def _calibrated_part(self, decisions: Floats) -> Floats:
-        """Beside trees, decisions are differences of logits, which a softmax takes as they are."""
+        """Return the calibration's input: the margins or, beside trees, logits."""
         return np.asarray(decisions.mean(axis=2)) if self._trees else _least_margins(decisions)
 
     def _scores(self, X: Any, *, break_ties: bool) -> Floats:
@@ -404,7 +413,8 @@ class KernelSVC(ClassifierMixin, KernelModel):  # type: ignore[misc]
             extra |= self._trees.to_arrays() | {"to_logits": self._to_logits.to_array()}
             version = 3
         if self._factors is not None:
-            extra["factors"], version = self._factors, 3
+            extra["factors"] = self._factors
+            version = 3
         return extra | {
             "format": np.array(version),
             "C": np.array(float(self.C)),

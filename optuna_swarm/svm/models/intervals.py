@@ -22,19 +22,26 @@ from optuna_swarm.data.arrays import Floats
 from optuna_swarm.data.errors import SVMWarning, warn
 from optuna_swarm.model_file.arrays import StoredArrays
 
+# A model keeps at most this many residuals.
 _MOST_ERRORS = 10_000
-_BIN_ROWS, _MOST_BINS = 50, 10  # for one knot of a curve
+# Each knot of a curve rests on a bin of at least this many rows.
+_BIN_ROWS = 50
+_MOST_BINS = 10
+# At most this many inputs get a curve, if Kruskal and Wallis's test over all inputs finds them.
 _MOST_INPUTS = 3
-_SIGNIFICANCE = 0.01  # over all inputs together, of Kruskal and Wallis's test
-_TAIL = np.linspace(0.7, 0.95, 6)  # A bin's scale is the mean of these quantiles.
+_SIGNIFICANCE = 0.01
+# A bin's scale is the mean of these quantiles of its residuals.
+_TAIL = np.linspace(0.7, 0.95, 6)
+# Beyond its last bin, a curve is extended by at most this factor.
 _MOST_GROWTH = 4.0
-_LEAST_SCALE = 0.02  # as a share of the overall one, where a bin is predicted all but exactly
+# Where a bin is predicted all but exactly, its scale is still this share of the overall one.
+_LEAST_SCALE = 0.02
 
 
 class Curve(NamedTuple):
     """A factor on the width: piecewise linear, and flat beyond its knots."""
 
-    column: int  # Of the inputs, with the prediction after them.
+    column: int  # The input that it follows. The number of inputs stands for the prediction.
     knots: Floats
     factors: Floats
 
@@ -71,14 +78,14 @@ class Intervals:
             table = np.column_stack([X, predicted])
             bins = (stats.rankdata(table, axis=0) - 1) * n_bins // len(y)
             column: int | None = X.shape[1]  # The prediction comes first, and needs less evidence.
-            if _chances(bins[:, -1:], errors)[0] > 5 * _SIGNIFICANCE:
-                column = _clearest(bins, errors)
+            if _p_values(bins[:, -1:], errors)[0] > 5 * _SIGNIFICANCE:
+                column = _most_significant(bins, errors)
             while column is not None and len(curves) <= _MOST_INPUTS:
                 curves.append(Curve.fit(column, table[:, column], bins[:, column], errors))
                 errors = errors / curves[-1](table[:, column])
                 bins[:, column] = 0
-                column = _clearest(bins, errors)
-        # Repeated or thinned, so that all weigh alike.
+                column = _most_significant(bins, errors)
+        # Resample the residuals by their rows' weights, so that all weigh alike.
         order = np.argsort(errors)
         count = min(round(weights.sum() ** 2 / (weights @ weights)), _MOST_ERRORS)
         ends = np.cumsum(weights[order]) / weights.sum()
@@ -119,7 +126,7 @@ class Intervals:
         return cls(errors, [Curve(k, *table) for k, table in zip(columns, tables, strict=True)])
 
 
-def _chances(bins: NDArray[Any], errors: Floats) -> Floats:
+def _p_values(bins: NDArray[Any], errors: Floats) -> Floats:
     """Return for each column the chance that its bins' errors would differ so much in rank."""
     ranks = stats.rankdata(errors)
     ranks = (ranks - ranks.mean()) / (ranks.std() or 1.0)
@@ -130,6 +137,7 @@ def _chances(bins: NDArray[Any], errors: Floats) -> Floats:
     return np.asarray(stats.chi2.sf(statistic, np.maximum(used - 1, 1)))
 
 
-def _clearest(bins: NDArray[Any], errors: Floats) -> int | None:
-    chances = _chances(bins, errors)
-    return int(chances.argmin()) if chances.min() < _SIGNIFICANCE / len(chances) else None
+def _most_significant(bins: NDArray[Any], errors: Floats) -> int | None:
+    """Return the column on which the errors depend most clearly, if that is significant."""
+    p_values = _p_values(bins, errors)
+    return int(p_values.argmin()) if p_values.min() < _SIGNIFICANCE / len(p_values) else None

@@ -23,7 +23,8 @@ from optuna_swarm.svm.models.base import KernelModel
 from optuna_swarm.svm.models.intervals import Intervals
 from optuna_swarm.svm.models.trees import Trees
 
-_FORMAT = 2  # It adds the trees, the floor and the intervals' scale.
+# The format of the arrays. 2 adds the trees, the floor and the intervals' scale.
+_FORMAT = 2
 
 
 class KernelSVR(RegressorMixin, KernelModel):  # type: ignore[misc]
@@ -155,7 +156,7 @@ class KernelSVR(RegressorMixin, KernelModel):  # type: ignore[misc]
         return self._floored(found)
 
     def seen_rows(self) -> Floats:
-        """Return distinct training rows: all, or 5,000 and more."""
+        """Return up to 10,000 distinct training rows."""
         return self._average.machines[0].seen_rows()
 
     def _values(self, X: Floats) -> Floats:
@@ -183,7 +184,8 @@ class KernelSVR(RegressorMixin, KernelModel):  # type: ignore[misc]
     def from_arrays(cls, arrays: Mapping[str, ArrayLike]) -> Self:
         """Return the model that `to_arrays` described, or raise ``ValueError``."""
         stored = StoredArrays(arrays)
-        is_first, n_features = stored.version(_FORMAT) == 1, stored.read("n_features", "iu").item()
+        is_first = stored.version(_FORMAT) == 1
+        n_features = stored.read("n_features", "iu").item()
         average = Average.from_arrays(stored, n_features, 1)
         trees = Trees.from_arrays(stored, n_features, 1)
         floor = None if is_first else max(stored.read("floor", "f", None).tolist(), default=None)

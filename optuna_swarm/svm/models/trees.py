@@ -11,6 +11,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 import numpy as np
+from joblib import effective_n_jobs
 from numpy.typing import NDArray
 from scipy.special import log_softmax
 from threadpoolctl import threadpool_limits
@@ -32,9 +33,12 @@ _SETTINGS = {
     "n_iter_no_change": 15,
 }
 _FOLDS = 5
+# The weights that are tried for the trees.
 _WEIGHTS = np.linspace(0, 0.9, 19)
-_EVENNESS = 8.0  # A penalty on a weight's distance from one half, in log likelihood.
-_LEAST_WEIGHT = 0.15  # Trees that get less, in the first fold or in all, do not repay their time.
+# The penalty, in log likelihood, on the squared distance of that weight from one half.
+_WEIGHT_PENALTY = 8.0
+# Trees that get less weight, in the first fold or in all, do not repay their time.
+_LEAST_WEIGHT = 0.15
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,24 +72,23 @@ class Trees:
         own = np.full((len(X), kernels.outputs.shape[1]), np.nan)
         models: list[Any] = []
         splits = dependence.folds(_FOLDS, strata)[::-1]  # The latest period comes first.
-        with threadpool_limits(
-            n_jobs if n_jobs and n_jobs > 0 else None if n_jobs else 1, "openmp"
-        ):
+        with threadpool_limits(effective_n_jobs(n_jobs or 1), "openmp"):
             for train, test in splits:
                 models.append(_boost(X, y, weights, train, test, len(models)))
                 own[test] = cls._of(models[-1:]).predict(X[test])
                 known = ~np.isnan(own[kernels.rows, 0])
-                rows, theirs = kernels.rows[known], kernels.outputs[known]
+                rows = kernels.rows[known]
+                of_kernels = kernels.outputs[known]
                 if not len(rows):
                     continue
-                weight = _best_weight(theirs, own[rows], y[rows], weights[rows])
+                weight = _best_weight(of_kernels, own[rows], y[rows], weights[rows])
                 if weight < _LEAST_WEIGHT:
                     return None, kernels
             if not len(rows):
                 return None, kernels
             if dependence.is_ordered:  # No fold has learnt from the latest rows.
                 models = [_boost(X, y, weights, np.arange(len(X)), None, 0, models[0].n_iter_)]
-        together = HeldOut(rows, (1 - weight) * theirs + weight * own[rows])
+        together = HeldOut(rows, (1 - weight) * of_kernels + weight * own[rows])
         return replace(cls._of(models), weight=weight), together
 
     @classmethod
@@ -102,7 +105,7 @@ class Trees:
         children[leaves] = leaves[:, None]
         return cls(
             1.0,
-            np.r_[[0.0] * is_binary, bias],
+            np.r_[0.0, bias] if is_binary else bias,
             roots,
             np.array([output + is_binary for output, _ in found]),
             nodes["feature_idx"].astype(np.intp),
@@ -113,14 +116,14 @@ class Trees:
 
     def predict(self, X: Floats) -> Floats:
         """Return their outputs, without their weight."""
-        found, to_outputs = np.empty((len(X), len(self.bias))), np.eye(len(self.bias))[self.outputs]
+        found = np.empty((len(X), len(self.bias)))
+        to_outputs = np.eye(len(self.bias))[self.outputs]
         for rows in blocks(len(X), 4 * len(self.roots)):
             cells, nodes = X[rows].ravel(), self.roots
             starts = np.arange(0, len(cells), X.shape[1])[:, None]
             for _ in range(_DEPTH):
-                is_beyond = cells.take(starts + self.features.take(nodes)) > self.thresholds.take(
-                    nodes
-                )
+                values = cells.take(starts + self.features.take(nodes))
+                is_beyond = values > self.thresholds.take(nodes)
                 nodes = self.children.take(2 * nodes + is_beyond)
             found[rows] = self.values.take(nodes) @ to_outputs
         return found + self.bias
@@ -171,23 +174,28 @@ def _boost(
     """Fit until the test rows gain no more, or else for so many steps."""
     from sklearn import ensemble  # It takes long to import, and prediction needs none of it.
 
-    kind, more = ensemble.HistGradientBoostingRegressor, {}
-    if y.dtype.kind != "f":  # A class that only the test rows have lends one of them.
-        kind, first = ensemble.HistGradientBoostingClassifier, first_rows(y)
+    kind = ensemble.HistGradientBoostingRegressor
+    if y.dtype.kind != "f":
+        kind = ensemble.HistGradientBoostingClassifier
+        # The trees need every class, so one row of a class that only the test rows have trains too.
+        first = first_rows(y)
         train = np.append(train, first[~np.isin(y[first], y[train])])
     settings = _SETTINGS | ({"max_iter": steps} if steps else {})
     model = kind(**settings, early_stopping=test is not None, random_state=seed)
     weights = weights / weights.mean()
+    validation = {}
     if test is not None:
-        more = {"X_val": X[test], "y_val": y[test], "sample_weight_val": weights[test]}
-    if y.dtype.kind == "f":  # The default is absolute, and would stop at once in small units.
+        validation = {"X_val": X[test], "y_val": y[test], "sample_weight_val": weights[test]}
+    if (
+        y.dtype.kind == "f"
+    ):  # The default tolerance is absolute, and would stop at once in small units.
         model.set_params(tol=1e-7 * y.var())
-    return model.fit(X[train], y[train], weights[train] if np.ptp(weights) else None, **more)
+    return model.fit(X[train], y[train], weights[train] if np.ptp(weights) else None, **validation)
 
 
 def _best_weight(kernels: Floats, trees: Floats, y: NDArray[Any], weights: Floats) -> float:
     """Return the trees' weight with the greatest penalised likelihood."""
-    losses = _EVENNESS * (_WEIGHTS - 0.5) ** 2
+    losses = _WEIGHT_PENALTY * (_WEIGHTS - 0.5) ** 2
     for k, weight in enumerate(_WEIGHTS):
         outputs = (1 - weight) * kernels + weight * trees
         if y.dtype.kind == "f":

@@ -244,7 +244,7 @@ class CVAccuracy(SVMObjective):
     True
     """
 
-    direction = "maximize"
+    direction: Direction = "maximize"
     has_gradient = False
     _name = "CVAccuracy"
     break_ties = False  # As in SVC.

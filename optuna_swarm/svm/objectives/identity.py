@@ -33,7 +33,8 @@ from optuna_swarm.data.errors import StudyMismatchError
 
 KEY = "swarm_svm"
 FORMAT = 1
-MOST_BYTES = 60_000  # of an attribute as JSON. MySQL holds 65,535.
+# The most bytes of a study's attribute as JSON. MySQL holds 65,535.
+MOST_BYTES = 60_000
 LONGEST_NAME = 100
 
 _DIFFERENCES = {
@@ -104,11 +105,6 @@ class Identity:
         mark = labels.without_breaks(mark)
         return cls(**{field.name: mark.get(field.name) for field in fields(cls)})
 
-    def marks(self, study: Study) -> bool:
-        """Tell whether the study has this mark."""
-        found = Identity.of(study)
-        return all(getattr(found, key, None) == getattr(self, key) for key in _DIFFERENCES)
-
     def claim(self, study: Study, metric: str) -> bool:
         """Mark a new study and name its value, and return whether it was new.
 
@@ -131,6 +127,7 @@ class Identity:
         return False
 
     def _mark(self) -> dict[str, Any]:
+        """Return the attribute, with the features' names shortened until it fits a database."""
         given = {key: value for key, value in vars(self).items() if value is not None}
         mark: dict[str, Any] = {"format": FORMAT} | labels.with_breaks(given)
         names = list(dict.fromkeys(self.features or ()))
@@ -192,6 +189,7 @@ def relevances_of(study: Study) -> dict[str, float] | None:
 
 Scoring: TypeAlias = str | Callable[..., float]
 
+# A scorer's fingerprint follows this many levels of functions and objects inside it.
 _DEPTH = 6
 
 
@@ -215,6 +213,7 @@ def scorer_fingerprint(scoring: Scoring) -> str:
 
 
 def _describe(value: Any, depth: int) -> Any:
+    """Return nested lists of text that describe a scorer, or a part of one."""
     if isinstance(value, str | bytes | int | float | np.generic | None):
         return repr(value)
     if isinstance(value, np.ndarray):

@@ -1,4 +1,4 @@
-"""Radius-margin bounds for one pair of classes, before division by the row count.
+"""The radius-margin bound as an Optuna objective.
 
 Source: S. Li and M. Tan, "Tuning SVM parameters by using a hybrid CLPSO-BFGS algorithm", 2010.
 
@@ -41,12 +41,20 @@ from optuna_swarm.svm.objectives.base import (
 from optuna_swarm.svm.solvers import machines
 from optuna_swarm.svm.solvers.systems import DenseSystem
 
+# The constant of the paper's Eq. 14.
 _DELTA = 1.0
-_NEGLIGIBLE = 1e-9  # A multiplier below this share of the largest is rounding error.
+# A multiplier below this share of the largest is rounding error.
+_NEGLIGIBLE = 1e-9
+# The paper compares bounds to four decimals.
+_EQUAL = 1e-4
+# A solve starts from the nearest of this many recent points, if the logarithms of its C and gamma
+# differ by less than this in all.
+_REMEMBERED = 32
+_NEAR = 6.0
 
 
 class PairBound(NamedTuple):
-    """A bound and its derivatives."""
+    """The bound of one pair of classes, before division by the row count, and its derivatives."""
 
     value: float
     by_C: float
@@ -64,17 +72,17 @@ def squared_hinge_bound(
     C: float,
     weights: Floats,
     counts: Floats,
-    emphasis: Floats,
+    row_weights: Floats,
     start: Floats | None,
 ) -> PairBound:
     """Return Eq. 13, with Eqs. 21 and 22. ``start`` is x and beta at a nearby point.
 
     Equal rows share their multipliers evenly, so m of them act as one with 1/(m C) on the diagonal.
-    ``emphasis`` is a further factor on C that the ball ignores: else the lightest row would set it.
+    ``row_weights`` are further factors on C. The ball ignores them, or the lightest would set it.
     """
     own = 1 / (C * weights)
     system = DenseSystem(K, own / counts)
-    margin = system if (emphasis == 1).all() else DenseSystem(K, system.ridge / emphasis)
+    margin = system if (row_weights == 1).all() else DenseSystem(K, system.ridge / row_weights)
     x = machines.squared_hinge(margin, signs, None if start is None else start[0]).x
     diagonal = own + (K.diagonal() - K[0, 0])  # A constant changes nothing but the rounding.
     beta = machines.ball_with_ridge(system, diagonal, None if start is None else start[1])
@@ -113,10 +121,6 @@ def hinge_bound(K: Floats, signs: Floats, C: float, weights: Floats, counts: Flo
         by_K=OuterProducts(np.array([x, beta]), -np.array([radius, twice_objective])),
         support=(fewest + counts) / 2 * _is_support(x),
     )
-
-
-_EQUAL = 1e-4  # The paper compares bounds to four decimals.
-_REMEMBERED = 32
 
 
 @dataclass(frozen=True)
@@ -264,7 +268,8 @@ class RadiusMarginBound(SVMObjective):
     def evaluate(self, *, C: float, gamma: ArrayLike) -> BoundResult:
         """Return the bound, without the penalty, for one width or for one for each feature."""
         C, widths = check_positive("C", C), check_gamma(gamma, self._n_features)
-        rows, (kernel, K) = self._rows, self._kernel(widths)
+        rows = self._rows
+        kernel, K = self._kernel(widths)
         point = np.log([C, np.mean(widths) + 1e-300])
         starts = self._starts_near(point)
 
@@ -273,11 +278,11 @@ class RadiusMarginBound(SVMObjective):
         for pair, start in zip(self._pairs, starts, strict=True):
             block, members = pair.block(K), pair.rows
             own = self._weights[rows.codes[members]]
-            counts, emphasis = rows.counts[members], rows.weights[members]
+            counts, row_weights = rows.counts[members], rows.weights[members]
             if self._loss == "hinge":
-                bound = hinge_bound(block, pair.signs, C, own * emphasis, counts)
+                bound = hinge_bound(block, pair.signs, C, own * row_weights, counts)
             else:
-                bound = squared_hinge_bound(block, pair.signs, C, own, counts, emphasis, start)
+                bound = squared_hinge_bound(block, pair.signs, C, own, counts, row_weights, start)
             value += bound.value
             by_C += bound.by_C
             distances = None if np.ndim(widths) else pair.block(self._distances)
@@ -308,10 +313,10 @@ class RadiusMarginBound(SVMObjective):
         return math.tanh(bound) + math.tanh(n_support / self._rows.counts.sum())
 
     def _starts_near(self, point: Floats) -> list[Any]:
-        """Return the support sets of the nearest recent point. They change the time, no result."""
+        """Return the support sets of the nearest recent point. They only save time."""
         recent = self._recent
         if recent:
             distances = [np.abs(known - point).sum() for known, _ in recent]
-            if min(distances) < 6:
+            if min(distances) < _NEAR:
                 return recent[int(np.argmin(distances))][1]
         return [None] * len(self._pairs)

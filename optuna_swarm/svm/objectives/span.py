@@ -57,7 +57,7 @@ class SpanEstimate:
             is_support = solutions[-1] != 0
             points, left, at = self._points(pair.rows, is_support)
             active = (weights * is_support)[left]
-            x = np.bincount(at, solutions[-1][left])
+            x = np.bincount(at, solutions[-1][left]).astype(float)
             total = np.bincount(at, active)
             if len(points) < is_support.sum():
                 system = DenseSystem(system.K, system.ridge.copy())
@@ -70,9 +70,10 @@ class SpanEstimate:
             loss += weights[left] @ slack**2
             is_wrong[pair.rows[left]] |= slack > 1
             if with_gradient:
-                M = _by_matrix(A, a, x, np.bincount(at, 2 * (weights * signs)[left] * slack))
+                by_ratio = np.bincount(at, 2 * (weights * signs)[left] * slack).astype(float)
+                M = _by_matrix(A, a, x, by_ratio)
                 support = pair.rows[points]
-                by_C -= system.ridge[points] @ M.diagonal() / C
+                by_C -= float(system.ridge[points] @ M.diagonal()) / C
                 by_gamma += kernel.gradient(self._X[support], submatrix(K, support), M)
         self._starts = solutions
         whole = self._weights.sum()

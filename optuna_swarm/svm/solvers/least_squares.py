@@ -24,7 +24,8 @@ from optuna_swarm.data.arrays import Floats, Indices, blocks
 from optuna_swarm.data.errors import SolverError
 from optuna_swarm.svm.rows import MergedRows
 
-JITTER = 1e-12  # Times the rows, it is added to the ridge to outweigh the rounding error of K.
+# This, times the number of rows, is added to the ridge to outweigh the rounding error of K.
+JITTER = 1e-12
 SINGULAR = "The kernel matrix is singular to rounding. Use a smaller C or gamma."
 
 

@@ -36,9 +36,13 @@ from optuna_swarm.svm.solvers.least_squares import JITTER, SINGULAR
 Matrix: TypeAlias = NDArray[Any]  # In single or double precision.
 Progress: TypeAlias = Callable[[int], object]
 
-_RUN_ROWS = 4096  # With fewer, adding a run's part to A would cost as much as computing it.
+# A thread takes leaves with this many rows at a time. With fewer, adding their part to A would cost
+# as much as computing it.
+_RUN_ROWS = 4096
+# A triangle is multiplied in strips of this many rows.
 _STRIP = 256
-_FEW_ROWS = 1500  # On so few, single precision saves no time worth its rounding.
+# On this many rows or fewer, single precision saves no time that is worth its rounding.
+_FEW_ROWS = 1500
 # Single precision perturbs R by about 1e-4 in norm. It is safe where 1 / diag(R^-1), the variance
 # of a row given its leaf's other rows, is well above that.
 _SAFE_VARIANCE = 1e-3
@@ -82,8 +86,8 @@ class LeafSystem:
         self._factors: dict[int, Matrix] = {}  # V, packed, by the leaf's first row.
         self._lower = {t: np.ascontiguousarray(self.W.T, dtype=t) for t in (np.float32, np.float64)}
 
-    def solve(self, watched: Mask, progress: Progress) -> tuple[Floats, Floats, Floats, Floats]:
-        """Return alpha, the coefficients, the bias, and the watched rows' left-out residuals."""
+    def solve(self, validated: Mask, progress: Progress) -> tuple[Floats, Floats, Floats, Floats]:
+        """Return alpha, the coefficients, the bias, and the validated rows' left-out residuals."""
         solved = len(self.X) > _FEW_ROWS and self._weights(np.float32, progress)
         solved = solved or self._weights(np.float64, progress)
         if not solved:
@@ -92,7 +96,7 @@ class LeafSystem:
         shared, bias = self.W @ w[:-1], w[-1]
 
         def finish(run: Sequence[slice]) -> tuple[Floats, ...]:
-            found = (self._finish(leaf, shared, bias, watched[leaf]) for leaf in run)
+            found = (self._finish(leaf, shared, bias, validated[leaf]) for leaf in run)
             alphas, overlaps, diagonal, reach = map(np.concatenate, zip(*found, strict=True))
             # By Woodbury's identity, diag(P) = diag(R^-1) - diag(R^-1 F A^-1 F' R^-1).
             reach[:, :-1] = reach[:, :-1] @ self.W
@@ -105,7 +109,7 @@ class LeafSystem:
         own = (overlaps @ self.W @ self.W.T).reshape(len(self.edges) - 1, len(bias), len(self.W))
         residuals = np.zeros_like(alphas)
         if len(alphas) > 1:
-            residuals[watched] = alphas[watched] / diagonal[:, None]
+            residuals[validated] = alphas[validated] / diagonal[:, None]
         return alphas, shared - own.transpose(0, 2, 1), bias, residuals
 
     def _weights(self, dtype: type, progress: Progress) -> tuple[Floats, Floats] | None:
@@ -170,16 +174,16 @@ class LeafSystem:
         return whitened
 
     def _finish(
-        self, leaf: slice, shared: Floats, bias: Floats, watched: Mask
+        self, leaf: slice, shared: Floats, bias: Floats, validated: Mask
     ) -> tuple[Floats, ...]:
-        """Return alpha and alpha' K(leaf, centres), then diag(R^-1) and R^-1 [K, 1] if watched."""
+        """Return alpha, alpha' K(leaf, centres), and the validated diag(R^-1) and R^-1 [K, 1]."""
         packed = self._factors.pop(leaf.start)
-        V = get_lapack_funcs("tpttr", (packed,))(len(watched), packed)[0].T
+        V = get_lapack_funcs("tpttr", (packed,))(len(validated), packed)[0].T
         K = self._matrix(V.dtype, self.X[leaf], self.centres)
         wide = K.astype(float, copy=False)  # The centres' weights are large, and cancel.
         errors = (self.Y[leaf] - wide @ shared - bias).astype(V.dtype)
         alphas = (V.T @ (V @ errors)).astype(float)
-        chosen = V[:, watched]
+        chosen = V[:, validated]
         to_centres = np.linalg.multi_dot([chosen.T, V, K])
         reach = np.column_stack([to_centres, chosen.T @ V.sum(axis=1)]).astype(float)
         return alphas, alphas.T @ wide, np.einsum("ij,ij->j", chosen, chosen, dtype=float), reach

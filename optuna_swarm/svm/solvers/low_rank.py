@@ -20,8 +20,24 @@ from optuna_swarm.svm.kernels import Kernel
 from optuna_swarm.svm.rows import MergedRows
 from optuna_swarm.svm.solvers.leaves import LeafSystem, Progress
 
-_SAMPLE = 512  # rows, which give a node's direction well enough
+# Up to about this many rows, one leaf costs no more than centres and several leaves.
+EXACT_ROWS = 4096
+# The number of centres by the number of rows, interpolated between these. Their cost is quadratic,
+# so more of them pay again only where the leaves have had to shrink.
+_CENTRES = {20_000: 1000, 40_000: 2000, 400_000: 2000, 1_000_000: 3000}
+# The limit on a leaf's rows falls from the second number to the first as memory requires.
+_LEAF_ROWS = 256, 1400
+# All leaves' triangular factors may take this many cells, and so may their weights on the centres.
+# Each is 0.5 GB.
+_FACTOR_CELLS = 2**27
+_COEFFICIENT_CELLS = 2**26
+# A centre is dropped if the others leave less than this share of the ridge unexplained in it.
+_NEGLIGIBLE = 1e-3
+# A smaller pivot is rounding error.
+_LEAST_PIVOT = 1e-11
+# The direction of a cut comes from this many steps of the power method, on this many rows.
 _POWER_STEPS = 6
+_SAMPLE = 512
 
 
 def _widest_direction(X: Floats) -> Floats:
@@ -36,7 +52,10 @@ def _widest_direction(X: Floats) -> Floats:
 
 @dataclass(frozen=True, eq=False)
 class Partition:
-    """Node k has the children 2k + 1 and 2k + 2. A row goes to the second if it is past the cut."""
+    """A balanced tree that cuts space into neighbourhoods with equally many rows.
+
+    Node k has the children 2k + 1 and 2k + 2. A row goes to the second if it is past the cut.
+    """
 
     directions: Floats
     cuts: Floats
@@ -67,18 +86,6 @@ class Partition:
                 along = np.einsum("ij,ij->i", X[rows], self.directions[nodes[rows]])
                 nodes[rows] = 2 * nodes[rows] + 1 + (along > self.cuts[nodes[rows]])
         return nodes - len(self.cuts)
-
-
-EXACT_ROWS = 4096  # Up to about here, one leaf costs no more than centres and several leaves.
-# The centres by the rows, and in proportion between. Their cost is quadratic, so they pay again
-# only where the leaves have had to shrink.
-_CENTRES = {20_000: 1000, 40_000: 2000, 400_000: 2000, 1_000_000: 3000}
-_LEAF_ROWS = 256, 1400  # The limit on a leaf falls from the second to the first as memory requires.
-_FACTOR_CELLS = 2**27  # for all leaves' triangles: 0.5 GB in single precision
-_COEFFICIENT_CELLS = 2**26  # for all leaves' weights on the centres: 0.5 GB
-# A centre is dropped if the others leave less than this share of the ridge unexplained in it.
-_NEGLIGIBLE = 1e-3
-_LEAST_PIVOT = 1e-11  # A smaller one is rounding error.
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,20 +122,22 @@ def solve(
     kernel: Kernel,
     C: float,
     targets: MergedRows,
-    watched: Indices,
+    validated: Indices,
     *,
     n_jobs: int = 1,
     progress: Progress = lambda rows: None,
 ) -> tuple[Expansion, Floats]:
-    """Return the machine, and the leave-one-out residuals of the watched rows.
+    """Return the machine, and the leave-one-out residuals of the validated rows.
 
     ``progress`` is told how many more rows are done.
     """
     n, n_outputs = targets.Y.shape
     most = n if n <= EXACT_ROWS else int(np.clip(2 * _FACTOR_CELLS // n, *_LEAF_ROWS))
     partition, leaves = neighbourhoods(kernel, targets.X, most)
-    order, edges = np.concatenate(leaves), np.cumsum([0, *map(len, leaves)])
-    mean, ridge = targets.Y.mean(axis=0), 1 / (C * targets.weights[order])
+    order = np.concatenate(leaves)
+    edges = np.cumsum([0, *map(len, leaves)])
+    ridge = 1 / (C * targets.weights[order])
+    mean = targets.Y.mean(axis=0)
     spread = targets.Y.std() or 1.0  # Single precision could not hold the square of any target.
     X, Y = targets.X[order], (targets.Y[order] - mean) / spread
 
@@ -138,11 +147,11 @@ def solve(
         wanted = min(int(np.interp(n, list(_CENTRES), list(_CENTRES.values()))), room)
         centres, W = _centres(kernel, X, wanted, _NEGLIGIBLE * float(np.median(ridge)))
     system = LeafSystem(kernel, X, Y, ridge, edges, centres, W, n_jobs)
-    alphas, coefficients, bias, residuals = system.solve(np.isin(order, watched), progress)
+    alphas, coefficients, bias, residuals = system.solve(np.isin(order, validated), progress)
     alphas *= spread
     coefficients *= spread
     expansion = Expansion(partition, X, edges, alphas, centres, coefficients, mean + spread * bias)
-    return expansion, spread * residuals[np.argsort(order)[watched]]
+    return expansion, spread * residuals[np.argsort(order)[validated]]
 
 
 def _centres(kernel: Kernel, X: Floats, wanted: int, tolerance: float) -> tuple[Floats, Floats]:

@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike, NDArray
 from optuna import Study
 from optuna.samplers import BaseSampler
 from optuna.storages import BaseStorage, InMemoryStorage, RDBStorage
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import BaseEstimator, clone, is_regressor
 from sklearn.model_selection import TimeSeriesSplit
 from sklearn.utils import check_consistent_length, column_or_1d
 from sklearn.utils._param_validation import Interval, StrOptions
@@ -39,7 +39,13 @@ from optuna_swarm.svm.tuning.inputs import (
     plain_targets,
     warn_of_identifiers,
 )
-from optuna_swarm.svm.tuning.results import TuningResult, find_relevances, in_memory, publish
+from optuna_swarm.svm.tuning.results import (
+    Relevances,
+    TuningResult,
+    find_relevances,
+    in_memory,
+    publish,
+)
 from optuna_swarm.svm.tuning.runner import StageRunner, quiet
 from optuna_swarm.svm.tuning.training import FitArguments, TrainingData, prepare_rows
 
@@ -50,6 +56,7 @@ _FEWEST_ROWS_FOR_TREES = 500
 class TunedEstimator(BaseEstimator, abc.ABC):  # type: ignore[misc]
     """A subclass has the options named below, and says how to check y, to search and to fit."""
 
+    _preprocessor: Preprocessor
     _study_prefix: ClassVar[str]
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         "sampler": [StrOptions(set(SAMPLER_NAMES)), BaseSampler],
@@ -140,9 +147,12 @@ class TunedEstimator(BaseEstimator, abc.ABC):  # type: ignore[misc]
         runner = self._begin_search()
         with quiet(unless=self.verbose):
             training = self._prepare(X, y, groups, sample_weight, times, columns)
-            result = self._tune(training, runner)
+            typical = self._typical_rows(training)
+            result = self._tune(typical, runner)
             model = self._fit_model(self._make_model(training, result), training)
-            self._describe(model, training, result, runner)
+            ranked = model if typical is training else self._fit_model(clone(model), typical)
+            relevances = find_relevances(ranked, result.origins_of(ranked.members_), typical)
+            self._describe(model, training, result, relevances, runner)
         self._target = str(getattr(y, "name", None) or "label")
         self.best_estimator_ = model
         return self
@@ -160,7 +170,8 @@ class TunedEstimator(BaseEstimator, abc.ABC):  # type: ignore[misc]
         """Run the studies of `fit` and return them, but fit no model: for a process that helps."""
         runner = self._begin_search()
         with quiet(unless=self.verbose):
-            self._tune(self._prepare(X, y, groups, sample_weight, times, columns), runner)
+            training = self._prepare(X, y, groups, sample_weight, times, columns)
+            self._tune(self._typical_rows(training), runner)
         return list(runner.studies.values())
 
     def refit(
@@ -293,6 +304,10 @@ class TunedEstimator(BaseEstimator, abc.ABC):  # type: ignore[misc]
             return np.arange(n_rows)
         return column_or_values(X, "times", times)
 
+    def _typical_rows(self, training: TrainingData) -> TrainingData:
+        """Return the rows on which the widths are tuned and the columns are ranked."""
+        return training.without_dominant_row() if is_regressor(self) else training
+
     def _grows_trees(self, training: TrainingData) -> bool:
         if self.trees != "auto":
             return bool(self.trees)
@@ -300,7 +315,12 @@ class TunedEstimator(BaseEstimator, abc.ABC):  # type: ignore[misc]
         return self.kernel == "auto" and is_long and training.preprocessor.is_mixed
 
     def _describe(
-        self, model: Any, training: TrainingData, result: TuningResult, runner: StageRunner
+        self,
+        model: Any,
+        training: TrainingData,
+        result: TuningResult,
+        relevances: Relevances,
+        runner: StageRunner,
     ) -> None:
         """Set the attributes of a fitted estimator, and write the result into its studies."""
         self._preprocessor = training.preprocessor
@@ -310,8 +330,7 @@ class TunedEstimator(BaseEstimator, abc.ABC):  # type: ignore[misc]
         self.trees_weight_ = model.trees_weight_
         self.n_samples_tuned_ = result.n_rows
 
-        tuned = result.origins_of(model.members_)
-        first = tuned[0]  # The SVM, or else the heaviest member.
+        first = result.origins_of(model.members_)[0]  # The SVM, or else the heaviest member.
         self.best_params_ = {"C": first.member.C, "gamma": first.member.gamma}
         self.studies_ = list(runner.studies.values())
         self.study_ = runner.studies[first.study]
@@ -323,7 +342,6 @@ class TunedEstimator(BaseEstimator, abc.ABC):  # type: ignore[misc]
             score = 1 - (1 - model.validation_score_) * result.optimism**2
         self.best_score_ = self.validation_score_ = score
 
-        relevances = find_relevances(model, tuned, training)
         self.feature_relevances_ = relevances.by_name
         self.feature_importances_ = relevances.by_column
         publish(self.studies_, self, is_ranked=relevances.is_ranked)

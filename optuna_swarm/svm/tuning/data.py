@@ -114,11 +114,11 @@ class TuningData:
         """The user's folds or else five, as positions among the tuned rows."""
         if not (self.cv is None or isinstance(self.cv, Integral)):
             return self.training.users_splits(self.rows, self.cv, self.seed, self.codes)
+        n_folds = _FOLDS if self.cv is None else int(self.cv)
         if self.codes is None:
-            return self.dependence.folds(_FOLDS if self.cv is None else self.cv, None, self.seed)
-        n_folds = self.cv
-        if n_folds is None:
-            n_folds = max(2, min(_FOLDS, np.bincount(self.codes).max()))
+            return self.dependence.folds(n_folds, None, self.seed)
+        if self.cv is None:
+            n_folds = max(2, min(n_folds, np.bincount(self.codes).max()))
         return make_splits(n_folds, self.X, self.y, None, self.seed, self.dependence)
 
     def all_widths(self, gamma: Gamma) -> Gamma:

@@ -13,7 +13,7 @@ from sklearn.linear_model import LinearRegression
 
 from optuna_swarm.data.arrays import Floats, Indices, Split
 from optuna_swarm.data.dependence import Dependence, first_rows, row_ids
-from optuna_swarm.data.errors import LeakWarning, NearCopyWarning, warn
+from optuna_swarm.data.errors import LeakWarning, NearCopyWarning, WildCellWarning, warn
 from optuna_swarm.data.near_copies import group_means, near_copies
 from optuna_swarm.svm.objectives.cross_validation import make_splits
 from optuna_swarm.svm.objectives.identity import fingerprint
@@ -27,6 +27,8 @@ _DRIFT_SIGNIFICANCE = 1e-3
 _RISING_SHARE = 0.1
 # Groups count as replicates only if at most this share of their rows differ in the target.
 _MOST_DISAGREEMENT = 0.05
+# Among fewer rows, one target may outweigh all the others by chance.
+_FEWEST_ROWS_TO_OUTWEIGH = 20
 
 
 class FitArguments(NamedTuple):
@@ -79,6 +81,33 @@ class TrainingData:
         if self.dependence.steps is not None:
             steps += ["steps", self.dependence.steps]
         return steps
+
+    def without_dominant_row(self) -> TrainingData:
+        """Leave out a row whose numeric target has more of the variance than all others together.
+
+        Least squares would tune the widths to that row alone, and rank the columns by it.
+        """
+        y = self.y
+        squares = (y - y.mean()) ** 2
+        row = int(squares.argmax())
+        others = np.delete(np.arange(len(y)), row)
+        if len(y) < _FEWEST_ROWS_TO_OUTWEIGH or squares[row] <= squares[others].sum():
+            return self
+        if not np.ptp(y[others]):
+            return self
+        warn(
+            f"One target, {y[row]:g}, outweighs all the others together. The model is fitted with "
+            "its row, but the search and the columns' relevances do without it. If it is a "
+            "mistake, leave it out.",
+            WildCellWarning,
+        )
+        return replace(
+            self,
+            X=self.X[others],
+            positions=self.positions[others],
+            weights=self.weights[others],
+            dependence=self.dependence.take(others),
+        )
 
     def users_splits(self, rows: Indices, cv: Any, seed: int, codes: Indices | None) -> list[Split]:
         """Return a splitter's folds of some rows, as positions in ``rows``.
