@@ -1,111 +1,180 @@
-"""Testing the model of ``tune`` on rows that no search saw, and showing that in the dashboard."""
+"""How a model does on rows that no search saw, beside a guess that ignores the features."""
 
 from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.metrics import get_scorer
+from numpy.typing import NDArray
+from scipy import stats
+from sklearn.metrics import confusion_matrix, get_scorer, r2_score, roc_auc_score
 
-from optuna_swarm.cli import summary, verdict
-from optuna_swarm.cli.errors import say
-from optuna_swarm.cli.job import Job, calling_library
-from optuna_swarm.report import DashboardPanels, plot_confusion, plot_predictions
-from optuna_swarm.report.dashboard import save_panel
-from optuna_swarm.report.figures.style import empty_figure
-from optuna_swarm.svm.objectives.identity import fingerprint
-from optuna_swarm.svm.tuning.base import TunedEstimator
-from optuna_swarm.svm.tuning.results import set_attr
-from optuna_swarm.tabular.training import scores
-from optuna_swarm.tabular.training.problem import Problem
-from optuna_swarm.tabular.training.scores import Answers
+from optuna_swarm.cli.data import Examples
+from optuna_swarm.data.arrays import Floats, Indices
+from optuna_swarm.data.dependence import Dependence
+from optuna_swarm.svm.tuning.inputs import LATEST
 
-_MOST_BARS = 20
-_MOST_POINTS = 400  # The dashboard fetches every panel again on each poll.
-
-
-def fingerprint_of(problem: Problem) -> str:
-    """Return the mark that an estimator's studies of these training rows bear."""
-    return fingerprint(problem.train.X, problem.train.y)
+# The share of new values that the tested prediction intervals are to hold.
+COVERAGE = 0.9
+# These keys of the JSON object are null for the other task.
+_SCORES_OF_CLASSES = ("class_errors", "confusion_matrix", "balanced_accuracy", "auc")
+_SCORES_OF_VALUES = ("rmse", "mae", "r2", "baseline_rmse", "baseline_mae", "baseline_r2")
+# The normal quantile of a 95% interval.
+_Z = 1.959964
+_SIGNIFICANCE = 0.05
 
 
-def folds(problem: Problem, n_folds: int | None, seed: int) -> list[Problem]:
-    """Return the problems of ``--cross-validate``, or refuse them before any trial."""
-    with calling_library():
-        return list(problem.folds(n_folds, seed)) if n_folds else []
+class Answers(NamedTuple):
+    """A model's answers for test rows, and the guess: the commonest class, or the mean."""
 
-
-def cross_validate(
-    folds: Sequence[Problem], job: Job, seconds: float | None
-) -> Iterator[tuple[TunedEstimator, Problem]]:
-    """Repeat the whole search on each fold, in memory: these studies only test the method."""
-    for number, fold in enumerate(folds, 1):
-        say(f"Estimate: searching again without fold {number} of {len(folds)}")
-        yield Job.of(fold, job.location, job.settings, seconds).fit(None), fold
+    actual: NDArray[Any]
+    predicted: NDArray[Any]
+    guessed: NDArray[Any]
+    # Each class's margin, or the ends of the prediction interval.
+    details: Floats
+    # Rows with the same number are not independent.
+    units: Indices
 
 
 def measure(
-    tests: Iterable[tuple[TunedEstimator, Problem]], scoring: str | None, *, balanced: bool
+    tests: Iterable[tuple[Any, Examples, Examples]],
+    classes: Sequence[str],
+    scoring: str | None,
+    *,
+    balanced: bool,
 ) -> tuple[Answers, dict[str, Any]]:
-    """Ask each estimator about its problem's test rows. Return all answers, and their scores."""
-    parts, asked = [], []
-    for estimator, problem in tests:
-        with calling_library():
-            parts.append(Answers.of(estimator.best_estimator_, problem))
-            asked.append(_score(scoring, estimator.best_estimator_, problem))
-    answers, classes = Answers.joined(parts), problem.data.target.classes
-    found = (
-        scores.of_classes(answers, classes, balanced=balanced)
-        if classes
-        else scores.of_values(answers)
-    )
-    known = [score for score in asked if math.isfinite(score)]
-    return answers, dict.fromkeys(scores.NAMES) | found | {
-        "verdict_by": "balanced accuracy" if balanced else "error" if classes else "RMSE",
+    """Test estimators, each given with its training and test rows. Return answers and scores."""
+    parts = []
+    user_scores = []
+    n_units = 0
+    for estimator, train, test in tests:
+        answers = _ask(estimator, train, test, len(classes))
+        parts.append(answers._replace(units=answers.units + n_units))
+        n_units += int(answers.units.max()) + 1
+        if scoring and math.isfinite(score := _user_score(scoring, estimator, test)):
+            user_scores.append(score)
+    answers = Answers(*map(np.concatenate, zip(*parts, strict=True)))
+
+    scores = dict.fromkeys([*_SCORES_OF_CLASSES, *_SCORES_OF_VALUES, "interval_coverage"])
+    if classes:
+        scores |= _score_classes(answers, classes, balanced=balanced)
+        scores["verdict_by"] = "balanced accuracy" if balanced else "error"
+    else:
+        scores |= _score_values(answers)
+        scores["verdict_by"] = "RMSE"
+    return answers, scores | {
         "scoring": scoring,
-        "score": float(np.mean(known)) if known else None,
+        "score": float(np.mean(user_scores)) if user_scores else None,
         "test_rows": len(answers.actual),
-        "test_units": int(answers.units.max()) + 1,
+        "test_units": n_units,
         "test_folds": len(parts),
     }
 
 
-def publish(
-    estimator: TunedEstimator, result: dict[str, Any], answers: Answers, panels: DashboardPanels
-) -> None:
-    """Put the estimate and its picture into the study of the result, and into no other."""
-    if classes := result["classes"]:
-        figure = plot_confusion(result["confusion_matrix"], classes)
+def _ask(estimator: Any, train: Examples, test: Examples, n_classes: int) -> Answers:
+    y = test.y.to_numpy()
+    inputs = estimator.encoder_.inputs_of(test.X)[0]
+    units = Dependence.of(inputs, test.groups, test.steps).units
+    if not n_classes:
+        guess = train.y.mean()
+        details = estimator.predict_interval(test.X, COVERAGE)
     else:
-        values = answers.actual, answers.predicted, answers.details
-        figure = plot_predictions(*values, name=result["target"], max_points=_MOST_POINTS)
-    for study in estimator.studies_:
-        if study.study_name == result["result_study"]:
-            facts = verdict.facts(result)
-            if result["relevances"] and not result["relevances_used"]:
-                facts["relevances"] = summary.DISCARDED
-                set_attr(
-                    study, "relevances", dict(islice(result["relevances"].items(), _MOST_BARS))
-                )
-            set_attr(study, "estimate", facts)
-            save_panel(study, "test", lambda _: figure)
-            panels.update(study)
-        elif study.user_attrs.get("estimate"):  # It held the result of a shorter search.
-            set_attr(study, "estimate", None)
-            moved = empty_figure("Test rows", "They are in the study of the result.").add_scatter()
-            save_panel(study, "test", lambda _: moved)  # noqa: B023
+        guess = int(np.bincount(train.y).argmax())
+        # Margins rank the rows more finely than the votes of `decision_function` do.
+        model = estimator.best_estimator_
+        if model.n_features_in_ > inputs.shape[1]:  # Its last input is a trend.
+            inputs = np.column_stack([inputs, np.full(len(y), LATEST)])
+        margins = model.margins(inputs)
+        # A class that the training rows lack gets the lowest margin.
+        details = np.full((len(y), n_classes), margins.min())
+        details[:, estimator.classes_] = margins
+    return Answers(y, estimator.predict(test.X), np.full(len(y), guess), details, units)
 
 
-def _score(scoring: str | None, model: Any, problem: Problem) -> float:
+def _user_score(scoring: str, estimator: Any, test: Examples) -> float:
     """Return NaN where the scorer has no value, as on test rows that lack a class."""
-    X, y = problem.test[:2]
-    known = np.full(len(y), True) if problem.strata is None else np.isin(y, model.classes_)
+    if hasattr(estimator, "classes_"):
+        test = test.take(np.flatnonzero(test.y.isin(estimator.classes_)))
     try:
         with warnings.catch_warnings(action="ignore"):
-            return float(get_scorer(scoring)(model, X[known], y[known])) if scoring else math.nan
+            return float(get_scorer(scoring)(estimator, test.X, test.y.to_numpy()))
     except ValueError:
         return math.nan
+
+
+def _verdict(units: Indices, gains: Floats) -> str:
+    """Return "better", "unclear" or "no better", by a t test of the gains on the guess."""
+    sums = np.bincount(units, gains)
+    if sums.sum() <= 1e-9 * np.abs(sums).sum():
+        return "no better"
+    error = stats.sem(sums) if len(sums) > 1 else math.inf
+    is_clear = sums.mean() > stats.t.isf(_SIGNIFICANCE, len(sums) - 1) * error
+    return "better" if is_clear else "unclear"
+
+
+def _score_classes(answers: Answers, classes: Sequence[str], *, balanced: bool) -> dict[str, Any]:
+    """Score labels. With ``balanced``, each class has the same weight in the verdict."""
+    y = answers.actual
+    codes = np.arange(len(classes))
+    wrong = answers.predicted != y
+    guess_wrong = answers.guessed != y
+    confusion = confusion_matrix(y, answers.predicted, labels=codes)
+    sizes = confusion.sum(axis=1)
+    hits = confusion.diagonal()
+    weights = 1 / np.bincount(y + 1)[y + 1] if balanced else 1.0
+    tested = [code for code in codes if 0 < sizes[code] < len(y)]
+    areas = [roc_auc_score(y == code, answers.details[:, code]) for code in tested]
+    # With groups, errors come in clusters, and there are fewer independent ones than rows.
+    rows = Dependence(answers.units).effective_rows(wrong.astype(float))
+    return {
+        "verdict": _verdict(answers.units, weights * (guess_wrong.astype(float) - wrong)),
+        "error_estimate": float(wrong.mean()),
+        "error_interval": _wilson(float(wrong.mean()), rows),
+        "baseline_error": float(guess_wrong.mean()),
+        "class_errors": {
+            label: {"errors": int(sizes[code] - hits[code]), "rows": int(sizes[code])}
+            for code, label in enumerate(classes)
+        },
+        "confusion_matrix": confusion.tolist(),
+        "balanced_accuracy": float(np.mean(hits[sizes > 0] / sizes[sizes > 0])),
+        "auc": float(np.mean(areas)) if areas else None,
+    }
+
+
+def _score_values(answers: Answers) -> dict[str, Any]:
+    """Score numbers. The interval is a normal one for the logarithm of the mean squared error."""
+    y = answers.actual
+    low, high = answers.details.T
+    errors = answers.predicted - y
+    guess_errors = answers.guessed - y
+    rmse, baseline = (math.sqrt(np.mean(values**2)) for values in (errors, guess_errors))
+    gains = (guess_errors**2 - errors**2) / (baseline or 1.0) ** 2
+    shares = (errors / (rmse or 1.0)) ** 2
+    rows = Dependence(answers.units).effective_rows(shares)
+    # A few rows would understate the spread, so it is at least that of normal errors.
+    spread = max(shares.std(), math.sqrt(2))
+    factor = math.exp(_Z * spread / math.sqrt(rows) / 2)
+    return {
+        "verdict": _verdict(answers.units, gains.round(6)),
+        "error_estimate": rmse,
+        "error_interval": [rmse / factor, rmse * factor],
+        "baseline_error": baseline,
+        "rmse": rmse,
+        "mae": float(np.abs(errors).mean()),
+        "r2": float(r2_score(y, answers.predicted)) if np.ptp(y) else None,
+        "baseline_rmse": baseline,
+        "baseline_mae": float(np.abs(guess_errors).mean()),
+        "baseline_r2": float(r2_score(y, answers.guessed)) if np.ptp(y) else None,
+        "interval_coverage": float(np.mean((low <= y) & (y <= high))),
+    }
+
+
+def _wilson(rate: float, rows: float) -> list[float]:
+    """Wilson's interval. SciPy's takes only a whole number of rows."""
+    prior = _Z**2 / rows
+    half = math.sqrt(prior * rate * (1 - rate) + prior**2 / 4)
+    ends = [(rate + prior / 2 + sign * half) / (1 + prior) for sign in (-1, 1)]
+    return [max(0.0, min(ends[0], rate)), min(1.0, max(ends[1], rate))]

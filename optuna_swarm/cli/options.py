@@ -7,19 +7,25 @@ import math
 import os
 import re
 from collections.abc import Callable
+from dataclasses import fields
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from optuna_swarm.cli.errors import UserError
 
+if TYPE_CHECKING:
+    from optuna_swarm.tabular.read import Reading
+
 BUNDLED = ("breast_cancer", "digits", "iris", "wine")
-FOR_CLASSES, FOR_NUMBERS = ("bound", "cv"), ("evidence", "leave-one-out")
+FOR_CLASSES = ("bound", "cv")
+FOR_NUMBERS = ("evidence", "leave-one-out")
 FOLDS = 5
 MAX_ROWS = 2000
 DEFAULT_STORAGE = "sqlite:///optuna-swarm.db"
 
 
 def add_data_arguments(parser: argparse.ArgumentParser) -> argparse._ActionsContainer:
-    """Add DATA and the flags that ``data.load_problem`` needs. Return the ways to test a model."""
+    """Add DATA and the flags that ``data.load`` needs. Return the ways to test a model."""
     parser.add_argument(
         "data",
         metavar="DATA",
@@ -83,6 +89,13 @@ def add_reading_arguments(parser: argparse.ArgumentParser) -> None:
         "--separator", metavar="CHAR", type=_separator, help="one character, 'tab' or 'space'"
     )
     group.add_argument("--decimal", metavar="MARK", choices=(".", ","), help="'.' or ','")
+    group.add_argument("--date-order", choices=("dmy", "mdy", "ymd"), help="how to read 01/02/03")
+    group.add_argument(
+        "--first-year",
+        metavar="YEAR",
+        type=whole_number(1000, 9000),
+        help="the earliest year that a two-digit year can mean",
+    )
     group.add_argument(
         "--header",
         action=argparse.BooleanOptionalAction,
@@ -109,6 +122,13 @@ def add_reading_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="another way in which the file marks a missing value; may be repeated",
     )
+
+
+def reading(args: argparse.Namespace) -> Reading:
+    """Return the flags of `add_reading_arguments` as the readers take them."""
+    from optuna_swarm.tabular.read import Reading
+
+    return Reading(**{field.name: getattr(args, field.name) for field in fields(Reading)})
 
 
 def add_objective_arguments(parser: argparse._ActionsContainer) -> None:

@@ -18,12 +18,12 @@ from optuna.distributions import CategoricalDistribution, IntDistribution
 
 from optuna_swarm.cli.errors import UserError, worded
 from optuna_swarm.cli.problem_file import Params, Problem, spelled
-from optuna_swarm.tabular import FileError, TableError, cells
-from optuna_swarm.tabular.columns import Columns
-from optuna_swarm.tabular.readers import Reading, read_file
-from optuna_swarm.tabular.table import find_column
+from optuna_swarm.tabular import FileError, Notice, TableError, cells
+from optuna_swarm.tabular.columns import decimal_marks, distinct_texts, to_numbers
+from optuna_swarm.tabular.frames import as_frame, find_column
+from optuna_swarm.tabular.read import Reading, read_cells
 
-__all__ = ["Appender", "Experiment", "Reading", "Sheet", "as_csv", "read_sheet"]
+__all__ = ["Appender", "Experiment", "Sheet", "as_csv", "read_sheet"]
 
 FAILED = "failed"
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".numbers")
@@ -55,8 +55,9 @@ def read_sheet(name: str, problem: Problem, reading: Reading) -> Sheet:
     path, names = Path(name).expanduser(), [*problem.space, *problem.results]
     if not os.path.lexists(path):
         return Sheet(notes=[f"{name} does not exist yet."])
+    notices: list[Notice] = []
     try:
-        table = replace(read_file(name, reading, names), unit="row")
+        frame, notation = as_frame(read_cells(name, reading, notices, names))
     except FileError as error:
         if not str(error).endswith((" is empty", " no rows of data")):
             raise
@@ -64,18 +65,22 @@ def read_sheet(name: str, problem: Problem, reading: Reading) -> Sheet:
             with suppress(UnicodeError):
                 _find_header(name, path.read_text(reading.encoding), names, reading.separator)
         return Sheet()
-    columns = _match_columns(name, names, table.columns)
-    source = Columns(table, reading.decimal, reading.missing)
+    columns = _match_columns(name, names, list(frame.columns))
+    notation = replace(notation, unit="row")
     texts, numbers = {}, {}
     for each, column in columns.items():
-        codes, distinct = source.texts(column)
+        codes, distinct = distinct_texts(frame[column], reading.missing)
         texts[each] = [distinct[code] for code in codes]
         if not isinstance(problem.space.get(each), CategoricalDistribution):
             marks = [*reading.missing, FAILED] if each in problem.results else reading.missing
-            numbers[each] = replace(source, missing=marks).numbers(column).tolist()
-    sheet = Sheet(notes=[worded(notice) for notice in table.notices])
+            decimal = decimal_marks(frame, [column], notation, {})[column]
+            own = replace(notation, missing=marks)
+            numbers[each] = to_numbers(frame[column], decimal, own, notices, is_new=True).tolist()
+    sheet = Sheet(notes=[worded(notice) for notice in notices])
     sheet.decimal = reading.decimal or _decimal_mark(t for each in numbers for t in texts[each])
-    _add_rows(sheet, problem, _Cells(table.source, table.index.tolist(), columns, texts, numbers))
+    _add_rows(
+        sheet, problem, _Cells(notation.source, frame.index.tolist(), columns, texts, numbers)
+    )
     return sheet
 
 
@@ -142,7 +147,7 @@ def _values(problem: Problem, read: _Cells, name: str, decimal: str) -> list[Any
 def _match_columns(source: str, names: Sequence[str], header: Sequence[str]) -> dict[str, str]:
     """Return the column of each parameter and result."""
     unclaimed = [column for column in header if column not in names]
-    columns = {}
+    columns: dict[str, str] = {}
     for name in names:
         column = name if name in header else find_column(name, unclaimed)
         column = column or find_column(_as_text(name), unclaimed)

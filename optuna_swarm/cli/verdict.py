@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from optuna_swarm.cli.errors import visible
+from optuna_swarm.cli.estimate import COVERAGE
 from optuna_swarm.tabular.messages import count, listing
-from optuna_swarm.tabular.training.scores import COVERAGE
 
 Result: TypeAlias = dict[str, Any]
 

@@ -1,7 +1,7 @@
 """The extra processes of ``--workers``.
 
-A worker gets its job on standard input, so the storage's password is in no further command line.
-It stops when that pipe closes, which also happens if the leading process is killed.
+A worker gets its estimator and rows on standard input, so the storage's password is in no further
+command line. It stops when that pipe closes, which also happens if the leading process is killed.
 """
 
 from __future__ import annotations
@@ -18,21 +18,25 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from optuna_swarm.cli.data import Examples
 from optuna_swarm.cli.errors import UserError, hide_passwords, say
+from optuna_swarm.cli.fitting import calling_library, with_deadline
 from optuna_swarm.cli.interrupts import prompt_stop
-from optuna_swarm.cli.job import Job
 from optuna_swarm.cli.storage import open_storage
+from optuna_swarm.svm.tuning.base import TunedEstimator
 
 _GRACE_SECONDS = 1.5
 
 
 @contextmanager
-def extra_workers(job: Job, total: int) -> Iterator[None]:
+def extra_workers(
+    total: int, estimator: TunedEstimator, train: Examples, location: str, deadline: float | None
+) -> Iterator[None]:
     """Set ``total - 1`` processes to work on the search, and wait for them after the block.
 
     They end by themselves when the search is over. If the block raises, they are interrupted.
     """
-    message = pickle.dumps(job)
+    message = pickle.dumps((estimator, train, location, deadline))
     leaving = threading.Event()
     processes: list[subprocess.Popen[bytes]] = []
 
@@ -72,7 +76,7 @@ def _work() -> int:
     warnings.simplefilter("ignore")  # the leader gives the same ones
     signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
-        job = pickle.load(sys.stdin.buffer)
+        estimator, train, location, deadline = pickle.load(sys.stdin.buffer)
     except (EOFError, pickle.UnpicklingError):  # the leader was stopped
         return 0
 
@@ -87,8 +91,8 @@ def _work() -> int:
 
     try:
         threading.Thread(target=stop_with_leader, daemon=True).start()
-        with prompt_stop(), open_storage(job.location) as storage:
-            job.contribute(storage)
+        with prompt_stop(), open_storage(location) as storage, calling_library():
+            with_deadline(estimator, deadline, storage=storage).search(**train.arguments)
     except UserError as error:
         if not stopped.is_set():
             say(f"A worker stopped: {hide_passwords(str(error))}")

@@ -19,6 +19,7 @@ Split: TypeAlias = tuple[Indices, Indices]  # Training rows and test rows.
 MAX_ROWS = 2_000_000
 # A block of this many doubles takes a megabyte.
 BLOCK_CELLS = 2**17
+_MOST_INTEGER_CLASSES = 20
 
 
 def blocks(n_rows: int, n_columns: int) -> Iterator[slice]:
@@ -45,3 +46,10 @@ def unmasked(values: Any) -> Any:
 def is_frame(X: object) -> bool:
     """Tell a frame of pandas or polars, without importing either."""
     return hasattr(type(X), "columns") and hasattr(X, "shape")
+
+
+def is_measurement(y: NDArray[Any]) -> bool:
+    """Tell whether targets are floats, or integers with too many values to be classes."""
+    if y.dtype.kind in "iu":
+        return len(np.unique(y)) > _MOST_INTEGER_CLASSES
+    return y.dtype.kind == "f"

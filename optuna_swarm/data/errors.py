@@ -5,6 +5,8 @@ from __future__ import annotations
 import inspect
 import warnings
 
+from optuna_swarm.data.messages import TableWarning
+
 
 class OptionError(ValueError):
     """An option does not suit the data. The message is ``"<option>[=<value>] <reason>"``."""
@@ -38,7 +40,7 @@ class SmallClassWarning(SVMWarning):
     """A class has fewer rows than there are folds."""
 
 
-class WildCellWarning(SVMWarning):
+class WildCellWarning(TableWarning, SVMWarning):
     """Some training cells look like typing errors or codes for a missing value."""
 
 
@@ -50,7 +52,7 @@ class LeakWarning(SVMWarning):
     """The given folds let rows vouch for others that depend on them."""
 
 
-class OutOfRangeWarning(SVMWarning):
+class OutOfRangeWarning(TableWarning, SVMWarning):
     """A column of new rows is far outside what training saw."""
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
@@ -17,20 +17,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from optuna_swarm import __version__
+from optuna_swarm.data.arrays import Floats
 from optuna_swarm.data.ranges import already_checked
 from optuna_swarm.model_file.explanation import Explanation
+from optuna_swarm.model_file.upgrade import upgraded
 from optuna_swarm.tabular.encoder import TableEncoder
-from optuna_swarm.tabular.encoding import Encoding
-from optuna_swarm.tabular.messages import ModelFileError, TableError, first_line, warn_of
-from optuna_swarm.tabular.readers import Reading, read_file
-from optuna_swarm.tabular.readers.base import check_archive
+from optuna_swarm.tabular.messages import ModelFileError, Notice, TableError, first_line, warn_of
+from optuna_swarm.tabular.read import Reading, read_cells
+from optuna_swarm.tabular.read.files import check_archive
 from optuna_swarm.tabular.saving import replacing
 from optuna_swarm.tabular.schema import Schema
-from optuna_swarm.tabular.table import Floats, column_names
 
 Restore: TypeAlias = Callable[[Mapping[str, NDArray[Any]]], Any]  # A predictor from its arrays.
 
-FORMAT = 3  # It adds dates, durations, marks of gaps and mean targets.
+FORMAT = 4
 MAX_UNPACKED_BYTES = 4_000_000_000  # The largest table's two members take less.
 
 _DESCRIPTION = "optuna_swarm_model"
@@ -107,13 +107,13 @@ class Model:
         """Write the model file. An older file is replaced in one step, and only on success."""
         schema = self.encoder.schema_
         if not schema.target:  # The encoder was fitted on features alone.
-            schema = replace(schema, target=column_names([*schema.columns, self.target])[-1])
+            schema = schema.with_target(self.target, self.encoder.header_)
         description = {
             "format": FORMAT,
             "written_by": f"optuna-swarm {__version__}",
-            "schema": asdict(schema),
+            "schema": schema.to_json(),
             "classes": None if self.classes is None else list(map(str, self.classes)),
-            "preprocessing": self.encoder.encoding_.to_json(),
+            "preprocessing": self.encoder.to_json(),
         }
         arrays = {_SVM + key: array for key, array in self.predictor.to_arrays().items()}
         if self.classes is not None:
@@ -134,18 +134,18 @@ class Model:
             return np.asarray(method(inputs)) if len(inputs) else np.empty((0, *width))
 
     def _inputs(self, X: Any) -> Floats:
+        about_file: list[Notice] = []
         if isinstance(X, str | os.PathLike):
-            table = read_file(X, Reading(), self.encoder.schema_.columns)
-            inputs, notices = self.encoder.encode(table, self.encoder.decimal)
-        else:
-            inputs, notices = self.encoder.inputs_of(X)
-        warn_of(notices, stacklevel=4)
+            X = read_cells(X, Reading(), about_file, self.encoder.schema_.columns)
+        inputs, notices = self.encoder.inputs_of(X)
+        warn_of([*about_file, *notices])
         return inputs
 
 
 def read_model(path: str | os.PathLike[str], classifier: Restore, regressor: Restore) -> Model:
     """Read a model file, or raise `ModelFileError`."""
-    name, path = os.fspath(path), Path(path).expanduser()
+    name = os.fspath(path)
+    path = Path(path).expanduser()
     try:
         file = path.open("rb")
     except OSError as error:
@@ -174,8 +174,9 @@ def _from_archive(
             f"{name} is a model of format {description['format']}, and this version reads "
             f"formats up to {FORMAT}: upgrade optuna-swarm"
         )
+    description = upgraded(description)
     schema = Schema.from_json(description["schema"])
-    encoding = Encoding.from_json(description["preprocessing"], schema.kinds)
+    encoder = TableEncoder.from_json(schema, description["preprocessing"])
     arrays = {key.removeprefix(_SVM): archive[key] for key in archive if key.startswith(_SVM)}
     classes = description["classes"]
     predictor = (regressor if classes is None else classifier)(arrays)
@@ -183,6 +184,6 @@ def _from_archive(
         classes == list(map(str, classes))
         and predictor.classes_.tolist() == list(range(len(classes)))
     )
-    if predictor.n_features_in_ != len(encoding.input_columns) or not has_its_labels:
+    if predictor.n_features_in_ != len(encoder.input_columns_) or not has_its_labels:
         raise ValueError("its parts do not fit together")
-    return Model(TableEncoder.of(schema, encoding), predictor, classes, schema.target)
+    return Model(encoder, predictor, classes, schema.target)

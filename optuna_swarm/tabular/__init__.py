@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from optuna_swarm.data.errors import OutOfRangeWarning, WildCellWarning
 from optuna_swarm.tabular.messages import (
     AmbiguityError,
     CellError,
@@ -19,8 +20,7 @@ from optuna_swarm.tabular.messages import (
 
 if TYPE_CHECKING:
     from optuna_swarm.tabular.encoder import TableEncoder
-    from optuna_swarm.tabular.encoding import OutOfRangeWarning, WildCellWarning
-    from optuna_swarm.tabular.reading import read_table
+    from optuna_swarm.tabular.read import read_table
 
     Model: Any
     load_model: Any
@@ -49,11 +49,9 @@ __all__ = [
 # file lies above this package: it is offered here, and no module here uses it.
 _HOMES = {
     "Model": "model_file.model",
-    "OutOfRangeWarning": "tabular.encoding",
     "TableEncoder": "tabular.encoder",
-    "WildCellWarning": "tabular.encoding",
     "load_model": "svm.models.loading",
-    "read_table": "tabular.reading",
+    "read_table": "tabular.read",
 }
 
 

@@ -1,203 +1,302 @@
-"""The values of a `Table`'s columns, as numbers or as categories."""
+"""The cells of a column as numbers or as categories."""
 
 from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache, cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from optuna_swarm.data.arrays import Floats, Indices
 from optuna_swarm.tabular import cells
+from optuna_swarm.tabular.frames import Column, Notation
 from optuna_swarm.tabular.messages import (
     AmbiguityError,
     CellError,
     Notice,
     Option,
     TableWarning,
+    count,
     listing,
 )
-from optuna_swarm.tabular.table import Floats, Indices, Table, Text
 
-TRUTHS = {"false": 0.0, "true": 1.0}  # A model may have learnt a column of these as numbers.
-_LARGEST_NUMBER = 1e100  # so that a variance cannot overflow
-
-
-class Categories(NamedTuple):
-    """A column's cells under `cells.key`."""
-
-    keys: pd.Categorical  # "" where missing
-    spellings: dict[str, str]  # each key's commonest, on one line; the commonest key comes first
-    blanked: list[str]  # the words that were taken for missing cells
+# The variance of larger numbers could overflow.
+LARGEST_NUMBER = 1e100
+# So many cells that have only one reading decide a column's decimal mark.
+_VOTES = 25
+_SAMPLE_ROWS = 1000
 
 
-@dataclass
-class Columns:
-    """Reads the columns of one table, and adds what the user should know to its notices."""
+def distinct_texts(column: Column, missing: Iterable[str] = ()) -> tuple[Indices, list[str]]:
+    """Return each row's code, and the distinct cells as text in the order of their first rows.
 
-    table: Table
-    decimal: str | None = None
-    missing: Collection[str] = ()
-    not_missing: Collection[str] = ()
-    keep_case: bool = False
+    A gap is "", and so is a cell that equals one of the marks in ``missing``.
+    """
+    try:
+        codes, values = pd.factorize(column)
+    except TypeError:  # Lists and dicts cannot be hashed.
+        codes, values = pd.factorize(column.map(str, na_action="ignore"))
+    texts = [*map(cells.from_value, values.tolist()), ""]  # The code of a gap is -1.
+    if marks := set(map(cells.key, missing)):
+        texts = ["" if cells.key(text) in marks else text for text in texts]
+    merged, distinct = pd.factorize(np.array(texts, dtype=object))
+    codes, used = pd.factorize(merged[codes])
+    return codes, distinct[used].tolist()
 
-    def head(self, rows: int) -> Columns:
-        """Return a reader of the first rows, whose notices go nowhere."""
-        table = self.table.take(np.arange(min(rows, len(self.table))))
-        return replace(self, table=replace(table, notices=[]))
 
-    def texts(self, name: str) -> tuple[Indices, list[str]]:
-        """Return each row's code and the distinct texts, with the marks of ``missing`` blanked."""
-        column = self.table.cells[name]
-        codes, texts = (column if isinstance(column, Text) else Text.of(column)).distinct()
-        if marks := set(map(cells.key, self.missing)):
-            blanked = ["" if cells.key(text) in marks else text for text in texts]
-            merged, distinct = pd.factorize(np.array(blanked, dtype=object))
-            return merged[codes], distinct.tolist()
-        return codes, texts
+def text_counts(column: Column, notation: Notation) -> Counter[str]:
+    """Return how many rows have each text that is no missing value."""
+    codes, texts = distinct_texts(column, notation.missing)
+    pairs = zip(texts, np.bincount(codes).tolist(), strict=True)
+    return Counter({text: rows for text, rows in pairs if not _is_gap(text, notation)})
 
-    def counts(self, name: str) -> Counter[str]:
-        """Return how many rows have each text that is no missing value."""
-        codes, texts = self.texts(name)
-        pairs = zip(texts, np.bincount(codes).tolist(), strict=True)
-        return Counter({text: rows for text, rows in pairs if not self._is_missing(text)})
 
-    def plain(self, name: str) -> Floats | None:
-        """The quick way for the usual column: its floats, if Python can read every cell."""
-        column = self.table.cells[name]
-        values = column.plain if isinstance(column, Text) else column
-        if values is None or not self.missing:
-            return values
-        marks = [cells.to_number(text, ".") for text in self.missing]
-        return np.where(np.isin(values, [m for m in marks if m is not None]), np.nan, values)
+def _is_gap(text: str, notation: Notation) -> bool:
+    return cells.is_missing(text) and text not in notation.not_missing
 
-    def numbers(self, name: str, *, may_retype: bool = False) -> Floats:
-        """Return the column as floats, with NaN for missing cells."""
-        values = self.plain(name) if self._has_points(name) else None
-        if values is None:
-            values = self._parse(name, may_retype)
-        for i in np.flatnonzero(np.abs(values) > _LARGEST_NUMBER)[:1]:
-            text = self.cell(i, name)
-            raise CellError(
-                f"{self.table.where(i, name)}: {text!r} is infinite or too large: "
-                "mend it, or pass ",
-                Option("missing", text),
-            )
-        return values
 
-    def cell(self, position: int | np.intp, name: str) -> str:
-        codes, texts = self.texts(name)
-        return texts[int(codes[position])]
+def plain_numbers(column: Column, notation: Notation) -> Floats | None:
+    """Return the column as floats, if it is typed so or Python can read every cell."""
+    if column.dtype.kind in "iuf":
+        values = column.to_numpy(float, na_value=np.nan)
+    elif column.dtype == object or isinstance(column.dtype, pd.StringDtype):
+        texts = column.to_numpy(object, na_value="").tolist()
+        try:
+            if "_" in "".join(texts):  # Python would read 1_000.
+                return None
+            values = np.array([text or "nan" for text in texts], dtype=float)
+        except (TypeError, ValueError):
+            return None
+    else:
+        return None
+    marks = [cells.to_number(text, ".") for text in notation.missing]
+    if codes := [mark for mark in marks if mark is not None]:
+        return np.where(np.isin(values, codes), np.nan, values)
+    return values
 
-    def categories(self, name: str, *, quiet: bool = False) -> Categories:
-        """Return the column as categories, and say which spellings were taken as one."""
-        codes, texts = self.texts(name)
-        # Among codes such as EU and AS, NA is one more code.
-        known = [text for text in texts if not cells.is_missing(text)]
-        na_is_code = bool(known) and all(re.fullmatch("[A-Z]{2}", text) for text in known)
-        keys = [
-            ""
-            if self._is_missing(text) and not (text == "NA" and na_is_code)
-            else cells.key(text, keep_case=self.keep_case)
-            for text in texts
-        ]
-        spellings: dict[str, list[str]] = {}
-        for code in np.argsort(-np.bincount(codes), kind="stable").tolist():
-            spellings.setdefault(keys[code], []).append(texts[code])
-        blanked = [text for text in spellings.pop("", []) if text]
-        merged = [" = ".join(map(repr, same[:4])) for same in spellings.values() if len(same) > 1]
-        if merged and not quiet:
-            hint = " ", Option("keep_case", True), " tells letter cases apart."
-            kind = TableWarning if len(spellings) == 1 else Notice  # as of the alleles AA, Aa, aa
-            message = f"In column {name!r}, taken as the same: {listing(merged, 3)}."
-            self.table.notices.append(kind(message, *(() if self.keep_case else hint)))
-        places, distinct = pd.factorize(np.array(keys, dtype=object))
-        return Categories(
-            pd.Categorical.from_codes(places[codes], pd.Index(distinct, dtype=object)),
-            {key: " ".join(same[0].splitlines()) for key, same in spellings.items()},
-            blanked,
-        )
 
-    def _is_missing(self, text: str) -> bool:
-        return cells.is_missing(text) and text not in self.not_missing
-
-    def _has_points(self, name: str) -> bool:
-        """Whether it is plain at a glance that a point in this column is a decimal mark."""
-        column = self.table.cells[name]
-        if not isinstance(column, Text) or "." not in column:
-            return True
-        return (self.decimal or _evident_mark(column.sample())) == "."
-
-    def _parse(self, name: str, may_retype: bool) -> Floats:
-        codes, texts = self.texts(name)
-        mark = self.decimal or self._decimal_mark(name, codes, texts)
-        values = [np.nan if cells.is_missing_number(t) else cells.to_number(t, mark) for t in texts]
-        if None in values and all(t.casefold() in TRUTHS or cells.is_missing(t) for t in texts):
-            values = [TRUTHS.get(text.casefold(), np.nan) for text in texts]
-        if None not in values:
-            return np.array(values, dtype=float)[codes]
-        code = values.index(None)
-        text, where = texts[code], self.table.where(np.argmax(codes == code), name)
-        if cells.is_number(text):
-            raise CellError(
-                f"{where}: {text!r} does not fit the decimal mark {mark!r}: mend it, "
-                "or pass the right ",
-                Option("decimal"),
-            )
-        if cells.is_number(size := text.removesuffix("-").strip("()")):  # as accountants write
-            raise CellError(
-                f"{where}: {text!r} is not a number: if it is negative, write -{size}; or pass ",
-                Option("missing", text),
-            )
-        retype = [", ", Option("categorical", name), " or ", Option("drop", name)]
+def to_numbers(
+    column: Column, decimal: str, notation: Notation, notices: list[Notice], *, is_new: bool = False
+) -> Floats:
+    """Return the column as floats, with NaN for gaps. ``decimal`` is from `decimal_marks`."""
+    is_typed = column.dtype.kind in "iuf"
+    values = plain_numbers(column, notation) if is_typed or decimal != "," else None
+    if values is None:
+        values = _parse_numbers(column, decimal or ".", notation, notices, is_new)
+    if (is_huge := np.abs(values) > LARGEST_NUMBER).any():
+        position = is_huge.argmax()
         raise CellError(
-            f"{where}: {text!r} is not a number: mend it, or pass ",
-            Option("missing", text),
-            *retype * may_retype,
+            f"{notation.cell(column, position)} is infinite or too large: mend it, or pass ",
+            Option("missing", cells.from_value(column.iloc[position])),
         )
+    return values
 
-    def _decimal_mark(self, name: str, codes: Indices, texts: list[str]) -> str:
-        """Take the mark from the column's own cells, or else from those of the whole table."""
-        if mark := _evident_mark(texts):
-            return mark
-        for text in filter(_has_mark, texts):
-            if cells.to_number(text, ".") == cells.to_number(text, ","):
-                continue
-            if self._table_mark:
-                return self._table_mark
-            if "," not in text and self.table.separator != ";":
-                break
-            where = self.table.where(np.argmax(codes == texts.index(text)), name)
-            raise AmbiguityError(
-                f"{where}: {text!r} could have decimals or thousands: pass ",
-                Option("decimal", "."),
-                " or ",
-                Option("decimal", ","),
-                " to name the decimal mark",
+
+def _parse_numbers(
+    column: Column, decimal: str, notation: Notation, notices: list[Notice], is_new: bool
+) -> Floats:
+    codes, texts = distinct_texts(column, notation.missing)
+    bare = [cells.without_limit_sign(text) for text in texts]
+    values = [
+        np.nan if cells.is_missing_number(text) else cells.to_number(number, decimal)
+        for text, number in zip(texts, bare, strict=True)
+    ]
+    if None in values and all(value in (None, 0, 1, np.nan) for value in values):
+        pairs = zip(texts, values, strict=True)
+        # Truth values are numbers only in a column that has no others than 0 and 1.
+        values = [cells.TRUTH_VALUES.get(text.casefold(), value) for text, value in pairs]
+
+    if None in values:
+        code = values.index(None)
+        cell = notation.cell(column, np.argmax(codes == code))
+        if cells.is_number(bare[code]):
+            problem = f"{cell} does not fit the decimal mark {decimal!r}"
+            raise CellError(f"{problem}: mend it, or pass the right ", Option("decimal"))
+        remedies: list[str | Option] = [Option("missing", texts[code])]
+        if not is_new:
+            remedies += [", ", Option("categorical", column.name)]
+            remedies += [" or ", Option("drop", column.name)]
+        raise CellError(f"{cell} is not a number: mend it, or pass ", *remedies)
+
+    if past_limit := [code for code, text in enumerate(texts) if text != bare[code]]:
+        n_rows = int(np.isin(codes, past_limit).sum())
+        notices.append(
+            Notice(
+                f"In column {column.name!r}, a result such as {texts[past_limit[0]]!r} counts as "
+                f"its limit, in {count(n_rows, 'row')}."
             )
-        return "."
+        )
+    return np.array(values, dtype=float)[codes]
 
-    @cached_property
-    def _table_mark(self) -> str | None:
-        untyped = (column for column in self.table.cells.values() if isinstance(column, Text))
-        marks = {_evident_mark(column.distinct()[1]) for column in untyped} - {None}
+
+def decimal_marks(
+    frame: pd.DataFrame, names: Iterable[str], notation: Notation, trained: Mapping[str, str]
+) -> dict[str, str]:
+    """Return the decimal mark of each named column, or "" for numbers as Python writes them.
+
+    ``trained`` has the marks that a model stored. A cell such as 1,234 is then read by the stored
+    mark or refused, so its value never depends on the other cells.
+    """
+
+    @cache
+    def table_mark() -> str | None:
+        sample = frame.head(_SAMPLE_ROWS).select_dtypes(exclude="number")
+        marks = {_evident_mark(distinct_texts(column)[1]) for _, column in sample.items()} - {None}
         return marks.pop() if len(marks) == 1 else None
 
+    marks = {}
+    for name in names:
+        if notation.decimal or frame[name].dtype.kind in "biuf":
+            marks[name] = notation.decimal or notation.decimals.get(name, "")
+        else:
+            marks[name] = _decimal_mark(frame[name], notation, trained.get(name), table_mark)
+    return marks
 
-def _has_mark(text: str) -> bool:
-    return "." in text or "," in text
+
+def _decimal_mark(
+    column: Column, notation: Notation, trained: str | None, table_mark: Callable[[], str | None]
+) -> str:
+    # The first rows spare most columns a look at all their cells.
+    codes, texts = distinct_texts(column.head(_SAMPLE_ROWS))
+    evident = _evident_mark(texts)
+    if evident is None or (trained is not None and evident != (trained or ".")):
+        codes, texts = distinct_texts(column)
+        evident = _evident_mark(texts)
+    unclear = next((code for code, text in enumerate(texts) if len(_readings(text)) > 1), None)
+    has_commas = any("," in text for text in texts)
+    if unclear is None:
+        return (evident or ".") if has_commas or evident == "," else ""
+
+    evident = evident or table_mark()
+    if trained:
+        if evident in (None, trained):
+            return trained
+    elif evident == "." or (evident is None and not has_commas and notation.separator != ";"):
+        return "." if has_commas else ""
+    elif evident == "," and trained is None:
+        return ","
+    cell = notation.cell(column, np.argmax(codes == unclear))
+    cause = ", and other cells are not written as in training" if evident else ""
+    raise AmbiguityError(
+        f"{cell} could have decimals or thousands{cause}: name the decimal mark with ",
+        Option("decimal", "."),
+        " or ",
+        Option("decimal", ","),
+    )
+
+
+def _readings(text: str) -> dict[float, str]:
+    """Return each value that a cell with a point or a comma may have, and its decimal mark."""
+    if "." not in text and "," not in text:
+        return {}
+    values = {mark: cells.to_number(cells.without_limit_sign(text), mark) for mark in ",."}
+    return {value: mark for mark, value in values.items() if value is not None}
 
 
 def _evident_mark(texts: Iterable[str]) -> str | None:
     """Return the decimal mark of the first few cells that can be read in one way only."""
     votes: Counter[str] = Counter()
-    for text in filter(_has_mark, texts):
-        marks = [mark for mark in ".," if cells.to_number(text, mark) is not None]
-        votes.update(marks if len(marks) == 1 else ())
-        if votes.total() == 25:
+    for readings in map(_readings, texts):
+        if len(readings) == 1:
+            votes.update(readings.values())
+        if votes.total() == _VOTES:
             break
     return votes.most_common(1)[0][0] if votes else None
+
+
+class Categories(NamedTuple):
+    """A column's cells under `cells.key`."""
+
+    # Each row's key, or "" for a gap.
+    keys: pd.Categorical
+    # Each key's commonest spelling, on one line. The commonest key comes first.
+    spellings: dict[str, str]
+    # The words, such as "NA", that were taken for gaps.
+    blanked: list[str]
+
+
+def holds_letter_codes(texts: Iterable[str]) -> bool:
+    """Tell whether the cells are codes such as EU and AS, among which NA is one more code."""
+    known = [text for text in texts if not cells.is_missing(text)]
+    return bool(known) and all(re.fullmatch("[A-Z]{2}", text) for text in known)
+
+
+def to_categories(
+    column: Column, notation: Notation, notices: list[Notice], *, na_is_code: bool | None = None
+) -> Categories:
+    """Return the column as categories, and say which spellings were taken as one."""
+    codes, texts = distinct_texts(column, notation.missing)
+    if na_is_code is None:
+        na_is_code = holds_letter_codes(texts)
+    keys = []
+    for text in texts:
+        is_gap = _is_gap(text, notation) and not (na_is_code and text == "NA")
+        keys.append("" if is_gap else cells.key(text, keep_case=notation.keep_case))
+
+    spellings: dict[str, list[str]] = {}
+    for code in np.argsort(-np.bincount(codes), kind="stable").tolist():
+        spellings.setdefault(keys[code], []).append(texts[code])
+    blanked = [text for text in spellings.pop("", []) if text]
+    if merged := [" = ".join(map(repr, same[:4])) for same in spellings.values() if len(same) > 1]:
+        parts: list[str | Option] = [
+            f"In column {column.name!r}, taken as the same: {listing(merged, 3)}."
+        ]
+        if not notation.keep_case:
+            parts += [" ", Option("keep_case", True), " tells letter cases apart."]
+        # If one category is all that is left, as of the alleles AA, Aa and aa, the column is lost.
+        notices.append(TableWarning(*parts) if len(spellings) == 1 else Notice(*parts))
+
+    places, distinct = pd.factorize(np.array(keys, dtype=object))
+    return Categories(
+        pd.Categorical.from_codes(places[codes], pd.Index(distinct, dtype=object)),
+        {key: " ".join(same[0].splitlines()) for key, same in spellings.items()},
+        blanked,
+    )
+
+
+def holds_text(column: Column) -> bool:
+    """Tell whether all cells but the gaps are strings."""
+    values = column.cat.categories if column.dtype == "category" else column
+    return pd.api.types.infer_dtype(values) == "string"
+
+
+def clean_labels(y: Column) -> Column:
+    """Give each text label the commonest spelling of its class."""
+    if not holds_text(y) or y.isna().any():
+        return y
+    found = to_categories(y, Notation.of(y.attrs), [])
+    return pd.Series(found.keys).astype(object).map(found.spellings).set_axis(y.index)
+
+
+class Levels:
+    """Finds keys among known ones. Another table may spell 1.50 as 1.5, and true as 1."""
+
+    def __init__(self, keys: Iterable[str]) -> None:
+        self._places = {key: place for place, key in enumerate(keys)}
+
+    def places(self, keys: Any) -> Indices:
+        """Return the place of each key of a list or a categorical array, or -1."""
+        if isinstance(keys, list):
+            return np.array([self.place(key) for key in keys], dtype=np.intp)
+        return np.asarray(self.places(keys.categories.tolist())[keys.codes])
+
+    def place(self, key: str) -> int:
+        """Return the place of one key, or -1."""
+        if key in self._places:
+            return self._places[key]
+        value = _value(key)
+        return -1 if value is None else self._places_by_value.get(value, -1)
+
+    @cached_property
+    def _places_by_value(self) -> dict[float | None, int]:
+        # As floats, long identifiers would equal their neighbours.
+        exact = {k: place for k, place in self._places.items() if not re.fullmatch(r"-?\d{16,}", k)}
+        return {_value(key): place for key, place in exact.items()}
+
+
+def _value(key: str) -> float | None:
+    return cells.TRUTH_VALUES.get(key.casefold(), cells.to_number(key, "."))

@@ -1,10 +1,11 @@
-"""The command's preprocessing, as a scikit-learn transformer."""
+"""From a raw table to the numbers that a model sees, as a scikit-learn transformer."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from copy import copy
-from typing import Any, Self
+from dataclasses import replace
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -13,22 +14,39 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import check_consistent_length
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from optuna_swarm.data.arrays import Indices, is_frame, unmasked
+from optuna_swarm.data.arrays import Floats, Indices, is_frame, is_measurement, unmasked
 from optuna_swarm.data.near_copies import find_dependence
 from optuna_swarm.data.ranges import Ranges
-from optuna_swarm.tabular import cells
-from optuna_swarm.tabular.columns import Columns
-from optuna_swarm.tabular.encoders.base import Rows
-from optuna_swarm.tabular.encoders.categories import Indicators
-from optuna_swarm.tabular.encoders.dates import Latest
-from optuna_swarm.tabular.encoders.numbers import Numbers, Scale, usual
-from optuna_swarm.tabular.encoders.target_means import Supervision, TargetMeans
-from optuna_swarm.tabular.encoding import Encoding
-from optuna_swarm.tabular.frames import as_table, from_records
-from optuna_swarm.tabular.kinds import NUMERIC, Names, chosen_kinds, feature_kinds, time_kind
-from optuna_swarm.tabular.messages import ColumnError, Notice, TableWarning, warn_of
-from optuna_swarm.tabular.schema import Schema
-from optuna_swarm.tabular.table import Floats, Table, column_names
+from optuna_swarm.tabular import cells, frames
+from optuna_swarm.tabular.frames import Notation
+from optuna_swarm.tabular.inputs import (
+    ColumnEncoder,
+    Dates,
+    Indicators,
+    Latest,
+    Numbers,
+    Scale,
+    n_rows,
+)
+from optuna_swarm.tabular.kinds import (
+    CATEGORICAL,
+    DATE,
+    DURATION,
+    NUMERIC,
+    Names,
+    chosen_kinds,
+    time_kind,
+)
+from optuna_swarm.tabular.messages import ColumnError, Notice, TableWarning, count, listing, warn_of
+from optuna_swarm.tabular.schema import Features, Schema
+from optuna_swarm.tabular.target_means import Supervision, TargetMeans
+
+MAX_CATEGORIES = 50
+# With y, a column with more categories gets their mean targets, and indicators only for so many.
+_FEW_CATEGORIES = 12
+# The outputs come in this order.
+_ENCODERS: list[type[ColumnEncoder]] = [Numbers, Indicators, Dates, TargetMeans, Latest]
+_Encoder = TypeVar("_Encoder", bound=ColumnEncoder)
 
 
 class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
@@ -38,6 +56,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     gives its trend and its place in the calendar. Categories get a 0/1 output each, and if there
     are many and ``fit`` has y, their mean target. Row identifiers, free text and empty columns are
     left out with a warning. Later tables are matched by their columns' names.
+
+    The options add to those that `read_table` leaves in a frame's ``attrs``.
 
     Parameters
     ----------
@@ -53,6 +73,10 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         default they are replaced, with a warning.
     decimal : {".", ","}, optional
         The decimal mark of numbers that are held as text.
+    date_order : {"dmy", "mdy", "ymd"}, optional
+        How to read dates such as 01/02/03, if the training rows do not show it.
+    first_year : int, optional
+        The earliest year that a two-digit year can mean, if the training rows do not show it.
 
     Attributes
     ----------
@@ -74,8 +98,10 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     """
 
     schema_: Schema
-    encoding_: Encoding
-    near_copies_: Indices | None = None  # Their groups, if mean targets were cross-fitted by them.
+    # The names in the file that the training rows came from, the target's among them.
+    header_: Sequence[str] = ()
+    # Each training row's group of near copies, if mean targets were cross-fitted by those.
+    near_copies_: Indices | None = None
 
     def __init__(
         self,
@@ -87,6 +113,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         keep_case: bool = False,
         keep_wild: bool = False,
         decimal: str | None = None,
+        date_order: str | None = None,
+        first_year: int | None = None,
     ) -> None:
         self.numeric = numeric
         self.categorical = categorical
@@ -95,53 +123,31 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         self.keep_case = keep_case
         self.keep_wild = keep_wild
         self.decimal = decimal
+        self.date_order = date_order
+        self.first_year = first_year
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.sparse = True
         return tags
 
-    @classmethod
-    def of(cls, schema: Schema, encoding: Encoding) -> Self:
-        """Return a fitted encoder, from the parts that a model file holds."""
-        encoder = cls(missing=schema.missing or None, keep_case=schema.keep_case)
-        encoder.schema_, encoder.encoding_ = schema, encoding
-        encoder.n_features_in_ = sum(name != schema.target for name in schema.columns)
-        return encoder
-
-    @classmethod
-    def of_numbers(
-        cls, columns: int | Sequence[str], mean: Floats, scale: Floats, ranges: Ranges | None = None
-    ) -> Self:
-        """Return a fitted encoder for numeric columns, given by their names or their number."""
-        if isinstance(columns, int):
-            names = [f"feature {i + 1}" for i in range(columns)]
-        else:
-            names = column_names(columns)
-        middle = mean if ranges is None else ranges.middle
-        figures = zip(names, np.c_[middle, mean, scale].tolist(), strict=True)
-        numbers = {name: Scale(*row) for name, row in figures}
-        # Names such as x0, x1 are those that scikit-learn makes up for a matrix.
-        named = not isinstance(columns, int) and names != [f"x{i}" for i in range(len(names))]
-        schema = Schema(names, named, "", dict.fromkeys(names, NUMERIC))
-        return cls.of(schema, Encoding([Numbers(numbers, ranges or usual(numbers))]))
-
     @property
     def kinds_(self) -> dict[str, str]:
         return self.schema_.kinds
 
     @property
-    def input_columns_(self) -> list[str]:
-        return self.encoding_.input_columns
-
-    @property
     def uses_(self) -> dict[str, str]:
-        return self.encoding_.uses(self.kinds_)
+        found: dict[str, list[str]] = {name: [] for name in self.kinds_}
+        for encoder in self._encoders:
+            for name, use in encoder.uses().items():
+                is_duration = self.kinds_[name] == DURATION
+                found[name].append(use.replace("value", "length") if is_duration else use)
+        return {name: ", and ".join(uses) for name, uses in found.items()}
 
     @property
     def has_means(self) -> bool:
         """Whether some outputs are mean targets, which `fit_transform` cross-fits."""
-        return self.encoding_.get(TargetMeans) is not None
+        return self._get(TargetMeans) is not None
 
     def fit(self, X: Any, y: Any = None, groups: Any = None, times: Any = None) -> Self:
         """Learn the columns' kinds, medians, scales and categories from X, and means from y."""
@@ -153,151 +159,251 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
         Those are no copies of it, are of other ``groups``, and are earlier by ``times``.
         """
-        return self.learn(X, y if y is None else _as_targets(y), groups=groups, times=times)
-
-    def learn(
-        self,
-        X: Any,
-        y: NDArray[Any] | None,
-        *,
-        time: str | None = None,
-        as_format_2: bool = False,
-        **about_rows: Any,
-    ) -> Floats:
-        """As `fit_transform`, for a y of floats or of class numbers. ``time`` is a column of X."""
-        if self.decimal not in (None, ".", ","):
-            raise ValueError(f"decimal must be '.' or ',', not {self.decimal!r}.")
-        table = self._table(X, reset=True)
-        missing = cells.marks(self.missing)
-        source = Columns(table, self.decimal, missing, table.not_missing, self.keep_case)
-        chosen = chosen_kinds(table, self.numeric, self.categorical, self.drop)
-        if time := time and table.resolve("times", time):
-            chosen[time] = time_kind(source, time) or NUMERIC
-        if not is_frame(X):  # A matrix of numbers holds features only.
-            typed = (name for name in table.cells if isinstance(table.cells[name], np.ndarray))
-            chosen = dict.fromkeys(typed, NUMERIC) | chosen
-        before = len(table.notices)
-        kinds = feature_kinds(source, chosen, reads_times=not as_format_2)
-        # A program's user reads no report of the table, so these are worth a warning.
-        table.notices[before:] = [TableWarning(*notice.args) for notice in table.notices[before:]]
-        self.schema_ = Schema.of(source, "", kinds, time)
-        rows = self.schema_.features(source, may_retype=True)
-        self.encoding_ = Encoding.learn(
-            rows, kinds, time=time, replaces_outliers=not self.keep_wild, marks_gaps=not as_format_2
-        )
-        inputs = self._supervise(rows, None if as_format_2 else y, **about_rows)
-        self.notices_ = [*table.notices, *self.encoding_.remarks(rows, table.unit, are_new=False)]
+        outputs = self.learn(X, None if y is None else _as_targets(y), groups=groups, times=times)
         warn_of(self.notices_)
-        return inputs
-
-    def relearn(self, X: Any, y: NDArray[Any], **about_rows: Any) -> tuple[Self, Floats]:
-        """Return a copy with the mean targets of other training rows, and those rows' outputs."""
-        other, rows = copy(self), self.schema_.features(self.schema_.align(as_table(X)))
-        other.encoding_ = self.encoding_.reaching(rows)
-        return other, other._supervise(rows, y, is_again=True, **about_rows)
-
-    def with_constant(self, value: float) -> Self:
-        """Return a copy with a last output that has this value."""
-        other = copy(self)
-        other.encoding_ = Encoding([*self.encoding_.encoders, Latest(value)])
-        return other
+        return outputs
 
     def transform(self, X: Any) -> Floats:
         """Return the outputs for X, whose columns may be in any order, with others among them."""
-        check_is_fitted(self, "encoding_")
-        inputs, notices = self.encode(self._table(X, reset=False), self.decimal)
+        check_is_fitted(self, "schema_")
+        outputs, notices = self.inputs_of(self._validated(X, reset=False))
         warn_of(notices)
-        return inputs
-
-    def inputs_of(self, X: Any) -> tuple[Floats, list[Notice]]:
-        """As `encode`, for a frame, a matrix or records. One row as a dict takes a short cut."""
-        is_quick = isinstance(X, Mapping) and self.decimal is None
-        if is_quick and (row := self.schema_.record(X)):
-            return self._applied(row, "row", restores_words=True)
-        return self.encode(as_table(X), self.decimal)
-
-    def encode(
-        self, table: Table, decimal: str | None = None, missing: Sequence[str] = ()
-    ) -> tuple[Floats, list[Notice]]:
-        """Return the outputs for a file's table, and all that there is to say about it."""
-        rows = self.schema_.features(self.schema_.align(table, decimal, missing))
-        inputs, notices = self._applied(rows, table.unit, restores_words=table.from_frame)
-        return inputs, [*table.notices, *notices]
+        return outputs
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> NDArray[Any]:
         """Return the outputs' names: numeric columns, ``column=category``, then the others."""
-        check_is_fitted(self, "encoding_")
+        check_is_fitted(self, "schema_")
         if input_features is not None:
             given = np.asarray(input_features, dtype=object)
             if not np.array_equal(given, getattr(self, "feature_names_in_", given)):
                 raise ValueError("input_features is not equal to feature_names_in_")
             if len(given) != self.n_features_in_:
                 raise ValueError(f"input_features should have length equal {self.n_features_in_}")
-        return np.array(self.encoding_.input_names, dtype=object)
+        names = [name for encoder in self._encoders for _, name in encoder.inputs]
+        return np.array(frames.column_names(names), dtype=object)
 
-    def _supervise(
+    def learn(
+        self, X: Any, y: NDArray[Any] | None, *, time: str | None = None, **about_rows: Any
+    ) -> Floats:
+        """As `fit_transform`, for a y of floats or of class numbers, and without warning.
+
+        ``time`` names the column of X that orders the rows. ``about_rows`` may have ``groups``,
+        ``times`` and ``weights``.
+        """
+        X = self._validated(X, reset=True)
+        frame, notation = self._as_frame(X)
+        notices: list[Notice] = []
+        if notation.schema:
+            schema = Schema.from_json(notation.schema)
+        else:
+            chosen: dict[str, str | None] = {}
+            if not is_frame(X):  # A matrix of numbers holds features only.
+                chosen = dict.fromkeys(frame.select_dtypes("number").columns, NUMERIC)
+            options = self.numeric, self.categorical, self.drop
+            chosen |= {**notation.kinds, **chosen_kinds(frame, notation.source, notices, *options)}
+            if time is not None:
+                time = frames.resolve_column(frame, notation.source, "times", time)
+                chosen[time] = time_kind(frame[time], notation)
+            schema = Schema.learn(frame, replace(notation, kinds=chosen), time, notices)
+        features = schema.features(frame, notation, notices, is_new=False)
+
+        def having(*kinds: str) -> list[str]:
+            return [name for name, kind in schema.kinds.items() if kind in kinds]
+
+        numeric = [name for name in having(NUMERIC, DURATION) if name != schema.time]
+        self.schema_ = schema
+        self.header_ = notation.header.splitlines()
+        self._encoders: list[ColumnEncoder] = []
+        self._set(Numbers.fit(features, numeric, keep_wild=notation.keep_wild))
+        self._set(Indicators.fit(features, having(CATEGORICAL), MAX_CATEGORIES))
+        self._set(Dates.fit(features, having(DATE), schema.time))
+        indicators = self._get(Indicators) or Indicators({})
+        names = [name for name, keys in indicators.keys.items() if len(keys) > _FEW_CATEGORIES]
+        outputs = self._learn_means(features, names, y, **about_rows)
+        self.notices_ = notices + self._remarks(features, frame.index, notation, is_new=False)
+        return outputs
+
+    def relearn(self, X: Any, y: NDArray[Any], **about_rows: Any) -> tuple[Self, Floats]:
+        """Return a copy for other training rows, and those rows' outputs.
+
+        The outputs and their scales stay. The mean targets, and the range of dates, are theirs.
+        """
+        frame, notation = self._as_frame(X)
+        frame = self.schema_.align(frame, notation, [])
+        features = self.schema_.features(frame, notation, [], is_new=True)
+        other = copy(self)
+        if dates := self._get(Dates):
+            other._set(dates.widened(features))
+        means = self._get(TargetMeans)
+        return other, other._learn_means(
+            features, list(means.means if means else []), y, **about_rows
+        )
+
+    def with_constant(self, value: float) -> Self:
+        """Return a copy with a last output that has this value."""
+        other = copy(self)
+        other._set(Latest(value))
+        return other
+
+    def inputs_of(self, X: Any) -> tuple[Floats, list[Notice]]:
+        """Return the outputs for a frame, a matrix or records, and what there is to say of them."""
+        notices: list[Notice] = []
+        is_record = isinstance(X, Mapping) and self.decimal is None
+        if is_record and (features := self.schema_.record_features(X)):
+            index: Any = [0]
+            notation = Notation()
+        else:
+            frame, notation = self._as_frame(X)
+            index = frame.index
+            frame = self.schema_.align(frame, notation, notices)
+            features = self.schema_.features(frame, notation, notices, is_new=True)
+        # A frame whose index counts a file's lines has the cells as they were written.
+        if notation.unit is None and (indicators := self._get(Indicators)):
+            notices += indicators.restore_words(features)
+        notices += self._remarks(features, index, notation, is_new=True)
+        return self._apply(features), notices
+
+    def to_json(self) -> dict[str, Any]:
+        """Return what was learnt from the features, for a model file."""
+        return {key: part for each in self._encoders for key, part in each.to_json().items()}
+
+    @classmethod
+    def from_json(cls, schema: Schema, state: Mapping[str, Any]) -> Self:
+        """Return the fitted encoder that a model file describes."""
+        names = list(schema.kinds)
+        encoder = cls._of(schema, [k.from_json(state, names) for k in _ENCODERS if k.key in state])
+        if set(encoder.input_columns_) - {""} != set(names):
+            raise ValueError("its encoders do not fit its columns")
+        return encoder
+
+    @classmethod
+    def of_numbers(
+        cls, columns: int | Sequence[str], mean: Floats, scale: Floats, ranges: Ranges
+    ) -> Self:
+        """Return a fitted encoder for numeric columns, given by their names or their number."""
+        if isinstance(columns, int):
+            names = [f"feature {i + 1}" for i in range(columns)]
+        else:
+            names = frames.column_names(columns)
+        # Names such as x0, x1 are those that scikit-learn makes up for a matrix.
+        named = not isinstance(columns, int) and names != [f"x{i}" for i in range(len(names))]
+        schema = Schema(
+            names, named, dict.fromkeys(names, NUMERIC), decimals=dict.fromkeys(names, "")
+        )
+        scales = [Scale(*row) for row in np.c_[ranges.middle, mean, scale].tolist()]
+        return cls._of(schema, [Numbers(dict(zip(names, scales, strict=True)), ranges)])
+
+    @classmethod
+    def _of(cls, schema: Schema, encoders: Sequence[ColumnEncoder]) -> Self:
+        fitted = cls(missing=schema.missing or None, keep_case=schema.keep_case)
+        fitted.schema_ = schema
+        fitted.n_features_in_ = sum(name != schema.target for name in schema.columns)
+        fitted._encoders = []
+        fitted.input_columns_ = []
+        for encoder in encoders:
+            fitted._set(encoder)
+        return fitted
+
+    def _get(self, kind: type[_Encoder]) -> _Encoder | None:
+        return next((encoder for encoder in self._encoders if isinstance(encoder, kind)), None)
+
+    def _set(self, encoder: ColumnEncoder) -> None:
+        """Use an encoder in place of any of its kind. Copies of this object keep theirs."""
+        encoders = [each for each in self._encoders if type(each) is not type(encoder)]
+        if encoder.inputs:
+            encoders.append(encoder)
+        self._encoders = sorted(encoders, key=lambda each: _ENCODERS.index(type(each)))
+        self.input_columns_ = [column for each in self._encoders for column, _ in each.inputs]
+
+    def _apply(self, features: Features) -> Floats:
+        source = "the data, with a column for each category,"
+        frames.check_size(source, n_rows(features), len(self.input_columns_))
+        parts = [encoder.transform(features) for encoder in self._encoders]
+        return np.ascontiguousarray(np.hstack(parts) if len(parts) > 1 else parts[0])
+
+    def _learn_means(
         self,
-        rows: pd.DataFrame,
+        features: Features,
+        names: list[str],
         y: NDArray[Any] | None,
         *,
         groups: Any = None,
         times: Any = None,
         weights: Floats | None = None,
-        is_again: bool = False,
     ) -> Floats:
-        inputs, self.near_copies_ = self.encoding_.apply(rows), None
-        if y is None or not (self.has_means if is_again else self.encoding_.many_levelled()):
-            return inputs
-        check_consistent_length(inputs, y)
-        dependence = find_dependence(inputs, y, groups, times)
-        self.near_copies_ = dependence.groups if groups is None else None
+        """Learn the named columns' mean targets, and return all outputs with cross-fitted means."""
+        outputs = self._apply(features)
+        self.near_copies_ = None
+        indicators = self._get(Indicators)
+        if y is None or indicators is None or not names:
+            return outputs
+        check_consistent_length(outputs, y)
+        dependence = find_dependence(outputs, y, groups, times)
+        if groups is None:
+            self.near_copies_ = dependence.groups
         target = Supervision(y, np.ones(len(y)) if weights is None else weights, dependence)
-        self.encoding_, inputs = self.encoding_.supervised(rows, target)
-        return inputs
+        measured = [values for name, values in features.items() if name not in indicators.keys]
+        earlier = self._get(TargetMeans)
+        means, cross_fitted = TargetMeans.fit_transform(
+            features, names, target.allowing_for_chance(measured), earlier
+        )
+        if earlier is None:
+            fewer = Indicators.fit(features, names, _FEW_CATEGORIES)
+            self._set(Indicators(indicators.keys | fewer.keys))
+        self._set(means)
+        outputs = self._apply(features)
+        outputs[:, outputs.shape[1] - cross_fitted.shape[1] :] = cross_fitted
+        return outputs
 
-    def _applied(
-        self, rows: Rows, unit: str, *, restores_words: bool
-    ) -> tuple[Floats, list[Notice]]:
-        notices = self._restore_words(rows) if restores_words else []
-        notices += self.encoding_.remarks(rows, unit, are_new=True)
-        return self.encoding_.apply(rows), notices
-
-    def _table(self, X: Any, *, reset: bool) -> Table:
-        if not is_frame(X := from_records(X)):
-            X = validate_data(
-                self,
-                unmasked(X),
-                reset=reset,
-                dtype=None,
-                accept_sparse="csr",
-                ensure_all_finite=False,
+    def _remarks(
+        self, features: Features, index: Any, notation: Notation, *, is_new: bool
+    ) -> list[Notice]:
+        """Name wild cells, shifted columns, and the categories that have no output."""
+        notices = []
+        if numbers := self._get(Numbers):
+            notices += numbers.about_ranges(
+                features, lambda i: notation.row(index[i]), is_new=is_new
             )
-            return as_table(X)
-        table = as_table(X)
+        indicators, means = self._get(Indicators), self._get(TargetMeans)
+        with_means = means.levels if means else {}
+        for name, levels in ((indicators.levels if indicators else {}) | with_means).items():
+            is_unknown = levels.places(features[name]) < 0
+            if not is_unknown.any():
+                continue
+            if others := [key for key in np.asarray(features[name], object)[is_unknown] if key]:
+                message = (
+                    f"In column {name!r}, rare or new categories count as none of the known ones "
+                    f"in {count(len(others), 'row')}: "
+                    f"{listing(map(repr, dict.fromkeys(others)), 4)}."
+                )
+                # Among so many categories that they have means, new ones are to be expected.
+                is_odd = is_new and name not in with_means and 2 * len(others) > len(is_unknown)
+                notices.append(TableWarning(message) if is_odd else Notice(message))
+        return notices
+
+    def _validated(self, X: Any, *, reset: bool) -> Any:
+        """Check a matrix as scikit-learn does, and note the training rows' width and names."""
+        X = frames.from_records(X)
+        if not is_frame(X):
+            options = {"dtype": None, "accept_sparse": "csr", "ensure_all_finite": False}
+            return validate_data(self, unmasked(X), reset=reset, **options)
         if reset:
-            if not (len(table) and table.cells):
-                raise ColumnError(f"{table.source} has no data: its shape is {X.shape}")
-            self.n_features_in_ = len(table.cells)
+            if not all(X.shape):
+                raise ColumnError(f"the table has no data: its shape is {X.shape}")
+            self.n_features_in_ = X.shape[1]
             if all(isinstance(name, str) for name in X.columns):
                 self.feature_names_in_ = np.array(list(X.columns), dtype=object)
             elif hasattr(self, "feature_names_in_"):
                 del self.feature_names_in_
-        return table
+        return X
 
-    def _restore_words(self, rows: Rows) -> list[Notice]:
-        """Undo ``pandas.read_csv``, which reads the categories None and NA as gaps."""
-        notices: list[Notice] = []
-        indicators = self.encoding_.get(Indicators)
-        for name, word in indicators.gap_words.items() if indicators else ():
-            if "" in (keys := list(rows[name])):
-                rows[name] = [key or word for key in keys]
-                notices.append(
-                    TableWarning(
-                        f"Column {name!r} had no gaps in training, but the category {word!r}, "
-                        "which pandas reads as one. Its gaps are taken for that category."
-                    )
-                )
-        return notices
+    def _as_frame(self, X: Any) -> tuple[pd.DataFrame, Notation]:
+        """Return X as a frame, and its notation with this encoder's options."""
+        frame, notation = frames.as_frame(X)
+        names = ("decimal", "date_order", "first_year", "keep_case", "keep_wild")
+        options = {name: getattr(self, name) for name in names if getattr(self, name)}
+        missing = [*notation.missing, *cells.as_texts(self.missing)]
+        return frame, replace(notation, missing=missing, **options)
 
 
 def _as_targets(y: Any) -> NDArray[Any] | None:
@@ -305,8 +411,7 @@ def _as_targets(y: Any) -> NDArray[Any] | None:
     values = np.asarray(unmasked(y))
     if values.size != len(values):
         return None
-    codes, classes = pd.factorize(values.ravel(), sort=True)
+    codes, _ = pd.factorize(values.ravel(), sort=True)
     if (codes < 0).any():
         raise ValueError(f"y has no value (NaN) at position {codes.argmin()}.")
-    is_measured = values.dtype.kind == "f" or (values.dtype.kind in "iu" and len(classes) > 20)
-    return values.ravel().astype(float) if is_measured else codes
+    return values.ravel().astype(float) if is_measurement(values.ravel()) else codes

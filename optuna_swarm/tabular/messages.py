@@ -1,41 +1,14 @@
-"""Errors and notices about tables.
-
-A message is a sequence of text and `Option`s. It reads as Python's keyword arguments, and a
-program with other names for them, such as the command, spells the options its own way.
-"""
+"""Errors and notices about tables, and the phrases that they are made of."""
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable
 
-
-@dataclass(frozen=True)
-class Option:
-    """A setting that a message recommends, with the value to give it if there is one."""
-
-    name: str
-    value: object = None
-
-    def __str__(self) -> str:
-        return self.name if self.value is None else f"{self.name}={self.value!r}"
-
-
-class Message(Exception):
-    """What errors and notices share. ``args`` holds the text and the options, in order."""
-
-    @property
-    def options(self) -> list[Option]:
-        """The settings that the message recommends."""
-        return [part for part in self.args if isinstance(part, Option)]
-
-    def worded(self, spell: Callable[[Option], str]) -> str:
-        """Return the message, with each option as ``spell`` writes it."""
-        return "".join(spell(part) if isinstance(part, Option) else part for part in self.args)
-
-    def __str__(self) -> str:
-        return self.worded(str)
+from optuna_swarm.data.errors import warn
+from optuna_swarm.data.messages import Message as Message
+from optuna_swarm.data.messages import Notice as Notice
+from optuna_swarm.data.messages import Option as Option
+from optuna_swarm.data.messages import TableWarning as TableWarning
 
 
 class TableError(Message, ValueError):
@@ -72,23 +45,15 @@ class ModelFileError(FileError):
     """The file is no model, a damaged one, or one of a newer format."""
 
 
-class Notice(Message, UserWarning):
-    """Something that was decided or done while reading."""
-
-
-class TableWarning(Notice):
-    """A notice of something that can make a model or its estimate wrong."""
-
-
 class DependentRowsWarning(TableWarning):
     """Rows seem to share a subject or follow each other in time, so they vouch for each other."""
 
 
-def warn_of(notices: Iterable[Notice], stacklevel: int = 3) -> None:
-    """Pass the warnings among the notices to Python's ``warnings``, for the caller's caller."""
+def warn_of(notices: Iterable[Notice]) -> None:
+    """Pass the warnings among the notices to Python's ``warnings``."""
     for notice in notices:
         if isinstance(notice, TableWarning):
-            warnings.warn(notice, stacklevel=stacklevel)
+            warn(notice)
 
 
 def first_line(error: BaseException) -> str:
@@ -98,7 +63,9 @@ def first_line(error: BaseException) -> str:
 
 def count(number: int, noun: str) -> str:
     """Return "1 row" or "1,200 rows"."""
-    return f"{number:,} {noun}" + ("" if number == 1 else "es" if noun.endswith("s") else "s")
+    if number == 1:
+        return f"1 {noun}"
+    return f"{number:,} {noun}es" if noun.endswith("s") else f"{number:,} {noun}s"
 
 
 def listing(items: Iterable[object], most: int = 8, total: int | None = None) -> str:

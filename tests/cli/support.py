@@ -7,10 +7,11 @@ import numpy as np
 import optuna
 
 from optuna_swarm.cli import options
-from optuna_swarm.cli.data import describe, load_problem
-from optuna_swarm.cli.errors import UserError, worded
+from optuna_swarm.cli.data import describe, describe_uses
+from optuna_swarm.cli.data import load as load_data
+from optuna_swarm.cli.fitting import calling_library
 from optuna_swarm.cli.storage import open_storage
-from optuna_swarm.tabular import TableError
+from optuna_swarm.tabular import TableEncoder
 
 HEADER = ["length", "mass", "colour", "label"]
 
@@ -46,22 +47,25 @@ def load(data, *flags, seed=0):
     parser = argparse.ArgumentParser()
     options.add_data_arguments(parser)
     args = parser.parse_args([str(data), *map(str, flags)], argparse.Namespace(seed=seed))
-    try:
-        problem = load_problem(args)
-    except TableError as error:
-        raise UserError(worded(error)) from None
+    with calling_library():
+        data = load_data(args)
+    train, test, encoder = data.train, data.test, TableEncoder()
+    X_train = encoder.learn(train.X, train.y.to_numpy(), groups=train.groups, times=train.steps)
     return SimpleNamespace(
-        **vars(problem),
-        X_train=problem.train.X,
-        y_train=problem.train.y,
-        X_test=problem.test.X,
-        y_test=problem.test.y,
-        rows=len(problem.data.y),
-        schema=problem.data.schema,
-        classes=problem.data.target.classes,
-        input_names=problem.encoding.input_names,
-        study_name=problem.study_name,
-        description=describe(problem),
+        data=data,
+        train=train,
+        test=test,
+        encoder=encoder,
+        X_train=X_train,
+        y_train=train.y.to_numpy(),
+        X_test=encoder.inputs_of(test.X)[0],
+        y_test=test.y.to_numpy(),
+        rows=len(data.examples.y),
+        schema=encoder.schema_,
+        classes=data.target.classes,
+        input_names=encoder.get_feature_names_out().tolist(),
+        study_name=data.study_name,
+        description=[*describe(data, args), *describe_uses(encoder.uses_)],
     )
 
 

@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from optuna_swarm.tabular import TableEncoder, load_model
+from optuna_swarm.svm import SwarmSVC, SwarmSVR
+from optuna_swarm.tabular import DependentRowsWarning, TableEncoder, load_model, read_table
 from tests.cli.support import load, told
 
 rng = np.random.default_rng(0)
@@ -82,3 +83,26 @@ def test_a_flag_that_does_not_suit_the_table_is_refused(command, target, flags, 
     result = command("tune", saved(target), *flags.split())
     assert result.status != 0
     assert message in result.err.splitlines()[-1]
+
+
+@pytest.mark.filterwarnings("ignore::optuna_swarm.tabular.TableWarning")
+@pytest.mark.parametrize("estimator", [SwarmSVC, SwarmSVR])
+def test_read_table_and_fit_and_save_give_the_commands_model(estimator, tune):
+    months = pd.date_range("2016-01-01", periods=60, freq="MS").strftime("%m/%d/%Y")
+    level = np.arange(60) / 6 + LEVEL[:60].to_numpy() / 9
+    labels = np.where(level > 5, ["high", "high", "HIGH"] * 20, "low")
+    target = labels if estimator is SwarmSVC else np.r_[level[:-1], 9000]
+    price = SALES["price"][:60].fillna(-1)
+    table = pd.DataFrame({"id": range(60), "y": target, "month": months, "price": price})
+    table.to_csv("data.csv", index=False, sep=";", decimal=",")
+    flags = "--target y --date-order mdy --missing=-1,0 --keep-wild --kernel rbf --trials 2"
+    result = tune("data.csv", *flags.split(), "--test", "data.csv", "--model", "command")
+    assert "Rows that are close in 'month'" in result["doubts"][0]
+
+    frame = read_table("data.csv", date_order="mdy", missing="-1,0", keep_wild=True)
+    fitted = estimator(kernel="rbf", n_trials=2, random_state=0)
+    with pytest.warns(DependentRowsWarning, match="Rows that are close in 'month'.*times='month'"):
+        fitted.fit(frame.drop(columns="y"), frame["y"]).save("python")
+    ours, theirs = load_model("python"), load_model("command")
+    assert (ours.encoder.schema_, ours.classes) == (theirs.encoder.schema_, theirs.classes)
+    assert ours.predict("data.csv").tolist() == pytest.approx(theirs.predict("data.csv").tolist())

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from optuna_swarm.cli.errors import UserError
-from optuna_swarm.tabular.training.clues import about_frame
+from optuna_swarm.tabular.checks import about_frame
 from tests.cli.support import load, told
 
 
@@ -83,9 +83,14 @@ def test_a_sorted_design_is_not_taken_for_groups():
 def test_the_same_signs_are_found_in_a_frame():
     frame, patient = visits()
     y = frame.pop("y").to_numpy()
-    assert about_frame(frame, y) == []
-    (warning,) = about_frame(frame.assign(patient=patient), y)
+    assert about_frame(frame, y, has_groups=False, has_times=False) == []
+    (warning,) = about_frame(frame.assign(patient=patient), y, has_groups=False, has_times=False)
     assert "pass groups='patient'" in str(warning)
+    assert about_frame(frame.assign(patient=patient), y, has_groups=True, has_times=False) == []
+    dated = frame.assign(day=pd.date_range("2020-01-01", periods=len(y)))
+    (warning,) = about_frame(dated, y, has_groups=True, has_times=False)
+    assert "times='day' tests on the latest rows" in str(warning)
+    assert about_frame(dated, y, has_groups=True, has_times=True) == []
 
 
 @pytest.mark.parametrize("copies", [2, 5])
@@ -106,7 +111,7 @@ def test_near_copies_are_found_and_kept_together(size, noise):
     frame, patient = visits(60, size, noise)
     problem = load(saved(frame))
     assert "have near copies" in told(problem)
-    assert problem.dependence.groups.tolist() == patient.tolist()
+    assert problem.data.dependence.groups.tolist() == patient.tolist()
 
 
 @pytest.mark.parametrize("d", [1, 2, 5, 10])
@@ -155,8 +160,18 @@ def test_dates_are_read_and_time_tests_on_the_latest(times):
 
 def test_dates_with_two_readings_are_not_guessed():
     days = [f"{1 + i * 7 % 12:02}/{1 + i * 5 % 11:02}/2024" for i in range(120)]
-    with pytest.raises(UserError, match="could have the day or the month first"):
-        load(saved(independent(), day=days), "--time", "day")
+    path = saved(independent(), day=days)
+    for flags in ([], ["--time", "day"]):
+        with pytest.raises(UserError, match=r"the day or the month first.*--date-order mdy"):
+            load(path, *flags)
+    assert load(path, "--date-order", "mdy").schema.dates["day"].order == "mdy"
+
+
+def test_a_held_out_row_can_settle_the_order_of_the_dates():
+    days = [f"{month:02}/01/{year}" for year in range(2010, 2020) for month in range(1, 13)]
+    problem = load(saved(independent(), day=[*days[:-1], "12/31/2019"]), "--time", "day")
+    assert "12/31/2019" not in set(problem.train.X["day"])
+    assert problem.schema.dates["day"].order == "mdy"
 
 
 def test_time_governs_the_search_the_folds_and_compare(tune, command):

@@ -6,10 +6,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from optuna_swarm.cli import data
 from optuna_swarm.cli.errors import UserError
-from optuna_swarm.tabular import LimitError, readers
-from optuna_swarm.tabular.readers.base import check_archive
-from optuna_swarm.tabular.training import dataset
+from optuna_swarm.tabular import LimitError
+from optuna_swarm.tabular.read import Reading, read_cells
+from optuna_swarm.tabular.read.files import MAX_BYTES, check_archive
 from tests.cli.support import HEADER, as_text, assert_same_data, load, sample_rows, told, write
 
 ROWS = sample_rows()
@@ -116,7 +117,7 @@ def test_unreadable_files(name, content, message, tmp_path):
 
 def test_files_past_the_limit_are_refused_unread(tmp_path):
     with (tmp_path / "large.csv").open("wb") as file:
-        file.truncate(readers.MAX_BYTES + 1)
+        file.truncate(MAX_BYTES + 1)
     with pytest.raises(UserError, match="the limit is 1,000 MB"):
         load(tmp_path / "large.csv")
     with zipfile.ZipFile(tmp_path / "a.npz", "w", zipfile.ZIP_DEFLATED) as archive:
@@ -126,7 +127,7 @@ def test_files_past_the_limit_are_refused_unread(tmp_path):
 
 
 def test_too_many_rows_to_learn_from_but_empty_ones_do_not_count(monkeypatch, tmp_path):
-    monkeypatch.setattr(dataset, "MAX_TRAINING_ROWS", 40)
+    monkeypatch.setattr(data, "MAX_ROWS", 40)
     assert load(write(tmp_path / "a.csv", [HEADER, *ROWS, *[[""] * 4] * 99])).rows == 40
     for rows, size in ((ROWS + ROWS[:1], "41 rows"), (ROWS * 3, "120 rows")):
         with pytest.raises(UserError, match=f"has {size}; the limit for learning is 40 rows"):
@@ -194,4 +195,4 @@ def test_too_many_rows_are_refused_unparsed(name, tmp_path):
     frame = pd.DataFrame({"a": np.zeros(30_000, int), "b": 1})
     (frame.to_csv if "csv" in name else frame.to_parquet)(tmp_path / name, index=False)
     with pytest.raises(LimitError, match=r"has 30,00\d .* the limit for learning is 40 rows"):
-        readers.read_file(tmp_path / name, readers.Reading(), most_rows=40)
+        read_cells(tmp_path / name, Reading(), [], most_rows=40)

@@ -6,10 +6,13 @@ import os
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 import pytest
+from pyarrow import parquet
 
 from optuna_swarm.svm import KernelSVC
-from optuna_swarm.tabular import FileError, Model, ModelFileError, TableEncoder, load_model
+from optuna_swarm.tabular import FileError, Model, ModelFileError, load_model
 from tests.cli.support import HEADER, as_text, load, sample_rows, write
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -21,9 +24,7 @@ LABELS = [row[3] for row in NEW]
 def train(data, *flags):
     problem = load(data, *flags)
     classifier = KernelSVC(C=10.0, gamma=0.1).fit(problem.X_train, problem.y_train)
-    Model(TableEncoder.of(problem.schema, problem.encoding), classifier, problem.classes).save(
-        "model"
-    )
+    Model(problem.encoder, classifier, problem.classes, problem.data.target.name).save("model")
     return "model"
 
 
@@ -110,6 +111,39 @@ def test_awkward_labels_stay_text(predict, tmp_path):
     ]
 
 
+def test_kept_columns_are_as_written_and_no_formulas(model, predict, refusal):
+    ids = [
+        "007",
+        "1000000000000000001",
+        "=HYPERLINK(1)",
+        "-5",
+        "+1 555 123",
+        "NA",
+        "",
+        "1.50",
+        "@x",
+    ]
+    rows = [["id", *HEADER[:3]], *([name, *row[:3]] for name, row in zip(ids, NEW, strict=True))]
+    header, *lines = csv.reader(predict(model, rows, "--keep", "ID,length").labels)
+    assert header == ["id", "length", "prediction"]
+    escaped = [f"'{name}" if name[:2] in ("=H", "+1", "@x") else name for name in ids]
+    assert lines == [[name, row[0], row[3]] for name, row in zip(escaped, NEW, strict=True)]
+    assert "--keep: new.csv has no column 'who'" in refusal(
+        "predict", model, "new.csv", "--keep", "who"
+    )
+
+
+def test_long_identifiers_in_parquet_are_kept_whole(model, command):
+    frame = pd.DataFrame(NEW[:2], columns=HEADER)
+    table = pa.Table.from_pandas(frame).append_column("id", pa.array([10**18 + 1, None]))
+    parquet.write_table(table, "new.parquet")
+    out = command("predict", model, "new.parquet", "--keep", "id", "--csv").out
+    assert [row[:2] for row in csv.reader(out.splitlines()[1:])] == [
+        ["1", f"{10**18 + 1}"],
+        ["2", ""],
+    ]
+
+
 def test_a_model_of_format_1_still_gives_its_labels(command):
     result = command("predict", FIXTURES / "model-format-1.npz", FIXTURES / "new-rows.csv")
     assert result.out == (FIXTURES / "new-rows-labels.txt").read_text(encoding="utf-8")
@@ -127,7 +161,7 @@ def rewrite(model, change):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda d, a: d.update(format=4), "format 4.*upgrade"),
+        (lambda d, a: d.update(format=99), "format 99.*upgrade"),
         (lambda d, a: d.pop("schema"), "damaged"),
         (lambda d, a: d["classes"].pop(), "do not fit together"),
         (lambda d, a: d["preprocessing"]["numbers"]["mass"].update(scale=0), "damaged"),

@@ -85,10 +85,10 @@ def test_a_few_whole_numbers_are_still_classes_with_a_hint():
 
 def test_targets_as_people_write_them_and_a_code_among_them():
     frame = houses()
-    expected = load(saved(frame.drop(index=[3, 7]))).data.y
+    expected = load(saved(frame.drop(index=[3, 7]))).data.examples.y
     prices = frame["price"].map("${:,.2f}".format).mask(frame.index == 3, "n/a")
     problem = load(saved(frame.assign(price=prices.mask(frame.index == 7, "-999"))))
-    np.testing.assert_array_equal(problem.data.y, expected)
+    np.testing.assert_array_equal(problem.data.examples.y, expected)
     assert "-999 on line 9" in told(problem)
 
 
@@ -97,7 +97,7 @@ def test_compare_reports_the_rmse(flags, command):
     runs = ["--samplers", "clpso-bfgs,random", "--seeds", 1, "--trials", 8, "--storage", "s.log"]
     out = command("compare", saved(houses()), *runs, *flags, "--report", "r.html").out
     assert "test RMSE" in out
-    (row,) = (line.split() for line in out.splitlines() if line.startswith("clpso-bfgs "))
+    row = next(line.split() for line in out.splitlines() if line.startswith("clpso-bfgs "))
     assert 3000 < float(row[2].replace(",", "")) < 15_000
 
 

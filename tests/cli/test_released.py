@@ -1,10 +1,10 @@
-"""Studies and a model file that earlier releases wrote, from the tables beside them."""
+"""Studies and model files that earlier releases wrote, from the tables beside them."""
 
 import gzip
 import json
-import shutil
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -12,39 +12,31 @@ from optuna_swarm.tabular import load_model
 from tests.cli.support import studies
 
 FIXTURES = Path(__file__).parent / "fixtures"
+ORDERS = json.loads((FIXTURES / "orders-format-3.json").read_text())
 
 
-@pytest.fixture
-def resume(command):
-    shutil.copy(FIXTURES / "tune-format-1.sqlite3", "old.db")
+@pytest.mark.parametrize(
+    ("stored", "table", "flags", "name"),
+    [
+        ("tune-format-1.sqlite3", "trees.csv", "", "trees-4503a01aa0"),
+        ("tune-format-2.log.gz", "shops.csv", "--target sales --drop busy", "shops-9e1d05c3e3"),
+        ("tune-format-3.log.gz", "orders.csv", "--target band --drop amount", "orders-c3e3772767"),
+    ],
+)
+def test_an_old_study_stays_whole_beside_a_new_one(stored, table, flags, name, command):
+    content = (FIXTURES / stored).read_bytes()
+    location = "old.log" if stored.endswith(".gz") else "old.db"
+    Path(location).write_bytes(gzip.decompress(content) if stored.endswith(".gz") else content)
+    before = {key: study.trials for key, study in studies(location).items()}
+    assert before[name]
 
-    def run(name, *flags):
-        result = command("tune", FIXTURES / name, "--storage", "old.db", "--json", *flags)
-        assert result.status == 0, result.err
-        return json.loads(result.out) | {"told": result.err}
-
-    return run
-
-
-def test_the_same_call_finds_its_study_and_adds_nothing(resume):
-    before = {name: study.trials for name, study in studies("old.db").items()}
-    result = resume("trees.csv", "--trials", 9)
-    assert (result["studies"][0], result["new_trials"]) == ("trees-4503a01aa0", 0)
-    assert result["best_value"] == 1.201344117473996
-    assert {name: study.trials for name, study in studies("old.db").items()} == before
-
-
-@pytest.mark.slow
-def test_the_stopped_search_converges_where_the_release_would_have(resume):
-    result = resume("trees.csv")
-    assert "Resuming study trees-4503a01aa0 after 9 trials" in result["told"]
-    assert result["best_value"] == pytest.approx(1.01993, abs=0.01)
-
-
-@pytest.mark.parametrize("flags", [[], ["--study-name", "trees-dirty-a7a190027d"]])
-def test_a_study_of_rows_with_copies_and_wild_cells_is_continued(resume, flags):
-    result = resume("trees-dirty.csv", "--trials", 6, *flags)
-    assert (result["studies"][0], result["new_trials"]) == ("trees-dirty-a7a190027d", 2)
+    call = ["tune", FIXTURES / table, *flags.split(), "--storage", location, "--trials", 1]
+    assert json.loads(command(*call, "--json").out)["new_trials"] == 1
+    refused = command(*call, "--study-name", name, "--seed", 1)
+    assert refused.status == 1
+    assert "Use another study name" in refused.err
+    after = studies(location)
+    assert {key: after[key].trials for key in before} == before
 
 
 def test_the_model_gives_its_labels_in_the_command_and_in_python(command):
@@ -54,18 +46,11 @@ def test_the_model_gives_its_labels_in_the_command_and_in_python(command):
     assert load_model(model).predict(pd.read_csv(rows)).tolist() == labels
 
 
-@pytest.mark.parametrize(
-    ("flags", "name"),
-    [
-        ("--target sales --drop busy", "shops-9e1d05c3e3"),
-        ("--target sales --drop busy --time day", "shops-d5ef909353"),
-        ("--target busy --drop sales", "shops-987db935dc"),
-    ],
-)
-def test_a_study_from_before_dates_were_read_goes_on_without_them(tune, command, flags, name):
-    log = gzip.decompress((FIXTURES / "tune-format-2.log.gz").read_bytes())
-    Path("study.log").write_bytes(log)
-    result = tune(FIXTURES / "shops.csv", *flags.split(), "--trials", 7, "--model", "model")
-    assert (result["studies"][0], result["new_trials"]) == (name, 1)
-    assert result["inputs"] == ["a", "b", "shop=a", "shop=b", "shop=c"]
-    assert len(command("predict", "model", FIXTURES / "shops.csv").out.splitlines()) == 80
+@pytest.mark.parametrize("name", ORDERS)
+def test_a_model_of_dates_in_many_spellings_and_its_copy_give_its_answers(name):
+    load_model(FIXTURES / name).save("copy")
+    rows = FIXTURES / "orders-new.csv"
+    for model in map(load_model, [FIXTURES / name, "copy"]):
+        more = model.predict_proba if model.classes else model.predict_interval
+        assert model.predict(rows).tolist() == pytest.approx(ORDERS[name]["predict"])
+        np.testing.assert_allclose(more(rows), ORDERS[name]["more"], rtol=1e-4, atol=1e-6)

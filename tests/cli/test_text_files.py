@@ -50,6 +50,7 @@ SAME = {
     "title, no header": "Measurements\n" + as_text(ROWS),
     "Excel's separator line": "sep=;\n" + as_text(TABLE, ";"),
     "group names": "Size,,Looks,\n" + TEXT,
+    "units": as_text([HEADER, ["cm", "g", "", ""], *ROWS]),
     "dashes under the header": as_text([HEADER, ["---"] * 4, *ROWS]),
     "total and source": TEXT + "Total,77000.1,,\nSource: the lab\n",
     "trailing separator": TEXT.replace("\n", ",\n"),
@@ -75,7 +76,11 @@ def test_variants_give_the_clean_data(variant, clean, tmp_path):
 SETTLED = {
     "Windows encoding": (TEXT.encode("cp1252"), "--encoding cp1252", ["--encoding", "cp1252"]),
     "UTF-16": (TEXT.encode("utf-16"), "--encoding utf-16", ["--encoding", "utf-16"]),
-    "units": ([HEADER, ["cm", "g", "", ""], *ROWS], "1 and 2.*--skip-lines", ["--skip-lines", "2"]),
+    "two rows of names": (
+        [HEADER, list("abcd"), *ROWS],
+        "1 and 2.*--skip-lines",
+        ["--skip-lines", "2"],
+    ),
     "years as names": ([["2019", "2020", "colour", "label"], *ROWS], "--header", ["--header"]),
     "short line": ([*TABLE[:9], ["1", "2"], *TABLE[9:]], "--skip-lines 10", ["--skip-lines", "10"]),
     "long line": ([*TABLE, list("12345")], "line 42 has 5 fields", ["--skip-lines", "42"]),
@@ -92,7 +97,9 @@ def test_the_message_names_the_flag_that_settles_it(variant, clean, tmp_path):
     assert_same_data(load(path, *flags), clean)
 
 
-@pytest.mark.parametrize("cell", ["about 3", "3 cm", "<3", "(3.5)", "3.5.1", "3_0", "inf", "1e300"])
+@pytest.mark.parametrize(
+    "cell", ["about 3", "3 cm", "<LOD", "(3.5", "3.5.1", "3_0", "inf", "1e300"]
+)
 @pytest.mark.parametrize("line", [2, 7])
 def test_a_numeric_column_never_becomes_categorical(cell, line, tmp_path):
     path = write(tmp_path / "data.csv", changed(line, 0, cell))
@@ -101,12 +108,6 @@ def test_a_numeric_column_never_becomes_categorical(cell, line, tmp_path):
     problem = load(path, f"--missing={cell}")
     assert (problem.rows, problem.schema.kinds["length"]) == (40, "numeric")
     assert "length (1) are filled" in told(problem)
-
-
-@pytest.mark.parametrize("cell", ["(3.5)", "3.5-"])
-def test_an_accountants_negative_number_is_not_guessed(cell, tmp_path):
-    with pytest.raises(UserError, match=r"if it is negative, write -3\.5;"):
-        load(write(tmp_path / "data.csv", changed(7, 0, cell)))
 
 
 def test_a_column_of_numbers_with_units_is_refused(tmp_path):
@@ -126,7 +127,7 @@ def test_three_digits_after_the_only_mark_are_not_guessed(mark, other, tmp_path)
     with pytest.raises(UserError, match=f"line 2.*'1{mark}500'.*--decimal"):
         load(path)
     for decimal, size in ((mark, 1.51), (other, 1510)):
-        learnt = load(path, "--decimal", decimal).encoding.to_json()
+        learnt = load(path, "--decimal", decimal).encoder.to_json()
         assert learnt["numbers"]["x"]["mean"] == pytest.approx(size, rel=0.01)
 
 
@@ -148,7 +149,7 @@ def test_a_first_row_with_a_dirty_cell_does_not_become_the_header(tmp_path):
 def test_a_table_of_text_alone_is_read_with_or_without_a_header(tmp_path):
     rows = [row[2:] for row in TABLE]
     named, bare = (load(write(tmp_path / "data.csv", part)) for part in (rows, rows[1:]))
-    assert (named.schema.target, bare.schema.target) == ("label", "column 2")
+    assert (named.data.target.name, bare.data.target.name) == ("label", "column 2")
     assert_same_data(bare, named)
     assert "No header: line 1 is data" in told(bare)
 

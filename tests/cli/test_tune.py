@@ -200,6 +200,6 @@ def test_the_librarys_refusals_name_flags(refusal):
 
 
 def test_a_missing_extra_names_the_install_command(refusal, monkeypatch):
-    monkeypatch.delitem(sys.modules, "optuna_swarm.cli.job", raising=False)
+    monkeypatch.delitem(sys.modules, "optuna_swarm.cli.data", raising=False)
     monkeypatch.setitem(sys.modules, "pandas", None)
     assert 'pandas is missing: run pip install ".[all]"' in refusal("tune", "iris")

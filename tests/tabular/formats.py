@@ -23,6 +23,10 @@ NEW_ROWS = pd.DataFrame(
         "felled": ["2021-03-06", "2022-08-01", None, "2030-01-01"] * 2,
         "dried": pd.to_timedelta([1, 5, None, 9] * 2, unit="D"),
         "plot": ["p1", "p7", "p99", None] * 2,
+        "planted": ["02/03/72", "12/25/60", "1965-07-01", None] * 2,
+        "seen": ["2021-07-03T22:30Z", "2021-01-09T00:00+01:00"] * 4,
+        "price": ["1.234", "12,5", "(1.234,5)", "<2"] * 2,
+        "region": ["NA", "EU", None, "AS"] * 2,
     }
 )
 
@@ -46,6 +50,12 @@ def main():
     frame["girth"] = frame["girth"].mask(rng.random(n) < 0.1)
     frame["felled"] = pd.Timestamp("2021-01-01") + pd.to_timedelta(days, unit="D")
     frame["dried"], frame["plot"] = pd.to_timedelta(days % 11, unit="D"), [f"p{k}" for k in plot]
+    frame["planted"] = (frame["felled"] - pd.to_timedelta(days * 9 + 16_000, unit="D")).dt.strftime(
+        "%m/%d/%y"
+    )
+    frame["seen"] = frame["felled"].dt.tz_localize("Europe/Berlin")
+    frame["price"] = [f"{value:.2f}".replace(".", ",") for value in rng.uniform(0, 2000, n)]
+    frame["region"] = rng.choice(["EU", "NA", ""], n)
     codes, labels = pd.qcut(height, 3, labels=False).to_numpy(), ["low", "middle", "tall"]
     encoder = TableEncoder()
     X = np.column_stack([encoder.fit_transform(frame, height), days / 700])

@@ -10,10 +10,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from optuna_swarm.tabular import TableEncoder, TableWarning
-from optuna_swarm.tabular.encoding import Encoding
+from optuna_swarm.tabular.encoder import MAX_CATEGORIES
+from optuna_swarm.tabular.schema import Schema
 
 DAYS = pd.Series(pd.date_range("2019-11-20", periods=60, freq="13D"))
 seeds = st.integers(0, 10_000)
+
+
+def through_json(encoder):
+    stored = json.dumps([encoder.schema_.to_json(), encoder.to_json()], sort_keys=True)
+    schema, learnt = json.loads(stored)
+    return TableEncoder.from_json(Schema.from_json(schema), learnt)
 
 
 def shops(seed, n=200):
@@ -69,7 +76,7 @@ def test_the_calendar_is_that_of_the_training_rows_zone(zone):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("never", ["0000-00-00", "0001-01-01 00:00:00", "9999-12-31"])
+@pytest.mark.parametrize("never", ["0000-00-00", "0001-01-01 00:00:00", "9999-12-31", "12/31/9999"])
 def test_a_date_that_stands_for_never_is_a_gap(never):
     frame, rows = DAYS.dt.strftime("%Y-%m-%d").to_frame("day"), np.arange(60)[:, None] % 4 > 0
     found, expected = (TableEncoder().fit_transform(frame.mask(rows, c)) for c in (never, None))
@@ -140,7 +147,27 @@ def test_an_encoding_survives_json_whatever_the_order_of_its_keys():
     frame, y = shops(0, 120)
     frame = frame.assign(day=DAYS, took=DAYS - DAYS[0], size=frame["size"][10:])
     encoder = TableEncoder().fit(frame, np.digitize(y, [-1, 1]))
-    state = json.loads(json.dumps(encoder.encoding_.to_json(), sort_keys=True))
-    again = TableEncoder.of(encoder.schema_, Encoding.from_json(state, encoder.kinds_))
+    again = through_json(encoder)
     assert set(encoder.kinds_.values()) == {"categorical", "numeric", "date", "duration"}
     np.testing.assert_array_equal(again.transform(frame), encoder.transform(frame))
+
+
+def test_only_the_commonest_categories_get_an_input():
+    encoder = TableEncoder(categorical="city")
+    rows = pd.DataFrame({"city": [f"c{i}" for i in range(60)] + ["c59"]})
+    assert encoder.fit_transform(rows).shape == (61, MAX_CATEGORIES)
+    assert "city=c59" in encoder.get_feature_names_out()
+    assert "10 rows" in str(encoder.notices_[0])
+
+
+CELLS = st.tuples(st.floats(-1e9, 1e9) | st.just(np.nan), st.sampled_from(["", "a", "é", "=1"]))
+
+
+@given(st.lists(CELLS, min_size=1, max_size=8), st.lists(CELLS, min_size=1, max_size=4))
+def test_any_numbers_and_categories_survive_json(train, new):
+    train, new = (pd.DataFrame(rows, columns=["x", "c"]) for rows in (train, new))
+    fitted = TableEncoder(numeric="x", categorical="c")
+    fitted.learn(train, None)
+    expected = fitted.inputs_of(new)[0]
+    np.testing.assert_array_equal(through_json(fitted).inputs_of(new)[0], expected)
+    assert np.isfinite(expected).all()

@@ -1,15 +1,27 @@
 """``TableEncoder`` on frames and matrices."""
 
+import datetime
+import json
+
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import sklearn
+from pyarrow import parquet
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
 
-from optuna_swarm.tabular import CellError, ColumnError, Option, TableEncoder, TableWarning
+from optuna_swarm.tabular import (
+    CellError,
+    ColumnError,
+    Option,
+    TableEncoder,
+    TableWarning,
+    read_table,
+)
 
 COLUMNS = {
     "mass": [1.0, None, 3.0, 8.0, 3.0, 3.0],
@@ -66,7 +78,7 @@ def test_it_works_in_a_pipeline_under_pandas_output():
 
 
 def test_columns_that_are_left_out_are_warned_of_in_pythons_words():
-    frame = FRAME.assign(day=["1/2/2024", "3/1/2024", "2/2/2024"] * 2)
+    frame = FRAME.assign(day=["31/2/2024", "30/2/2024", "32/2/2024"] * 2)
     with pytest.warns(TableWarning, match="Left out column 'day'.*categorical='day' keeps it"):
         assert "day" not in TableEncoder().fit(frame).kinds_
 
@@ -100,3 +112,49 @@ def test_true_and_false_are_numbers_where_numbers_are_asked_for():
 def test_cells_that_hold_lists_are_text():
     encoder = TableEncoder().fit(FRAME.assign(tags=[[1], [1, 2]] * 3))
     assert encoder.get_feature_names_out()[-2:].tolist() == ["tags=[1, 2]", "tags=[1]"]
+
+
+def test_a_list_column_that_arrow_holds_can_be_dropped():
+    table = pa.table({"x": [0.5, 1.5], "tags": [[1], [2]], "day": [datetime.date(2020, 1, 1)] * 2})
+    frame = table.to_pandas(types_mapper=pd.ArrowDtype)
+    assert TableEncoder(drop="tags").fit(frame).kinds_ == {"x": "numeric", "day": "date"}
+
+
+@pytest.mark.parametrize(
+    "form", ["polars", "nullable", "records", "text", "csv", "parquet", "decimal"]
+)
+@pytest.mark.parametrize("chosen", [None, "shop"])
+def test_long_identifiers_stay_apart(form, chosen, tmp_path):
+    shops = [None] + [10**18 + i % 3 for i in range(12)]
+    frame = pd.DataFrame({"x": np.arange(13) ** 0.5, "shop": pd.array(shops, "Int64")})
+    if form == "csv":
+        frame.to_csv(tmp_path / "t.csv", index=False)
+        frame = read_table(tmp_path / "t.csv")
+    elif form in ("parquet", "decimal"):
+        stored = pa.array(shops).cast(pa.decimal128(38) if form == "decimal" else pa.int64())
+        parquet.write_table(pa.table({"x": frame["x"], "shop": stored}), tmp_path / "t.parquet")
+        frame = read_table(tmp_path / "t.parquet")
+    elif form == "polars":
+        frame = pytest.importorskip("polars").DataFrame({"x": frame["x"].tolist(), "shop": shops})
+    elif form != "nullable":
+        frame = frame.astype("string") if form == "text" else frame.to_dict("records")
+    encoder = TableEncoder(categorical=chosen).fit(frame)
+    assert encoder.input_columns_.count("shop") == 4
+    assert not encoder.inputs_of({"x": 1.0, "shop": 10**18 + 7})[0][0, 1:].any()
+
+
+def test_what_read_table_was_told_reaches_the_encoder(tmp_path):
+    rows = [f"{i + 1};{'aA'[i % 2]};0{i % 9 + 1}/02/2020;{i % 5 - 1},5" for i in range(20)]
+    (tmp_path / "t.csv").write_text("\n".join(["n;allele;day;dose", *rows]))
+    options = {"numeric": "n", "keep_case": True, "date_order": "mdy", "missing": "-1,5"}
+    frame = read_table(tmp_path / "t.csv", **options)
+    json.dumps(frame.attrs)  # pandas stores them in Parquet files.
+    schema = TableEncoder().fit(frame[5:]).schema_
+    assert (schema.kinds["n"], schema.keep_case, schema.missing) == ("numeric", True, ["-1,5"])
+    assert (schema.dates["day"].order, schema.decimals["dose"]) == ("mdy", ",")
+
+
+def test_the_attrs_of_other_programs_change_nothing():
+    frame = FRAME.copy()
+    frame.attrs = {"unit": "kg", "header": {"by": "Ann"}, "schema": 2, "target": ["mass"]}
+    np.testing.assert_array_equal(*(TableEncoder().fit_transform(X) for X in (frame, FRAME)))

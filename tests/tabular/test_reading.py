@@ -5,8 +5,11 @@ import datetime
 import decimal
 import gzip
 import re
+import subprocess
+import sys
 import tracemalloc
 import zipfile
+from functools import partial
 
 import numpy as np
 import openpyxl
@@ -15,6 +18,7 @@ import pyarrow as pa
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from pyarrow import feather, parquet
 
 from optuna_swarm.tabular import (
     AmbiguityError,
@@ -24,7 +28,7 @@ from optuna_swarm.tabular import (
     cells,
     read_table,
 )
-from optuna_swarm.tabular.readers import compressed
+from optuna_swarm.tabular.read import Reading, columnar, files, read_cells
 
 ROWS = [[i + 0.5, 10 * i, ["red", "blue"][i // 4 % 2]] for i in range(12)]
 CLEAN = pd.DataFrame(ROWS, columns=["a", "b", "c"])
@@ -159,7 +163,7 @@ def test_a_zip_must_hold_one_table(tmp_path):
 
 
 def test_unpacking_stops_at_the_limit(monkeypatch, tmp_path):
-    monkeypatch.setattr(compressed, "MAX_BYTES", 5_000_000)
+    monkeypatch.setattr(files, "MAX_BYTES", 5_000_000)
     (tmp_path / "a.csv.gz").write_bytes(gzip.compress(bytes(1_000_000)) * 2000)
     with pytest.raises(LimitError, match=r"unpacks to \d\.\d MB or more; the limit is 5 MB"):
         read_table(tmp_path / "a.csv.gz")
@@ -373,3 +377,130 @@ def test_what_bears_on_no_value_cannot_spoil_a_workbook(quirk, tmp_path):
     frame = read_table(tmp_path / "odd.xlsx")
     assert set(frame.pop("day")) == {"2024-02-01 00:00:00"}
     assert_clean(frame)
+
+
+def test_an_east_asian_date_format_is_a_date(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [["x", "day"], [0.5, 43831], [1.5, 43832]]:
+        book.active.append(row)
+    book.active["B2"].number_format = book.active["B3"].number_format = "mm-dd-yy"
+    book.save(tmp_path / "us.xlsx")
+    with (
+        zipfile.ZipFile(tmp_path / "us.xlsx") as us,
+        zipfile.ZipFile(tmp_path / "a.xlsx", "w") as new,
+    ):
+        for name in us.namelist():
+            new.writestr(name, us.read(name).replace(b'numFmtId="14"', b'numFmtId="31"'))
+    assert read_table(tmp_path / "a.xlsx")["day"][0] == "2020-01-01 00:00:00"
+
+
+@pytest.mark.parametrize(
+    ("text", "number"),
+    [
+        *[
+            (t, -1234.5)
+            for t in ("($1,234.50)", "$ (1,234.50)", "1,234.50-", "1234.5- €", "-$1234.5")
+        ],
+        ("(12.5%)", -0.125),
+        *[(text, None) for text in ("(-5)", "-5-", "(5", "5-10", "()", "(a)")],
+    ],
+)
+def test_negatives_as_accountants_write_them(text, number):
+    assert cells.to_number(text, ".") == number
+
+
+@pytest.mark.parametrize("mark", ".,")
+def test_a_result_past_a_limit_counts_as_the_limit(mark, read):
+    results = ["<0.05", "0.3", "< 0.1", "0.25", ">=9.5", "≤0.2", "1.5"]
+    text = "".join(f"{cell};{i}\n" for i, cell in enumerate(results)).replace(".", mark)
+    frame = read("a.csv", f"nitrate;well\n{text}")
+    assert frame["nitrate"].tolist() == [0.05, 0.3, 0.1, 0.25, 9.5, 0.2, 1.5]
+    assert "counts as its limit, in 4 rows" in frame.attrs["notices"][-1]
+
+
+def test_bands_are_categories_and_no_limits(read):
+    assert set(read("a.csv", "age,x\n" + "<30,1\n>30,2\n" * 5)["age"]) == {"<30", ">30"}
+
+
+JOINED = ["Inlet temp", "Inlet flow", "Outlet temp", "Outlet flow", "Yield"]
+
+
+@pytest.mark.parametrize(
+    ("header", "names"),
+    [
+        ("Inlet,,Outlet,,Yield\ntemp,flow,temp,flow,", JOINED),
+        ("Inlet,Inlet,Outlet,Outlet,\ntemp,flow,temp,flow,Yield", JOINED),
+        ("Plant 2\n\nInlet,,Outlet,,\ntemp,flow,temp,flow,ph", [*JOINED[:4], "Outlet ph"]),
+        ("Inlet,,Outlet,,Result\na,b,c,d,e", list("abcde")),
+        ("a,b,c,d,e\n°C,l/s,°C,l/s,%", list("abcde")),
+    ],
+)
+def test_two_rows_of_headers(header, names, read, tmp_path):
+    frame = read("a.csv", f"{header}\n" + lines("{0},{1},{0},{1},{i}"))
+    assert (list(frame), len(frame)) == (names, 12)
+    again = read_cells(tmp_path / "a.csv", Reading(), [], known=names)
+    assert (list(again), len(again)) == (names, 12)
+
+
+def test_merged_cells_say_which_columns_a_group_has(tmp_path):
+    book = openpyxl.Workbook()
+    header = [["Inlet", None, "Outlet"], ["temp", "flow", "temp", "flow", "Yield"]]
+    for row in [*header, *np.arange(50).reshape(10, 5).tolist()]:
+        book.active.append(row)
+    book.active.merge_cells("A1:B1")
+    book.active.merge_cells("C1:D1")
+    book.save(tmp_path / "a.xlsx")
+    assert list(read_table(tmp_path / "a.xlsx")) == JOINED
+
+
+@pytest.mark.parametrize("name", ["t.parquet", "parts.parquet/part-0.parquet"])
+def test_the_folders_around_a_parquet_file_change_no_cell(name, tmp_path):
+    path = tmp_path / "c=green" / "seed=3" / name
+    path.parent.mkdir(parents=True)
+    CLEAN.to_parquet(path)
+    assert_clean(read_table(path))
+    assert_clean(read_table(tmp_path / "c=green" / "seed=3" / name.partition("/")[0]))
+
+
+@pytest.mark.parametrize(
+    ("first", "later"), [({}, [3, 4]), ({"z": [None, None]}, ["a", "b"]), ({"z": [1, 2]}, [1.5, 2])]
+)
+def test_a_folder_has_the_columns_of_all_its_parts(first, later, tmp_path):
+    (folder := tmp_path / "parts.parquet").mkdir()
+    pd.DataFrame({"x": [1.0, 2.0], **first}).to_parquet(folder / "part-0.parquet")
+    pd.DataFrame({"x": [3.0, 4.0], "z": later}).to_parquet(folder / "part-1.parquet")
+    assert read_table(folder)["z"].tolist()[2:] == later
+
+
+@pytest.mark.parametrize("form", ["text", "lists", "differences", "feather"])
+def test_a_small_columnar_file_that_expands_is_refused_unread(form, tmp_path, monkeypatch):
+    monkeypatch.setattr(columnar, "check_bytes", partial(files.check_bytes, limit=2_000_000))
+    text = pa.array(["a" * 10_000] * 2000)
+    table = pa.table(
+        {"note": pa.ListArray.from_arrays(range(2001), text) if form == "lists" else text}
+    )
+    path = tmp_path / ("a.feather" if form == "feather" else "a.parquet")
+    if form == "feather":
+        feather.write_feather(table, path, compression="zstd")
+    elif form == "differences":
+        parquet.write_table(table, path, use_dictionary=False, column_encoding="DELTA_BYTE_ARRAY")
+    else:
+        parquet.write_table(table, path, store_schema=False)
+    assert path.stat().st_size < 200_000
+    monkeypatch.setattr(columnar, "_to_pandas", None)
+    with pytest.raises(LimitError, match="the limit is 2 MB"):
+        read_table(path)
+
+
+@pytest.mark.parametrize("start", ["", "a,b\n1,2\n", HEAD], ids=len)
+def test_a_line_of_millions_of_cells_is_refused_by_its_start(start, read):
+    with pytest.raises(
+        LimitError, match=f"line {start.count(chr(10)) + 1} has over 100,000 fields"
+    ):
+        read("a.txt", start + "1," * 2_000_000)
+
+
+@pytest.mark.slow
+def test_the_readers_import_no_scikit_learn():
+    code = "import sys, optuna_swarm.tabular.read; print('sklearn' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"

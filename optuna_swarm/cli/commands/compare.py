@@ -67,30 +67,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from optuna_swarm.cli import data, storage
+    from optuna_swarm.cli import fitting, storage
     from optuna_swarm.cli.commands.contest import Contest
-    from optuna_swarm.cli.job import calling_library
+    from optuna_swarm.cli.data import describe, describe_uses, load
 
     if args.report:
         check_writable("--report", args.report, args.data, args.test, args.storage)
         _check_replaceable(args.report)
     with _transcript() as transcript:
-        problem = data.load_problem(args)
-        data.check_task(problem, args)
-        with calling_library():
-            contest = Contest.of(problem, args)
-        data.warn_of_small_classes(problem, args.folds)
-        with prompt_stop(), storage.open_storage(args.storage) as opened, calling_library():
-            found, name = data.find_study(
-                problem,
-                args,
-                opened,
-                ["compare", contest.settings],
-                lambda problem: Contest.of(problem, args).objective.identity.data,
-                most_rows=args.max_rows,
-            )
-            contest = contest if found is problem else Contest.of(found, args)
-            about_data = [*data.describe(found), *contest.remarks()]
+        with fitting.calling_library():
+            data = load(args)
+            fitting.check_task(data, args)
+            contest = Contest.of(data, args)
+        fitting.warn_of_small_classes(data, args.folds)
+        settings = ["compare", contest.settings, len(contest.rows.y), args.seed]
+        name = args.study_name or data.study_name(*settings)
+        with prompt_stop(), storage.open_storage(args.storage) as opened, fitting.calling_library():
+            about_data = [*describe(data, args), *describe_uses(contest.uses), *contest.remarks()]
             transcript.extend(about_data)
             place = f"Studies {name}/..., stored in {storage.shown(args.storage)}"
             say(*about_data, place, file=sys.stdout)

@@ -10,10 +10,13 @@ from statistics import median
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from optuna_swarm.cli.data import sampled
+from optuna_swarm.cli.data import Data
 from optuna_swarm.cli.errors import UserError
 from optuna_swarm.cli.options import FOLDS, FOR_CLASSES
+from optuna_swarm.cli.target import REGRESS
+from optuna_swarm.data.arrays import Floats, Indices
 from optuna_swarm.data.dependence import Dependence
 from optuna_swarm.data.ranges import already_checked
 from optuna_swarm.report import Comparison
@@ -21,9 +24,18 @@ from optuna_swarm.report.comparison.spread import describe
 from optuna_swarm.svm import CVAccuracy, Evidence, LeaveOneOutError, RadiusMarginBound
 from optuna_swarm.svm.objectives.cross_validation import make_splits
 from optuna_swarm.svm.objectives.identity import gamma_of
+from optuna_swarm.svm.tuning.data import subsample
+from optuna_swarm.tabular.encoder import TableEncoder
 from optuna_swarm.tabular.messages import count
-from optuna_swarm.tabular.training.problem import EncodedRows, Problem
-from optuna_swarm.tabular.training.targets import REGRESS
+
+
+class _Rows(NamedTuple):
+    """The encoded rows that an objective is given."""
+
+    X: Floats
+    y: NDArray[Any]
+    groups: Indices | None
+    times: Indices | None
 
 
 class _Choice(NamedTuple):
@@ -38,10 +50,13 @@ class _Choice(NamedTuple):
 
 @dataclass(frozen=True)
 class Contest:
-    """One objective on one sample of a problem's training rows."""
+    """One objective on one sample of the training rows."""
 
-    problem: Problem
-    rows: EncodedRows
+    data: Data
+    rows: _Rows
+    test_inputs: Floats
+    # What is made of each column, in words.
+    uses: dict[str, str]
     objective: Any
     settings: dict[str, Any]
     description: str
@@ -49,26 +64,36 @@ class Contest:
     is_penalised: bool
 
     @classmethod
-    def of(cls, problem: Problem, args: argparse.Namespace) -> Contest:
-        rows = sampled(problem, args.max_rows, args.seed).train
-        if problem.strata is not None and args.kernel in ("auto", "rbf"):
+    def of(cls, data: Data, args: argparse.Namespace) -> Contest:
+        train = data.train
+        y = train.y.to_numpy()
+        encoder = TableEncoder()
+        X = encoder.learn(train.X, y, groups=train.groups, times=train.steps)
+        strata = y if data.target.classes else np.zeros(len(y), dtype=np.intp)
+        sample = subsample(strata, args.max_rows, args.seed)
+        dependence = data.dependence.take(data.train_rows[sample])
+        rows = _Rows(X[sample], y[sample], dependence.groups, dependence.steps)
+        if data.target.classes and args.kernel in ("auto", "rbf"):
             objective, settings, description = _svm(rows, args)
         else:
-            objective, settings, description = _least_squares(rows, args, problem.data.target.task)
+            objective, settings, description = _least_squares(rows, args, data.target.task)
         is_penalised = args.widths == "per_feature" and not isinstance(objective, CVAccuracy)
         if is_penalised:
             # The studies, and so the figures and the dashboard, call their values by this name.
             objective.metric = f"penalised {objective.metric}"
-        return cls(problem, rows, objective, settings, description, is_penalised)
+        test_inputs = encoder.inputs_of(data.test.X)[0]
+        return cls(
+            data, rows, test_inputs, encoder.uses_, objective, settings, description, is_penalised
+        )
 
     @property
     def test_metric(self) -> str | None:
-        return "RMSE" if self.problem.data.target.task == REGRESS else None
+        return "RMSE" if self.data.target.task == REGRESS else None
 
     def test_error(self, params: dict[str, Any]) -> float:
-        X, y = self.problem.test[:2]
+        y = self.data.test.y.to_numpy()
         with already_checked():
-            predicted = self.objective.fit(params).predict(X)
+            predicted = self.objective.fit(params).predict(self.test_inputs)
         if self.test_metric:
             return math.sqrt(np.mean((predicted - y) ** 2))
         return float(np.mean(predicted != y))
@@ -76,7 +101,7 @@ class Contest:
     def remarks(self) -> list[str]:
         """Return what to say before the runs."""
         used = len(self.rows.y)
-        total = len(self.problem.train.y)
+        total = len(self.data.train_rows)
         if used == total:
             return []
         return [f"Every run uses the same {used:,} of these {total:,} rows (see --max-rows)."]
@@ -116,7 +141,7 @@ class Contest:
 
     def _about_test(self, errors: Sequence[float]) -> str:
         """Seeds share their test rows, so the spread over seeds hides the luck of the split."""
-        y = self.problem.test.y
+        y = self.data.test.y
         start = f"All runs share the same {count(len(y), 'test row')}"
         if self.test_metric:
             baseline = math.sqrt(np.mean((y - self.rows.y.mean()) ** 2))
@@ -135,7 +160,7 @@ class Contest:
         )
 
 
-def _least_squares(rows: EncodedRows, args: argparse.Namespace, task: Any) -> _Choice:
+def _least_squares(rows: _Rows, args: argparse.Namespace, task: Any) -> _Choice:
     for flag in ("folds", "scoring", "loss", "class_weight"):
         if getattr(args, flag):
             raise UserError(f"--{flag.replace('_', '-')} needs classes and the Gaussian kernel")
@@ -159,7 +184,7 @@ def _least_squares(rows: EncodedRows, args: argparse.Namespace, task: Any) -> _C
     return _Choice(objective, settings, description)
 
 
-def _svm(rows: EncodedRows, args: argparse.Namespace) -> _Choice:
+def _svm(rows: _Rows, args: argparse.Namespace) -> _Choice:
     X, y, groups, times = rows
     loss = args.loss or "squared_hinge"
     scoring = args.scoring or "accuracy"

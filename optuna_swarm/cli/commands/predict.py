@@ -4,11 +4,21 @@ from __future__ import annotations
 
 import argparse
 import csv
+import re
 import sys
+from typing import TYPE_CHECKING, Any
 
 from optuna_swarm.cli import options
 from optuna_swarm.cli.errors import say, visible
-from optuna_swarm.tabular import cells
+
+if TYPE_CHECKING:
+    from optuna_swarm.data.arrays import Floats
+    from optuna_swarm.model_file.model import Model
+    from optuna_swarm.tabular.frames import Column
+    from optuna_swarm.tabular.messages import Notice
+
+_FORMULA = re.compile(r"\s*[=+\-@]")
+_SIGNED_NUMBER = re.compile(r"[-+][\d.,]+([eE][-+]?\d+)?%?")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,6 +30,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--csv",
         action="store_true",
         help="write CSV for a spreadsheet: each row's line in DATA, and its label as plain text",
+    )
+    parser.add_argument(
+        "--keep",
+        metavar="COLUMN,...",
+        action="append",
+        default=[],
+        help="write CSV that begins with these columns of DATA, such as an identifier",
     )
     more = parser.add_mutually_exclusive_group()
     more.add_argument(
@@ -44,48 +61,71 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from optuna_swarm.cli import data
-    from optuna_swarm.cli.job import calling_library
+    from optuna_swarm.cli.data import lines_of
+    from optuna_swarm.cli.fitting import calling_library
     from optuna_swarm.svm.models.loading import load_model
-    from optuna_swarm.tabular.readers import Reading, read_file
+    from optuna_swarm.tabular.frames import resolve_columns
+    from optuna_swarm.tabular.read import read_cells
 
-    model, reading = load_model(args.model), data.from_flags(Reading, args)
-    has_more = args.probabilities or args.interval or args.explain
-    if has_more and not args.explain:
+    model = load_model(args.model)
+    if args.probabilities or args.interval:
         model.check_offers("probabilities" if args.probabilities else "intervals")
-    table = read_file(args.data, reading, model.encoder.schema_.columns)
-    inputs, notices = model.encoder.encode(table, reading.decimal, reading.missing)
-    say(*data.lines_of(notices))
+    notices: list[Notice] = []
+    known = [*model.encoder.schema_.columns, *args.keep]
+    frame = read_cells(args.data, options.reading(args), notices, known)
+    kept = resolve_columns(frame, frame.attrs["read_from"], "keep", args.keep)
+    inputs, about_rows = model.encoder.inputs_of(frame)
+    say(*lines_of([*notices, *about_rows]))
+
     answers = model.answers(inputs).tolist()
-    if not (args.csv or has_more):
+    with calling_library():
+        details = _details(model, inputs, args)
+    if not (args.csv or kept or details):
         sys.stdout.writelines(f"{visible(str(answer))}\n" for answer in answers)
         sys.stdout.flush()
         return
-    # A class often has the target's name, as in a column "spam" of "spam" and "ham".
-    header = ["prediction" if has_more else model.target]
-    columns = [answers if model.classes is None else list(map(_as_text, answers))]
-    if args.probabilities:
-        header += model.classes or ()
-        columns += model.probabilities(inputs).T.tolist()
-    elif args.interval:
-        header += ["lower", "upper"]
-        columns += model.intervals(inputs, args.interval).T.tolist()
-    elif args.explain:
-        with calling_library():
-            found = model.explanation(inputs)
-        totals = found.baseline + found.contributions.sum(axis=1)
-        header += [found.quantity] * bool(model.classes) + ["baseline", *found.columns]
-        columns += [totals.tolist()] * bool(model.classes) + [found.baseline.tolist()]
-        columns += found.contributions.T.tolist()
+
+    columns: list[tuple[str, list[Any]]] = []
     if args.csv:
-        header, columns = [table.unit, *header], [table.index.tolist(), *columns]
+        columns.append((frame.attrs["unit"], frame.index.tolist()))
+    columns += [(name, _as_written(frame[name])) for name in dict.fromkeys(kept)]
+    # A class or a kept column may have the target's name, as "spam" does beside "ham".
+    title = "prediction" if details or kept else model.target
+    columns.append((title, answers if model.classes is None else list(map(_as_text, answers))))
+    columns += details
     writer = csv.writer(sys.stdout, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerow(map(_as_text, header))
-    writer.writerows(zip(*columns, strict=True))
+    writer.writerow(_as_text(name) for name, _ in columns)
+    writer.writerows(zip(*(values for _, values in columns), strict=True))
     sys.stdout.flush()
 
 
-def _as_text(label: str) -> str:
+def _details(model: Model, inputs: Floats, args: argparse.Namespace) -> list[tuple[str, list[Any]]]:
+    """Return the columns that follow the prediction, each as its name and its values."""
+    if args.probabilities:
+        return list(zip(model.classes or (), model.probabilities(inputs).T.tolist(), strict=True))
+    if args.interval:
+        lower, upper = model.intervals(inputs, args.interval).T.tolist()
+        return [("lower", lower), ("upper", upper)]
+    if not args.explain:
+        return []
+    found = model.explanation(inputs)
+    columns = [("baseline", found.baseline.tolist())]
+    columns += zip(found.columns, found.contributions.T.tolist(), strict=True)
+    if model.classes:
+        totals = found.baseline + found.contributions.sum(axis=1)
+        columns.insert(0, (found.quantity, totals.tolist()))
+    return columns
+
+
+def _as_written(column: Column) -> list[str]:
+    """Return a column's cells as text, with all their digits."""
+    cells = column.astype(object).where(column.notna(), "").tolist()
+    # Gaps turn a column of whole numbers into floats.
+    texts = (repr(cell).removesuffix(".0") if type(cell) is float else str(cell) for cell in cells)
+    return list(map(_as_text, texts))
+
+
+def _as_text(text: str) -> str:
     """Put an apostrophe before whatever a spreadsheet would take for a formula."""
-    is_formula = label.startswith(("=", "+", "-", "@")) and not cells.is_number(label)
-    return "'" * is_formula + visible(label)
+    is_formula = _FORMULA.match(text) and not _SIGNED_NUMBER.fullmatch(text)
+    return f"'{visible(text)}" if is_formula else visible(text)

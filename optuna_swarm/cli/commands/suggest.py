@@ -6,7 +6,6 @@ import argparse
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import fields
 from pathlib import Path
 
 import optuna
@@ -17,7 +16,7 @@ from optuna_swarm.advice.result import find_result
 from optuna_swarm.cli import answer, options, planning
 from optuna_swarm.cli.errors import UserError, say
 from optuna_swarm.cli.problem_file import Params, Problem, load_problem, spelled
-from optuna_swarm.cli.sheet import Appender, Experiment, Reading, as_csv, read_sheet
+from optuna_swarm.cli.sheet import Appender, Experiment, as_csv, read_sheet
 
 _MOST_ROWS = 1000
 _MOST_NOTES = 10
@@ -66,7 +65,7 @@ def run(args: argparse.Namespace) -> None:
 
 def _suggest(args: argparse.Namespace) -> None:
     problem = load_problem(args.problem, args.given)
-    reading = Reading(**{each.name: getattr(args, each.name) for each in fields(Reading)})
+    reading = options.reading(args)
     if args.report:
         _check_report(args)
     appender = Appender(args.experiments, problem, reading) if args.append else None

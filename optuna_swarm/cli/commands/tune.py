@@ -5,8 +5,9 @@ from __future__ import annotations
 import argparse
 import json
 import sys
+import time
+from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from optuna_swarm.cli import options
@@ -18,15 +19,16 @@ from optuna_swarm.tabular.messages import count
 if TYPE_CHECKING:
     from optuna.storages import BaseStorage
 
-    from optuna_swarm.cli.job import Job
+    from optuna_swarm.cli.data import Data, Examples
     from optuna_swarm.cli.progress import Progress
+    from optuna_swarm.data.arrays import Split
     from optuna_swarm.report import DashboardPanels
     from optuna_swarm.svm.tuning.base import TunedEstimator
-    from optuna_swarm.tabular.training.problem import Problem
 
 MAX_WORKERS = 64
 MAX_FOLDS = 100
-_LONG_FIT = 50_000  # rows, from which the model's fit gets a progress bar of its own
+# From so many rows, the model's fit gets a progress bar of its own.
+_LONG_FIT_ROWS = 50_000
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -102,104 +104,110 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from optuna_swarm.cli import data, estimate, storage, summary, verdict
-    from optuna_swarm.cli.job import Job
+    from optuna_swarm.cli import estimate, fitting, storage, summary, verdict
+    from optuna_swarm.cli.data import describe, load
     from optuna_swarm.cli.progress import Progress
     from optuna_swarm.report import DashboardPanels
 
+    out = sys.stderr if args.json else sys.stdout
     if args.model:
         options.check_writable("--model", args.model, args.data, args.test, args.storage)
-    problem = data.load_problem(args, holds_out=not args.cross_validate)
-    settings, out = _settings(problem, args), sys.stderr if args.json else sys.stdout
-    folds = estimate.folds(problem, args.cross_validate, args.seed)
-    unnamed = data.threshold_options(problem, args)  # A study's name does not depend on these.
-    data.warn_of_small_classes(problem, args.folds)
+    with fitting.calling_library():
+        data = load(args, holds_out=not args.cross_validate)
+        folds = data.folds(args.cross_validate, args.seed) if args.cross_validate else []
+    unfitted = fitting.make_estimator(data, args)
+    fitting.warn_of_small_classes(data, args.folds)
+    name = unfitted.study_name
+    train = data.train
     seconds = None if args.timeout is None else args.timeout / (1 + len(folds))
 
-    with prompt_stop(), storage.open_storage(args.storage) as opened:
-        problem, name = data.find_study(problem, args, opened, [settings], estimate.fingerprint_of)
-        limits = {"study_name": name, "n_trials": args.trials}
-        job = Job.of(problem, args.storage, settings | limits | unnamed, seconds)
+    with prompt_stop(), storage.open_storage(args.storage) as opened, fitting.calling_library():
         with closing(Progress(opened, name, args.trials, verbose=args.verbose)) as progress:
             earlier = progress.finished_trials()
-            state = f"Resuming study {name} after {count(earlier, 'trial')}"
-            place = f"stored in {storage.shown(args.storage)}"
-            state = state if earlier else f"Starting study {name}"
-            say(*data.describe(problem), f"{state}, {place}", file=out)
+            state = f"Starting study {name}"
+            if earlier:
+                state = f"Resuming study {name} after {count(earlier, 'trial')}"
+            say(
+                *describe(data, args), f"{state}, stored in {storage.shown(args.storage)}", file=out
+            )
             panels = DashboardPanels()
-            estimator = _fit(job, opened, progress, panels, args.workers)
-        tests = estimate.cross_validate(folds, job, seconds) if folds else [(estimator, problem)]
-        balanced = bool(args.class_weight or unnamed)
-        answers, scores = estimate.measure(tests, args.scoring, balanced=balanced)
-        result = summary.collect(problem, estimator, earlier) | scores
+            estimator = _fit(unfitted, train, seconds, opened, progress, panels, args)
+
+        tests = (
+            _fit_folds(unfitted, data, folds, seconds) if folds else [(estimator, train, data.test)]
+        )
+        balanced = bool(args.class_weight or args.cost or args.recall)
+        answers, scores = estimate.measure(
+            tests, data.target.classes, args.scoring, balanced=balanced
+        )
+        result = summary.collect(data, estimator, earlier) | scores
         result |= {"storage": storage.shown(args.storage), "model": args.model}
-        estimate.publish(estimator, result, answers, panels)
+        summary.publish(estimator, result, answers, panels)
         about_model = summary.describe(result, verbose=args.verbose)
         say("", *verdict.describe(result), "", *about_model, "", file=out)
         if args.model:
-            say(_save_model(args.model, problem, estimator), file=out)
+            say(_save_model(args.model, data, estimator), file=out)
     purpose = f"The result is in study {result['result_study']}. To see it and every trial"
     say(*storage.dashboard_hint(args.storage, purpose), file=out)
     if args.json:
         print(json.dumps(result, indent=2, allow_nan=False), flush=True)
 
 
-def _settings(problem: Problem, args: argparse.Namespace) -> dict[str, Any]:
-    """Return all that shapes the trials, and so the study's name, but not how many there are."""
-    from optuna_swarm.cli.data import check_task
-
-    check_task(problem, args)
-    settings: dict[str, Any] = {
-        "sampler": args.sampler,
-        "objective": args.objective or "bound",
-        "loss": args.loss or "squared_hinge",
-        "widths": args.widths,
-        "cv": args.folds,
-        "scoring": args.scoring or "accuracy",
-        "class_weight": args.class_weight,
-        "max_samples": min(args.max_rows, len(problem.train.y)),
-        "random_state": args.seed,
-    }
-    if problem.strata is None:
-        del settings["loss"], settings["class_weight"]
-        settings |= {"objective": args.objective or "auto", "scoring": args.scoring}
-    # The defaults stay out, so that earlier releases' studies keep their names.
-    settings |= {} if args.trees is None else {"trees": args.trees}
-    return settings if args.kernel == "auto" else settings | {"kernel": args.kernel}
-
-
 def _fit(
-    job: Job, opened: BaseStorage, progress: Progress, panels: DashboardPanels, workers: int
-) -> TunedEstimator:
+    unfitted: TunedEstimator,
+    train: Examples,
+    seconds: float | None,
+    storage: BaseStorage,
+    progress: Progress,
+    panels: DashboardPanels,
+    args: argparse.Namespace,
+) -> Any:
+    """Run the trials that the stored studies lack, and return a fitted estimator."""
+    from optuna_swarm.cli.fitting import with_deadline
     from optuna_swarm.cli.workers import extra_workers
 
-    has_bar = len(job.rows.y) >= _LONG_FIT and sys.stderr.isatty()
-    if workers > 1 or has_bar:  # The choice waits for the others' last trials.
-        with extra_workers(job, workers):
-            job.contribute(opened, [progress, panels])
+    deadline = None if seconds is None else time.time() + seconds
+    shared = {"storage": storage, "callbacks": [progress, panels]}
+    has_bar = len(train.y) >= _LONG_FIT_ROWS and sys.stderr.isatty()
+    # The model must wait for the other workers' last trials, and its bar for the search's.
+    if args.workers > 1 or has_bar:
+        with extra_workers(args.workers, unfitted, train, args.storage, deadline):
+            with_deadline(unfitted, deadline, **shared).search(**train.arguments)
     if has_bar:
         progress.close()
-        job = replace(job, settings=job.settings | {"show_progress_bar": True})
-    return job.fit(opened, [progress, panels])
+    estimator = with_deadline(unfitted, deadline, show_progress_bar=has_bar, **shared)
+    return estimator.fit(**train.arguments)
 
 
-def _save_model(name: str, problem: Problem, estimator: TunedEstimator) -> str:
+def _fit_folds(
+    unfitted: TunedEstimator, data: Data, folds: list[Split], seconds: float | None
+) -> Iterator[tuple[TunedEstimator, Examples, Examples]]:
+    """Repeat the whole search on each fold, in memory: these studies only test the method."""
+    from sklearn.base import clone
+
+    for number, (train_rows, test_rows) in enumerate(folds, 1):
+        say(f"Estimate: searching again without fold {number} of {len(folds)}")
+        train = data.examples.take(train_rows)
+        estimator = clone(unfitted).set_params(timeout=seconds).fit(**train.arguments)
+        yield estimator, train, data.examples.take(test_rows)
+
+
+def _save_model(name: str, data: Data, estimator: TunedEstimator) -> str:
     """Save the model, refitted on all rows of DATA, and return a line that says so."""
-    import numpy as np
-
-    from optuna_swarm.cli.job import refit
-    from optuna_swarm.model_file.model import Model
-
-    data, classes = problem.data, problem.data.target.classes or None
-    is_calibrated = bool(classes and np.bincount(data.y).min() > 1)
+    y = data.examples.y
+    is_calibrated = bool(data.target.classes) and y.value_counts().min() > 1
     if is_calibrated:
         estimator.set_params(probability=True)
-    if is_calibrated or len(problem.train.y) < len(data.y):
-        refit(estimator, problem)
-    Model(estimator.encoder_, estimator.best_estimator_, classes, data.target.name).save(name)
-    if problem.test_data:
-        rows = f"the {len(data.y):,} training rows, and on none of {problem.test_data.path}"
-    else:
-        rows = f"all {len(data.y):,} rows" + ", held-out ones too" * bool(len(problem.test.y))
-    lack = " It has no probabilities, as a class has one row." * bool(classes and not is_calibrated)
-    return f"Saved {name}: fitted on {rows}.{lack}"
+    if is_calibrated or len(data.train_rows) < len(y):
+        estimator.refit(**data.examples.arguments)
+    estimator.save(name)
+
+    rows = f"all {len(y):,} rows"
+    if data.test_path:
+        rows = f"the {len(y):,} training rows, and on none of {data.test_path}"
+    elif len(data.test.y):
+        rows += ", held-out ones too"
+    line = f"Saved {name}: fitted with these parameters on {rows}."
+    if data.target.classes and not is_calibrated:
+        line += " It has no probabilities, as a class has one row."
+    return line

@@ -23,7 +23,7 @@ from optuna.trial import BaseTrial
 from sklearn.utils import check_X_y
 
 from optuna_swarm import report_gradient
-from optuna_swarm.data.arrays import Floats, Indices
+from optuna_swarm.data.arrays import Floats, Indices, is_measurement
 from optuna_swarm.data.dependence import Dependence
 from optuna_swarm.data.errors import OptionError
 from optuna_swarm.svm.checks import (
@@ -69,8 +69,6 @@ from optuna_swarm.svm.solvers.least_squares import bordered_inverse, by_size, so
 
 # Added to the squared errors of targets with variance 1, it keeps a perfect fit's logarithm finite.
 _TINY = 1e-24
-# With task="auto", integers are classes if they have at most this many values.
-_MOST_INTEGER_CLASSES = 20
 
 
 def _slopes(block: MergedRows, kernel: Kernel, C: float, K: Floats, M: Floats) -> Floats:
@@ -211,8 +209,7 @@ class LeastSquaresObjective(Criterion):
         if not weights.all():
             raise ValueError("sample_weight must be positive here. Leave the other rows out.")
         if task == "auto":
-            is_few = labels.dtype.kind in "iu" and len(np.unique(labels)) <= _MOST_INTEGER_CLASSES
-            is_class = labels.ndim == 1 and (is_few or labels.dtype.kind not in "iuf")
+            is_class = labels.ndim == 1 and not is_measurement(labels)
             task = "classify" if is_class else "regress"
         if task == "classify":
             classes, codes = encode_classes(labels)

@@ -37,7 +37,8 @@ from optuna_swarm.svm.tuning.inputs import (
     encode_table,
     needs_encoder,
     plain_targets,
-    warn_of_identifiers,
+    reading_of,
+    warn_of_dependence,
 )
 from optuna_swarm.svm.tuning.results import (
     Relevances,
@@ -80,7 +81,7 @@ class TunedEstimator(BaseEstimator, abc.ABC):  # type: ignore[misc]
 
     @abc.abstractmethod
     def _check_targets(
-        self, y: NDArray[Any], sample_weight: ArrayLike | None
+        self, y: NDArray[Any], sample_weight: ArrayLike | None, *, keep_wild: bool
     ) -> tuple[NDArray[Any], NDArray[Any], Floats]:
         """Return y, y as numbers, and each row's weight."""
 
@@ -154,6 +155,7 @@ class TunedEstimator(BaseEstimator, abc.ABC):  # type: ignore[misc]
             relevances = find_relevances(ranked, result.origins_of(ranked.members_), typical)
             self._describe(model, training, result, relevances, runner)
         self._target = str(getattr(y, "name", None) or "label")
+        self._class_names = reading_of(y).get("labels_by_code")
         self.best_estimator_ = model
         return self
 
@@ -186,7 +188,9 @@ class TunedEstimator(BaseEstimator, abc.ABC):  # type: ignore[misc]
         """Fit the model on other rows, with the parameters and the inputs that `fit` found."""
         check_is_fitted(self)
         preprocessor = self._preprocessor
-        y, numeric_y, weights = self._check_targets(column_or_1d(plain_targets(y)), sample_weight)
+        keep_wild = bool(reading_of(y).get("keep_wild"))
+        labels = column_or_1d(plain_targets(y))
+        y, numeric_y, weights = self._check_targets(labels, sample_weight, keep_wild=keep_wild)
         groups = column_or_values(X, "groups", groups)
         times = self._times(X, times, len(y))
         if isinstance(X, Encoded):
@@ -194,7 +198,8 @@ class TunedEstimator(BaseEstimator, abc.ABC):  # type: ignore[misc]
         else:
             numbers = preprocessor.filled(preprocessor.numbers(self, X))
         check_consistent_length(numbers, y)
-        if preprocessor.is_mixed and not isinstance(X, Encoded):  # The mean targets change.
+        # The mean targets change, and so does the latest time.
+        if preprocessor.encoder is not None and not isinstance(X, Encoded):
             encoder, numbers = preprocessor.encoder.relearn(
                 X, numeric_y, groups=groups, times=times, weights=weights
             )
@@ -230,6 +235,8 @@ class TunedEstimator(BaseEstimator, abc.ABC):  # type: ignore[misc]
         check_is_fitted(self)
         labels = getattr(self.best_estimator_, "classes_", None)
         classes = None if labels is None else [str(label) for label in labels.tolist()]
+        if classes and self._class_names:
+            classes = [self._class_names[int(number)] for number in classes]
         encoder = self._preprocessor.as_encoder(is_named=hasattr(self, "feature_names_in_"))
         Model(encoder, self.best_estimator_, classes, self._target).save(path)
 
@@ -263,14 +270,17 @@ class TunedEstimator(BaseEstimator, abc.ABC):  # type: ignore[misc]
         time_column = times if isinstance(times, str) else None
         has_times = times is not None
         groups = column_or_values(X, "groups", groups)
+        keep_wild = bool(reading_of(y).get("keep_wild"))
         labels = validate_data(self, y=plain_targets(y))
-        y, numeric_y, weights = self._check_targets(labels, sample_weight)
+        y, numeric_y, weights = self._check_targets(labels, sample_weight, keep_wild=keep_wild)
         times = self._times(X, times, len(y))
 
         encoder = None
+        # What `read_table` was told reaches a saved model only through an encoder.
+        is_from_file = self.standardize and "read_from" in reading_of(X)
         if isinstance(X, Encoded):
             encoder, numbers = X
-        elif group_column or time_column or needs_encoder(X):
+        elif group_column or time_column or is_from_file or needs_encoder(X):
             check_consistent_length(X, y)
             validate_data(self, X, skip_check_array=True)
             encoder, numbers = encode_table(
@@ -293,8 +303,10 @@ class TunedEstimator(BaseEstimator, abc.ABC):  # type: ignore[misc]
         # A column of times is an input already.
         may_add_trend = has_times and not time_column and not isinstance(X, Encoded)
         training = prepare_rows(given, preprocessor, may_add_trend=may_add_trend)
-        if groups is None and not has_times and columns is None:
-            warn_of_identifiers(X, numeric_y)
+        if columns is None:
+            warn_of_dependence(
+                X, numeric_y, has_groups=groups is not None, has_times=times is not None
+            )
         training.preprocessor.warn_of_outliers(numbers)
         return training
 

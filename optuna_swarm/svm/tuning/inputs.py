@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -21,7 +20,7 @@ from optuna_swarm.data.dependence import is_missing
 from optuna_swarm.data.errors import OptionError, WildCellWarning, warn
 from optuna_swarm.data.ranges import Ranges
 from optuna_swarm.svm.checks import dense
-from optuna_swarm.svm.objectives.base import MAX_WIDTHS, feature_names
+from optuna_swarm.svm.objectives.base import feature_names
 from optuna_swarm.tabular.messages import Notice, TableError, TableWarning
 
 # The trend of the latest rows. A trend is uniform with mean 0 and variance 1.
@@ -64,20 +63,36 @@ def column_or_values(X: Any, option: str, given: Any) -> Any:
         return given
     if not is_frame(X) or list(X.columns).count(given) != 1:
         raise OptionError(option, given, "must name one column of X, which must be a data frame.")
-    return X[given]
+    if option != "times":
+        return X[given]
+    with _encoding():
+        from optuna_swarm.tabular.frames import as_frame
+        from optuna_swarm.tabular.kinds import read_times
+
+        frame, notation = as_frame(X)
+        return read_times(frame, frame.columns[list(X.columns).index(given)], notation)
 
 
-def warn_of_identifiers(X: Any, targets: NDArray[Any]) -> None:
-    """Name a frame's columns that tell rows apart, and so give their targets away."""
-    if is_frame(X) and 1 < len(X.columns) <= MAX_WIDTHS and find_spec("pandas"):
-        from optuna_swarm.tabular.training.clues import about_frame
+def reading_of(data: Any) -> Mapping[str, Any]:
+    """Return the ``attrs`` in which `read_table` tells how it read a frame or a column."""
+    return data.attrs if isinstance(getattr(data, "attrs", None), dict) else {}
 
-        for notice in about_frame(X, targets):
+
+def warn_of_dependence(X: Any, targets: NDArray[Any], *, has_groups: bool, has_times: bool) -> None:
+    """Name a frame's columns by which rows seem to vouch for each other."""
+    if is_frame(X) and find_spec("pandas"):
+        from optuna_swarm.tabular.checks import about_frame
+
+        for notice in about_frame(X, targets, has_groups=has_groups, has_times=has_times):
             warn(notice)
 
 
 def plain_targets(y: Any) -> Any:
     """Refuse missing targets, and keep nullable or boxed integers and truth values as such."""
+    if "read_from" in reading_of(y) and y.ndim == 1:
+        from optuna_swarm.tabular.columns import clean_labels
+
+        y = clean_labels(y)
     values = np.asarray(unmasked(y), dtype=object if isinstance(y, list | tuple) else None)
     if values.ndim and (missing := is_missing(values.ravel())).any():
         raise ValueError(
@@ -92,11 +107,6 @@ def plain_targets(y: Any) -> Any:
     return np.array(values.tolist()) if is_boxed or isinstance(y, list | tuple) else values
 
 
-def _reworded(message: Any) -> Any:
-    """Word the options that a message names as the encoder's, since no estimator has them."""
-    return type(message)(message.worded("TableEncoder({}) in a pipeline".format))
-
-
 @contextmanager
 def _encoding() -> Iterator[list[Notice]]:
     """Pass on an encoder's errors, and the warnings among the notices that the block adds."""
@@ -106,10 +116,10 @@ def _encoding() -> Iterator[list[Notice]]:
     try:
         yield notices
     except TableError as error:
-        raise _reworded(error) from None
+        raise error.for_fit() from None
     for notice in notices:
         if isinstance(notice, TableWarning):
-            warn(_reworded(notice))
+            warn(notice.for_fit())
 
 
 def encode_table(X: Any, y: Any, *, drop: Sequence[str], **about_rows: Any) -> Encoded:
@@ -118,8 +128,7 @@ def encode_table(X: Any, y: Any, *, drop: Sequence[str], **about_rows: Any) -> E
         from optuna_swarm.tabular import TableEncoder
 
         encoder = TableEncoder(drop=drop or None)
-        with warnings.catch_warnings(action="ignore", category=TableWarning):
-            numbers = encoder.learn(X, y, **about_rows)
+        numbers = encoder.learn(X, y, **about_rows)
         notices += encoder.notices_
     return Encoded(encoder, numbers)
 
@@ -238,6 +247,7 @@ class Preprocessor:
 
         n, scaler, encoder = len(self.columns), self.scaler, self.encoder
         if encoder is None:
+            assert self.ranges
             mean, scale = (scaler.mean_, scaler.scale_) if scaler else (np.zeros(n), np.ones(n))
             names = self.columns if is_named else n
             encoder = TableEncoder.of_numbers(names, mean, scale, self.ranges)

@@ -265,7 +265,7 @@ class SwarmSVC(ClassifierMixin, TunedEstimator):  # type: ignore[misc]
         return self.probability or self.costs is not None or self.recall is not None
 
     def _check_targets(
-        self, y: NDArray[Any], sample_weight: ArrayLike | None
+        self, y: NDArray[Any], sample_weight: ArrayLike | None, *, keep_wild: bool
     ) -> tuple[NDArray[Any], NDArray[Any], Floats]:
         return y, encode_classes(y)[1], check_weights(sample_weight, len(y))
 

@@ -162,12 +162,12 @@ verbose, random_state
         )
 
     def _check_targets(
-        self, y: NDArray[Any], sample_weight: ArrayLike | None
+        self, y: NDArray[Any], sample_weight: ArrayLike | None, *, keep_wild: bool
     ) -> tuple[NDArray[Any], NDArray[Any], Floats]:
         """A row whose target cannot be believed gets no weight."""
         numbers = check_numbers(y)
         weights = check_weights(sample_weight, len(y))
-        if self.standardize:
+        if self.standardize and not keep_wild:
             column = numbers[:, None]
             ranges = Ranges.learn(column)
             if (is_mistaken := ranges.mistaken(column)).any():

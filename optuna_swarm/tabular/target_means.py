@@ -21,15 +21,20 @@ from scipy import stats
 
 from optuna_swarm.data.arrays import Floats, Indices
 from optuna_swarm.data.dependence import Dependence, first_rows
-from optuna_swarm.tabular.encoders.base import ColumnEncoder, Rows, check_numbers, standardised
-from optuna_swarm.tabular.encoders.categories import Levels, unknown_categories
-from optuna_swarm.tabular.messages import Notice
+from optuna_swarm.tabular.columns import Levels
+from optuna_swarm.tabular.inputs import ColumnEncoder, check_stored_numbers, standardised
+from optuna_swarm.tabular.schema import Features
 
-_MOST_OUTPUTS = 8  # Of more classes, the commonest get an input.
-_SIGNIFICANCE = 0.01  # Standardised, the means of a column that says nothing would be loud noise.
-_AGREEING = 0.1  # Of real copies, at most this share differ in their target.
-_FINE = 0.8  # A column with values for this share of the distinct rows tells them apart.
-_LEAST_SHRINKAGE = 0.2  # rows
+# Of more classes than this, only the commonest get an input.
+_MOST_OUTPUTS = 8
+# A column must pass an F test at this level. Standardised, useless means would be loud noise.
+_SIGNIFICANCE = 0.01
+# Of rows that are real copies, at most this share differ in their target.
+_MOST_DISAGREEING = 0.1
+# A column with its own value for this share of the distinct rows tells them apart.
+_FINE_SHARE = 0.8
+# The shrinkage is a number of rows.
+_LEAST_SHRINKAGE = 0.2
 
 
 class Supervision(NamedTuple):
@@ -39,7 +44,7 @@ class Supervision(NamedTuple):
     weights: Floats
     dependence: Dependence
 
-    def allowing_for_chance(self, measured: Sequence[Any]) -> Supervision:
+    def allowing_for_chance(self, measured: Sequence[Floats]) -> Supervision:
         """Take equal rows for independent ones, if they are equal only as the table is coarse.
 
         New rows will then equal them too. Real copies agree in their targets, and replicates are
@@ -48,8 +53,10 @@ class Supervision(NamedTuple):
         copies = self.dependence.copies
         first = first_rows(copies)
         n_differing = np.count_nonzero(self.y != self.y[first][copies])
-        finest = max((column.nunique() for column in measured), default=0)
-        if n_differing <= _AGREEING * (len(copies) - len(first)) or finest > _FINE * len(first):
+        finest = max((pd.Series(column).nunique() for column in measured), default=0)
+        if n_differing <= _MOST_DISAGREEING * (
+            len(copies) - len(first)
+        ) or finest > _FINE_SHARE * len(first):
             return self
         return self._replace(dependence=replace(self.dependence, copies=np.arange(len(copies))))
 
@@ -85,15 +92,17 @@ class TargetMeans(ColumnEncoder):
 
     @classmethod
     def fit_transform(
-        cls, rows: Rows, names: Sequence[str], target: Supervision, like: Self | None = None
+        cls, features: Features, names: Sequence[str], target: Supervision, like: Self | None = None
     ) -> tuple[Self, Floats]:
         """Return the encoder and the cross-fitted inputs. ``like`` lends its columns and scales."""
-        Y, weights = target.outputs, target.weights / target.weights[target.weights > 0].mean()
+        Y = target.outputs
+        weights = target.weights / target.weights[target.weights > 0].mean()
         dependence = target.dependence
         units = dependence.copies if dependence.groups is None else dependence.groups
-        means, inputs = {}, [np.empty((len(Y), 0))]
+        means = {}
+        inputs = [np.empty((len(Y), 0))]
         for name in like.means if like else names:
-            codes, keys = pd.factorize(rows[name])
+            codes, keys = pd.factorize(features[name])
             # A category's rows from one group, or that are copies, are evidence only once.
             pairs = pd.factorize(units * len(keys) + codes)[0]
             shares = weights / np.bincount(pairs)[pairs]
@@ -116,10 +125,10 @@ class TargetMeans(ColumnEncoder):
         widths = {name: each.values.shape[1] for name, each in self.means.items()}
         return [(name, f"{name} (mean target)") for name, n in widths.items() for _ in range(n)]
 
-    def transform(self, rows: Rows, n_rows: int) -> Floats:
-        inputs = [np.empty((n_rows, 0))]
-        for name, levels in self._levels.items():
-            places = levels(rows[name])
+    def transform(self, features: Features) -> Floats:
+        inputs = []
+        for name, levels in self.levels.items():
+            places = levels.places(features[name])
             inputs.append(np.where(places[:, None] < 0, 0.0, self.means[name].values[places]))
         return np.hstack(inputs)
 
@@ -129,10 +138,6 @@ class TargetMeans(ColumnEncoder):
             for name, each in self.means.items()
         }
 
-    def remarks(self, rows: Rows, index: Any, unit: str, *, are_new: bool) -> list[Notice]:
-        # Among so many categories, new ones are to be expected.
-        return unknown_categories(rows, self._levels, are_new=False)
-
     def to_json(self) -> dict[str, Any]:
         means = {n: m._asdict() | {"values": m.values.tolist()} for n, m in self.means.items()}
         return {self.key: means}
@@ -141,13 +146,13 @@ class TargetMeans(ColumnEncoder):
     def from_json(cls, state: Mapping[str, Any], columns: Sequence[str]) -> Self:
         means = {name: Means(**state[cls.key][name]) for name in columns if name in state[cls.key]}
         for name, (keys, values, shrinkage, scale) in means.items():
-            check_numbers(values, [shrinkage, scale])
+            check_stored_numbers(values, [shrinkage, scale])
             table = np.array(values, dtype=float).reshape(len(keys), -1)
             means[name] = Means(list(map(str, keys)), table, shrinkage, scale)
         return cls(means)
 
     @cached_property
-    def _levels(self) -> dict[str, Levels]:
+    def levels(self) -> dict[str, Levels]:
         return {name: Levels(each.keys) for name, each in self.means.items()}
 
 
@@ -159,7 +164,8 @@ def _means(codes: Indices, Y: Floats, weights: Floats, size: int, shrinkage: flo
 def _shrinkage(codes: Indices, Y: Floats, weights: Floats) -> float | None:
     """Return k by an analysis of variance, or None if its F test finds no difference."""
     sizes = np.bincount(codes, weights)
-    n, levels = sizes.sum(), np.count_nonzero(sizes)
+    n = sizes.sum()
+    levels = np.count_nonzero(sizes)
     if not 1 < levels < n - 1:
         return None
     means = _means(codes, Y, weights, len(sizes), 1e-300)

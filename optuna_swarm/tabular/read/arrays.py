@@ -5,24 +5,26 @@ from __future__ import annotations
 import io
 import zipfile
 import zlib
-from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
 
-from optuna_swarm.tabular.frames import from_arrays
+from optuna_swarm.tabular.frames import check_size, column_names, find_column, from_matrix
 from optuna_swarm.tabular.messages import FileError, first_line, listing
-from optuna_swarm.tabular.readers.base import Lines, check_archive
-from optuna_swarm.tabular.table import Table, check_size, find_column
+from optuna_swarm.tabular.read.files import Lines, check_archive
 
 BUNDLED = ("breast_cancer", "digits", "iris", "wine")
 
 
-def read_libsvm(name: str, lines: Lines) -> Table:
+def read_libsvm(name: str, lines: Lines) -> pd.DataFrame:
     """Read lines of a label, if any, and ``index:value`` pairs."""
     from sklearn.datasets import load_svmlight_file
 
-    labels, stream = {}, io.BytesIO()
+    labels = {}
+    stream = io.BytesIO()
     for number, line in lines.numbered():
         # scikit-learn would turn labels into floats, and insists on having them.
         if fields := line.partition("#")[0].split():
@@ -41,11 +43,13 @@ def read_libsvm(name: str, lines: Lines) -> Table:
     first = 0 if 0 in X.indices else 1
     check_size(name, X.shape[0], X.shape[1] - first)
     y = np.array(list(labels.values()), dtype=object) if any(labels.values()) else None
-    table = from_arrays(name, X[:, first:].toarray(), y, first=first)
-    return replace(table, index=np.array(list(labels)), sparse=True, unit="line")
+    frame = _with_labels(from_matrix(name, X[:, first:].toarray(), first=first), y)
+    frame.index = pd.Index(list(labels))
+    frame.attrs |= {"sparse": True, "unit": "line"}
+    return frame
 
 
-def read_npz(name: str, path: Path) -> Table:
+def read_npz(name: str, path: Path) -> pd.DataFrame:
     """Read the arrays ``X``, ``y`` and ``feature_names``."""
     check_archive(name, path)
     try:
@@ -65,12 +69,23 @@ def read_npz(name: str, path: Path) -> Table:
         if array is not None and array.shape not in ((size,), (size, 1)):
             raise FileError(f"{name}: X has shape {X.shape}, but {key} has shape {array.shape}")
     check_size(name, *X.shape)
-    return from_arrays(name, X, y, names)
+    return _with_labels(from_matrix(name, X, None if names is None else names.ravel().tolist()), y)
 
 
-def read_bundled(name: str) -> Table:
+def read_bundled(name: str) -> pd.DataFrame:
+    """Read one of the small sets that come with scikit-learn."""
     from sklearn import datasets
 
     bunch = getattr(datasets, f"load_{name}")()
     labels = np.asarray(bunch.target_names)[bunch.target]
-    return from_arrays(name, bunch.data, labels, np.asarray(bunch.feature_names))
+    return _with_labels(from_matrix(name, bunch.data, bunch.feature_names), labels)
+
+
+def _with_labels(frame: pd.DataFrame, y: NDArray[Any] | None) -> pd.DataFrame:
+    """Number the rows from 1, and add the labels as a last column."""
+    frame.index = pd.RangeIndex(1, len(frame) + 1)
+    if y is not None:
+        target = column_names([*frame.columns, "label"])[-1]
+        frame[target] = y.ravel().astype(object) if y.dtype.kind == "S" else y.ravel()
+        frame.attrs["target"] = target
+    return frame

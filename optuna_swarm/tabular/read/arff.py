@@ -13,10 +13,13 @@ from contextlib import suppress
 from datetime import datetime
 from typing import NamedTuple
 
+import pandas as pd
+
 from optuna_swarm.tabular import cells
-from optuna_swarm.tabular.messages import FileError
-from optuna_swarm.tabular.readers.base import Lines, Packer, batches
-from optuna_swarm.tabular.table import Table, column_names
+from optuna_swarm.tabular.frames import check_size, column_names
+from optuna_swarm.tabular.messages import FileError, Notice
+from optuna_swarm.tabular.read.files import Lines
+from optuna_swarm.tabular.read.layout import batches, text_frame
 
 _TOKEN = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|%.*|[{}'"]|[^\s,{}%]+""")
 _SPECIAL = re.compile(r"""['"%{]""")
@@ -33,26 +36,21 @@ class _Attribute(NamedTuple):
     date_format: str | None = None
 
 
-def read_arff(name: str, lines: Lines) -> Table:
+def read_arff(name: str, lines: Lines, notices: list[Notice]) -> pd.DataFrame:
     """Read an ARFF file. Nominal attributes stay categorical, and what they declare is no gap."""
     numbered = lines.numbered()
     attributes = _attributes(name, numbered)
-    packer, weighted = Packer(name, len(attributes)), list[int]()
-    for batch, _ in batches(_rows(name, numbered, attributes, weighted)):
-        packer.add(batch)
-    columns, index = packer.finish()
-    names = column_names(attribute.name for attribute in attributes)
-    table = Table(
-        name,
-        dict(zip(names, columns, strict=True)),
-        index,
-        unit="line",
-        nominal=frozenset(n for n, a in zip(names, attributes, strict=True) if len(a.values) > 1),
-        not_missing=cells.like_missing(value for a in attributes for value in a.values),
-    )
+    check_size(name, lines.count("\n{"), len(attributes))  # Sparse rows are short, however wide.
+    weighted: list[int] = []
+    rows = _rows(name, numbered, attributes, weighted)
+    frame = text_frame(name, (batch for batch, _ in batches(rows)), len(attributes))
+    frame = frame.astype({i: "category" for i, a in enumerate(attributes) if len(a.values) > 1})
+    frame.columns = column_names(attribute.name for attribute in attributes)
+    declared = (value for attribute in attributes for value in attribute.values)
+    frame.attrs = {"unit": "line", "not_missing": cells.like_missing(declared)}
     if weighted:
-        table.note(f"The rows' weights, as on line {weighted[0]}, are not used.")
-    return table
+        notices.append(Notice(f"The rows' weights, as on line {weighted[0]}, are not used."))
+    return frame
 
 
 def _tokens(where: str, line: str) -> list[str]:
@@ -105,7 +103,8 @@ def _rows(
     omitted = [attribute.omitted for attribute in attributes]
     dates = {i: a.date_format for i, a in enumerate(attributes) if a.date_format}
     for number, line in lines:
-        where, row = f"{name}, line {number}", line.rstrip().split(",")
+        where = f"{name}, line {number}"
+        row = line.rstrip().split(",")
         if len(row) != len(attributes) or _SPECIAL.search(line):
             if not (tokens := _tokens(where, line)):
                 continue
@@ -124,7 +123,9 @@ def _rows(
 
 
 def _sparse(where: str, tokens: list[str], omitted: list[str]) -> list[str]:
-    row, positions, values = omitted.copy(), tokens[1:-1:2], tokens[2:-1:2]
+    row = omitted.copy()
+    positions = tokens[1:-1:2]
+    values = tokens[2:-1:2]
     if tokens[-1] != "}" or len(positions) != len(values):
         raise FileError(f"{where} is not a sparse row, such as {{0 1.5, 3 yes}}")
     for position, value in zip(positions, values, strict=True):

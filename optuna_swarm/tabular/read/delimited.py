@@ -5,21 +5,26 @@ from __future__ import annotations
 import csv
 import re
 from collections.abc import Collection, Iterator
-from dataclasses import replace
 from itertools import islice, takewhile
 
+import pandas as pd
+
 from optuna_swarm.tabular import cells
-from optuna_swarm.tabular.messages import AmbiguityError, FileError, LimitError, Option
-from optuna_swarm.tabular.readers.base import Lines, Reading, Rows
-from optuna_swarm.tabular.readers.header import starts_with_names
-from optuna_swarm.tabular.readers.layout import find_table, usual_length
-from optuna_swarm.tabular.table import MAX_CELLS, Table, column_names
+from optuna_swarm.tabular.frames import MAX_CELLS, column_names
+from optuna_swarm.tabular.messages import AmbiguityError, FileError, LimitError, Notice, Option
+from optuna_swarm.tabular.read.files import Lines, Reading
+from optuna_swarm.tabular.read.header import Rows, starts_with_names
+from optuna_swarm.tabular.read.layout import find_table, usual_length
 
 _COMMENT = re.compile(r"\s*[#%]+(?: (?!of |\s*[,;|])|\s*$)")  # but "# of rooms" is a name
+# A header and titles do not count toward the limit.
+_SPARE_CELLS = 100_000
 _NO_QUOTES = (": mend it, or pass ", Option("quotes", False), " if quotes are plain text here")
 
 
-def read_delimited(name: str, lines: Lines, reading: Reading, known: Collection[str]) -> Table:
+def read_delimited(
+    name: str, lines: Lines, reading: Reading, notices: list[Notice], known: Collection[str]
+) -> pd.DataFrame:
     """Read text whose fields are parted by one character, and perhaps quoted."""
     limit = csv.field_size_limit(2**31 - 1)
     try:
@@ -28,11 +33,13 @@ def read_delimited(name: str, lines: Lines, reading: Reading, known: Collection[
         head = [line[:1_000_000].strip(" \n") for _, line in body]
         separator = reading.separator or _find_separator(head)
         # A table of far too many cells is refused before it is parsed.
-        if separator != " " and sum(block.count(separator) for block in lines.blocks) > MAX_CELLS:
+        n_separators = 0 if separator == " " else lines.count(separator)
+        if n_separators + lines.count("\n") > MAX_CELLS + _SPARE_CELLS:
             raise LimitError(f"{name} is past the limit of {MAX_CELLS:,} cells: use a part of it")
         grid = _split(head, separator)
         names = {} if reading.header is False else _names_in_comments(top, grid, separator)
-        comments, width = top.keys() - names.keys(), usual_length(grid)
+        comments = top.keys() - names.keys()
+        width = usual_length(grid)
 
         def rows() -> Iterator[tuple[int, int, list[str]]]:
             yield from ((line, line, row) for line, row in names.items())
@@ -42,14 +49,14 @@ def read_delimited(name: str, lines: Lines, reading: Reading, known: Collection[
                     comments.add(first)
                 yield first, last, row
 
-        table = find_table(name, rows(), reading, known, comments)
+        frame = find_table(name, rows(), reading, notices, known, comments)
     finally:
         csv.field_size_limit(limit)
-    first, *others = table.columns
+    first, *others = frame.columns
     if re.match(r"#[^\W\d]", first) and "#" not in "".join(others):  # as in "#x,y,z"
-        renamed = zip(column_names([first[1:], *others]), table.cells.values(), strict=True)
-        table = replace(table, cells=dict(renamed))
-    return replace(table, separator=separator)
+        frame.columns = column_names([first[1:], *others])
+    frame.attrs["separator"] = separator
+    return frame
 
 
 def _names_in_comments(comments: dict[int, str], below: list[list[str]], separator: str) -> Rows:
@@ -81,7 +88,8 @@ def _rows(
     name: str, lines: Lines, separator: str, quotes: bool | None, comments: int
 ) -> Iterator[tuple[int, int, list[str]]]:
     """Yield each row's first line, its last line and its cells, after so many comments."""
-    source, read = iter(lines), 0
+    source = iter(lines)
+    read = 0
     while comments:
         comments -= not next(source).isspace()
         read += 1
@@ -95,7 +103,8 @@ def _rows(
     )
     try:
         for row in reader:
-            first, read = read + 1 + lines.skipped, start + reader.line_num
+            first = read + 1 + lines.skipped
+            read = start + reader.line_num
             last = read + lines.skipped
             if last > first and quotes is None and _swallows_rows(row, separator):
                 raise AmbiguityError(
@@ -136,5 +145,7 @@ def _find_separator(head: list[str]) -> str:
         length = usual_length(rows)
         return sum(len(row) == length > 1 for row in rows) / max(len(rows), 1)
 
-    best = max("\t;|,", key=agreement)  # of equals the first: commas may be decimal marks
-    return " " if agreement(best) < 0.5 < agreement(" ") else best if agreement(best) else ","
+    best = max("\t;|,", key=agreement)  # Commas lose a tie, since they may be decimal marks.
+    if agreement(best) < 0.5 < agreement(" "):
+        return " "
+    return best if agreement(best) else ","

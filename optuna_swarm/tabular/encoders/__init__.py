@@ -1,1 +1,0 @@
-"""What is made of each kind of column."""
