@@ -43,6 +43,8 @@ class Cube:
     """How many values each coordinate has, which is infinite for a float."""
     mixtures: tuple[Simplex, ...] = ()
     """The groups of coordinates whose amounts have a fixed sum in every trial."""
+    box: tuple[Array, Array] | None = None
+    """The lower and upper corner of the part in which most allowed points lie, if not all are."""
 
     @cached_property
     def size(self) -> int:

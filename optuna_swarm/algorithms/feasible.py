@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -23,10 +24,25 @@ _OUTLINE_POINTS = 8
 _WALK_SWEEPS, _MOST_MOVES = 4, 300
 # Each search along a line shrinks its interval this often.
 _HALVINGS = 14
+# No side of a box is shorter than this, or a trial outside it would seem absurdly far away.
+_NARROWEST = 0.02
 
 
 class EmptyRegionError(ValueError):
     """No point was found that the mixtures and the known constraints allow."""
+
+
+def with_box(cube: Cube) -> Cube:
+    """Return the cube with the box in which most of its allowed points lie."""
+    if not cube.is_limited:
+        return cube
+    low, high = np.zeros(cube.size), np.ones(cube.size)
+    if cube.known_constraints:
+        low, high = FeasibleRegion(cube).box()
+    else:
+        for mixture in cube.mixtures:
+            high[mixture.coordinates] = mixture.usual_ends()
+    return replace(cube, box=(low, np.maximum(high, low + _NARROWEST)))
 
 
 class FeasibleRegion:
@@ -54,10 +70,15 @@ class FeasibleRegion:
                 return x
         start = self._find_rare(x, rng)
         if start is None:
-            start = self._outline[rng.integers(len(self._outline))]
+            start = self._starts[rng.integers(len(self._starts))]
         # A descent ends on the border, where a walk has little room.
-        inward = self._placed(start + rng.uniform(0.0, 0.5) * (self._centre - start))
-        return self._walk(inward if self._cube.allows(inward) else start, rng, self._outline)
+        inward = self._placed(start + rng.uniform(0.0, 0.5) * (self._starts.mean(axis=0) - start))
+        return self._walk(inward if self._cube.allows(inward) else start, rng)[-1]
+
+    def box(self) -> tuple[Array, Array]:
+        """Return the least and the greatest coordinates that some random walks have reached."""
+        visited = np.vstack(self._walks)
+        return visited.min(axis=0), visited.max(axis=0)
 
     def pull_in(self, x: Array, rng: np.random.Generator) -> Array:
         """Return an allowed point near to ``x``, on the line from the centre if there is room."""
@@ -183,30 +204,38 @@ class FeasibleRegion:
         return excess
 
     @cached_property
+    def _starts(self) -> Array:
+        found = [self._find(self._rng) for _ in range(_OUTLINE_POINTS - 1)]
+        return np.array([self._first, *(self._first if x is None else x for x in found)])
+
+    @cached_property
+    def _walks(self) -> list[list[Array]]:
+        return [self._walk(x, self._rng) for x in self._starts]
+
+    @cached_property
     def _outline(self) -> Array:
-        starts = [self._first]
-        for _ in range(_OUTLINE_POINTS - 1):
-            found = self._find(self._rng)
-            starts.append(self._first if found is None else found)
-        return np.array([self._walk(x, self._rng, np.array(starts)) for x in starts])
+        return np.array([walk[-1] for walk in self._walks])
 
     @cached_property
     def _centre(self) -> Array:
         mean = self._placed(self._outline.mean(axis=0))
         return mean if self._cube.allows(mean) else np.asarray(self._outline[0])
 
-    def _walk(self, x: Array, rng: np.random.Generator, others: Array) -> Array:
-        """Hit-and-run, along the axes and along the lines between ``others``.
+    def _walk(self, x: Array, rng: np.random.Generator) -> list[Array]:
+        """Hit-and-run, along the axes and along the lines between allowed points.
 
-        Those lines stay within a thin region that lies across the axes.
+        Those lines stay within a thin region that lies across the axes. The first steps, which
+        still depend on the start, are not returned.
         """
         moves = np.concatenate([rng.permutation(self._free) for _ in range(_WALK_SWEEPS)])
+        walk = [x]
         for i in moves[:_MOST_MOVES]:
             x = self._hit(x, np.asarray(np.arange(len(x)) == i, dtype=float), rng)
             if rng.random() < 0.5:
-                one, other = rng.choice(others, 2, replace=False)
+                one, other = rng.choice(self._starts, 2, replace=False)
                 x = self._hit(x, one - other, rng)
-        return x
+            walk.append(x)
+        return walk[len(walk) // 4 :]
 
     def _hit(self, x: Array, direction: Array, rng: np.random.Generator) -> Array:
         """Draw a point on a line through ``x``, shrinking the stretch on each miss (Neal, 2003)."""

@@ -28,6 +28,8 @@ TOLERANCE = 1e-9
 _ROUNDING = 1e-14
 # In a random point, each amount is shared anew with another this many times.
 _EXCHANGES = 8
+# One random amount in twenty is more than this many times the mean.
+_USUAL_MULTIPLE = 3
 # Amounts with unequal steps are a knapsack problem, which is given up after this many nodes.
 _MOST_NODES = 2000
 
@@ -102,6 +104,11 @@ class Simplex:
         ends = np.clip([self.total - others, self.total], 0.0, self.room[place])
         low, high = self.lowest[place] + ends / self.widths[place]
         return float(low), float(high)
+
+    def usual_ends(self) -> Array:
+        """Return, for each coordinate, a place that a random amount in use seldom exceeds."""
+        usual = _USUAL_MULTIPLE * self.total / min(self.at_most, len(self.room))
+        return np.minimum(2 * self.lowest + usual / self.widths, 1.0)
 
     def left(self, x: Array, held: Mask, priorities: Array | None = None) -> tuple[Array, Array]:
         """Return the room of the amounts that may change, and the total that is left for them.

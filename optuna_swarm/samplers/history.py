@@ -19,6 +19,7 @@ from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
 from optuna_swarm.algorithms.base import Array, Curve, Fit, Mask, Observation, Status
+from optuna_swarm.algorithms.feasible import with_box
 from optuna_swarm.algorithms.notes import Note
 from optuna_swarm.samplers import internals, records
 from optuna_swarm.samplers.mixtures import Mixtures
@@ -112,7 +113,7 @@ class History:
             self.revision += 1
 
     def _with_mixtures(self, space: Space) -> Space:
-        space.cube = self.mixtures.cube_of(space)
+        space.cube = with_box(self.mixtures.cube_of(space))
         return space
 
     def _learnt_from(self, trials: Iterable[FrozenTrial]) -> SpaceLearner:

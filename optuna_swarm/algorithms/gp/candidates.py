@@ -173,6 +173,8 @@ def _mutate(cube: Cube, points: Points, reach: float, rng: np.random.Generator) 
     changes = draws < share * np.where(cube.ordered, 1.0, _CHOICE_ODDS)
     changes[np.arange(n), draws.argmin(axis=1)] = True
     lengths = reach * _SHORTEST ** rng.random((n, 1))
+    if cube.box:
+        lengths = lengths * (cube.box[1] - cube.box[0])
     lengths = np.where(cube.continuous, lengths, np.maximum(lengths, _DISCRETE_REACH))
     stepped = (x + lengths * rng.standard_normal(x.shape)).clip(0.0, 1.0)
     drawn = rng.random(x.shape)

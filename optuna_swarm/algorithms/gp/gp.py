@@ -76,6 +76,7 @@ class FeatureMap:
         numbers = np.flatnonzero(cube.ordered)
         self._numbers = np.array([*numbers, *cube.ranked], dtype=int)
         self._choices = cube.choices
+        self._box = cube.box
         categorical = np.flatnonzero(cube.choices)
         stride = cube.choices.max(initial=0) + 1
         codes = np.unique(self._levels(x, categorical) + stride * categorical).astype(int)
@@ -91,7 +92,11 @@ class FeatureMap:
         return np.asarray(np.fmax(np.floor(x[:, among] * self._choices[among]) + 1, 0.0))
 
     def features(self, x: Array) -> Features:
-        numbers = x[:, self._numbers] - 0.5
+        numbers = x[:, self._numbers]
+        if self._box:  # the prior's lengths are shares of what is allowed, not of the ranges
+            low, high = (corner[self._numbers] for corner in self._box)
+            numbers = (numbers - low) / (high - low)
+        numbers -= 0.5
         missing = np.isnan(numbers)
         numbers[missing] = 0.0
         choices = (self._levels(x, self._owners) == self._codes) * math.sqrt(0.5)

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import islice
 
 import numpy as np
 
 from optuna_swarm.algorithms.archive import Archive
 from optuna_swarm.algorithms.base import Array, Context, Cube, Observation, Proposal
+from optuna_swarm.algorithms.feasible import with_box
 from optuna_swarm.algorithms.gp.acquisition import (
     Acquisition,
     Constrained,
@@ -134,6 +136,10 @@ class Model:
         live = [t for t in context.pending() if t.active.any() and not workers.has_lapsed(t.number)]
         return points(live[-_MOST_PENDING:]) if live else np.empty((0, self._cube.size))
 
+    @cached_property
+    def _boxed_cube(self) -> Cube:
+        return with_box(self._cube)
+
     def _surrogate(self, context: Context, targets: Targets, pending: Array) -> Surrogate:
         """Fit from the last fit's hyperparameters, which the note of its trial holds."""
         running = ((n, note.gp_hyperparameters) for n, note in context.running.items())
@@ -142,7 +148,7 @@ class Model:
         known = max(len(targets.trials), context.since(0))
         outputs = len(targets.columns) - max(len(targets.constraints) - 1, 0)
         refit = max(newer, context.since(number)) > outputs * known // _GROWTH
-        return Surrogate(self._cube, targets, stored, refit=refit, others=pending)
+        return Surrogate(self._boxed_cube, targets, stored, refit=refit, others=pending)
 
 
 def _without_repeats(trials: list[Observation]) -> list[Observation]:
