@@ -88,11 +88,13 @@ class BestParticle:
         """
         turn = self._flips + len(context.running_from(Source.FLIP))
         turn %= len(self._changes)
+        pending = {_key(trial.x, trial.active) for trial in context.pending()}
         for parent in self._elite.members:
             for i, shift in self._changes[turn:] + self._changes[:turn]:
                 x = parent.x.copy()
                 x[i] = (x[i] + shift / self._cube.choices[i]) % 1
-                is_new = _key(x, parent.active) not in self._visited
+                key = _key(x, parent.active)
+                is_new = key not in self._visited and key not in pending
                 if is_new and parent.active[i] and movable[i]:
                     return Proposal(x, Note("particle", parent=parent.number), is_whole=True)
         return None

@@ -42,6 +42,10 @@ class Noise:
         """Return all runs of a trial's setting."""
         return self.repeated.get(setting_of(trial.x, trial.active), [trial])
 
+    def has_run(self, trial: Observation) -> bool:
+        """Tell whether a finished trial has measured a trial's setting."""
+        return setting_of(trial.x, trial.active) in self._first
+
     def kind(self, output: int | str = 0) -> NoiseKind:
         deviation = self.deviation(output)
         if deviation is None:

@@ -43,7 +43,11 @@ class Repeats:
         if context.running_from(Source.REPEAT):
             return False
         is_small = sum(self._sizes.values()) <= _SMALL_GRID
-        return not (is_small or context.failing()) and can_repeat(best, context, self._cube)
+        if is_small or context.failing() or not can_repeat(best, context, self._cube):
+            return False
+        # A running trial that was added by hand has no note to say that it is a repeat.
+        added = (trial for trial in context.pending() if trial.note.is_external)
+        return not any(map(self.noise.has_run, added))
 
     def leader(self, good: Sequence[Observation], context: Context) -> Observation:
         """Return the trial whose setting may well be the best, by its runs so far."""
