@@ -52,7 +52,7 @@ class Pivots:
 
         @cache
         def view(trial: Observation) -> Observation:
-            seen = self._without_pivots(trial)
+            seen = self.hidden_in(trial)
             originals[seen] = trial
             return seen
 
@@ -78,7 +78,14 @@ class Pivots:
         pivots = whole[self._pivots]
         return np.concatenate([-pivots, pivots - 1, known(whole.clip(0.0, 1.0)) if known else []])
 
-    def _without_pivots(self, trial: Observation) -> Observation:
+    def slopes(self) -> Array:
+        """Return how each coordinate, a row, changes with each of those that a method moves."""
+        slopes = np.diag(self.free).astype(float)
+        slopes[self._pivots] = np.reshape(self._rates, (-1, len(slopes)))
+        return slopes
+
+    def hidden_in(self, trial: Observation) -> Observation:
+        """Return a trial as a method sees it."""
         x, active = trial.x.copy(), trial.active.copy()
         x[self._pivots] = self._start.x[self._pivots]
         active[self._pivots] = False

@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from optuna_swarm.algorithms.base import Array, Cube, Mask, Observation
+from optuna_swarm.algorithms.local.mixtures import Pivots
 from optuna_swarm.algorithms.local.noisy_fit import Neighbours, Regression, is_alike
 
 # Differences cannot tell a singular value below this share of the largest from 0.
@@ -56,6 +57,39 @@ def uncertainty(
     With ``absolute``, the residuals of the true parameters are known to have unit variance.
     """
     floats = optimum.active & cube.continuous
+    if not cube.mixtures:
+        return _uncertainty(optimum, trials, floats, converged, absolute)
+    pivots = Pivots(cube, optimum, floats)
+    views = {trial: pivots.hidden_in(trial) for trial in (optimum, *trials)}
+    found = _uncertainty(views[optimum], [*views.values()], pivots.free.copy(), converged, absolute)
+    if found is None:
+        return None
+    trial = next(trial for trial, view in views.items() if view is found.trial)
+    return _propagated(found, pivots.slopes()[:, found.coordinates])._replace(trial=trial)
+
+
+def _propagated(found: Uncertainty, slopes: Array) -> Uncertainty:
+    """Return the uncertainty of the coordinates that depend on the fitted ones by ``slopes``."""
+    coordinates = np.asarray(slopes.any(axis=1))
+    slopes, is_known = slopes[coordinates], np.isfinite(found.errors)
+    scaled = slopes * np.where(is_known, found.errors, 0.0)
+    covariance = scaled @ np.nan_to_num(found.correlations) @ scaled.T
+    errors = np.sqrt(covariance.diagonal().clip(0.0))
+    is_lost = slopes[:, ~is_known].any(axis=1)
+    units = np.where(is_lost, np.nan, errors)
+    correlations = (covariance / np.outer(units, units)).clip(-1, 1)
+    np.fill_diagonal(correlations, 1.0)
+    errors[is_lost] = np.inf
+    return found._replace(coordinates=coordinates, errors=errors, correlations=correlations)
+
+
+def _uncertainty(
+    optimum: Observation,
+    trials: Sequence[Observation],
+    floats: Mask,
+    converged: bool,
+    absolute: bool,
+) -> Uncertainty | None:
     if optimum.fit is None or not floats.any():
         return None
     around = Neighbours(optimum, trials, floats)
