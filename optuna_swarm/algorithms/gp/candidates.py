@@ -18,6 +18,8 @@ from optuna_swarm.algorithms.gp.surrogate import Predictions, Surrogate
 
 # The first round has this many mutants of good trials, and this many random points.
 _MUTANTS, _RANDOM = 160, 40
+# Under known constraints, this many of the mutants are random means of the good trials instead.
+_BLENDS = 40
 # Each later round keeps this many best candidates, and makes this many mutants of them.
 _SURVIVORS, _LATER_MUTANTS = 5, 80
 # How far mutations reach in each round. The best designs lie on limits, and take finer rounds.
@@ -154,6 +156,9 @@ def best_candidate(
     x[:_MUTANTS] = _mutate(cube, Points(x[:_MUTANTS], active[:_MUTANTS]), _FIRST_REACH, rng)
     x[-_RANDOM:] = rng.random((_RANDOM, cube.size))
     x[-_RANDOM:] = cube.with_random_amounts(x[-_RANDOM:], np.zeros(cube.size, dtype=bool), rng)
+    if cube.known_constraints:  # random points may all be forbidden, but blends seldom are
+        blends = rng.dirichlet(np.ones(len(parents.x)), _BLENDS) @ parents.x
+        x[:_BLENDS] = np.where(cube.ordered, blends, x[:_BLENDS])
     points, scores = judge(Points(x, active))
     for reach in reaches:
         kept = np.argsort(-scores)[:_SURVIVORS]
