@@ -91,6 +91,7 @@ def find_edge(model: StudyModel, order: Rows, coordinate: int) -> Edge | None:
 
     depth = np.abs(line[:, coordinate] - end)
     inside = int(np.searchsorted(depth, _INSIDE_SHARE - _ROUNDING))
+    inside = min(inside, len(line) - 1)  # A mixture may allow less of the range than that.
     rise, error = model.objectives[0].differences(line[: inside + 1])
     least_rise = _LEAST_GAIN_AT_EDGE * model.objectives[0].scale
     is_sure = rise > _SURE_DEVIATIONS * error

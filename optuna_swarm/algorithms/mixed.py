@@ -100,17 +100,33 @@ class Mixed:
             x = self._region(context).draw(context.held(x), rng)
         proposal.x = self._allowed(x, context)
         if self._is_visited(proposal.x, shapes, in_flight):
-            others = (self._allowed(other, context) for other in self._alternatives(x, context))
+            others = self._alternatives(x, context)
             free = (other for other in others if not self._is_visited(other, shapes, in_flight))
             proposal.x = next(free, proposal.x)
         return proposal
 
     def _alternatives(self, x: Array, context: Context) -> Iterator[Array]:
-        """Yield points ever further from ``x``, and then those of the discrete space in turn."""
+        """Yield allowed points ever further from ``x``, and then those of the discrete space."""
         rng, cube = context.rng, self._cube
-        for attempt in range(_NEARBY_ATTEMPTS):
-            yield keep_inside(x + 0.01 * 1.15**attempt * rng.standard_normal(len(x)), x, rng)
+        nearby = (
+            keep_inside(x + 0.01 * 1.15**attempt * rng.standard_normal(len(x)), x, rng)
+            for attempt in range(_NEARBY_ATTEMPTS)
+        )
         most = _SCANNED_PER_VISITED * (len(self._visited) + len(context.running) + 1)
+        if not cube.mixtures:
+            for other in itertools.chain(nearby, self._grid_points(x, most, context)):
+                yield self._allowed(other, context)
+            return
+        # Next to no point of the grid meets a mixture, so random ones take their place.
+        held = ~context.unfixed(cube)
+        yield from filter(cube.allows, cube.balanced(context.held(np.array([*nearby])), held))
+        anywhere = cube.with_random_amounts(context.held(rng.random((most, len(x)))), held, rng)
+        distinct = np.unique(cube.snap(anywhere[cube.is_balanced(anywhere)]), axis=0)
+        yield from filter(cube.allows, rng.permutation(distinct))
+
+    def _grid_points(self, x: Array, most: int, context: Context) -> Iterator[Array]:
+        """Yield the first points of the discrete space, in a random order of each coordinate."""
+        rng, cube = context.rng, self._cube
         grid = cube.snap(context.held(np.tile(np.linspace(0, 1, 4 * most)[:, None], cube.size)))
         levels = [
             x[i : i + 1] if cube.continuous[i] else rng.permutation(np.unique(grid[:, i]))

@@ -1,4 +1,4 @@
-"""The objectives of the studies in ``fixtures/format-3-unfinished.log``."""
+"""The objectives of the studies in ``fixtures/format-3-unfinished.log`` and ``mixtures-1.log``."""
 
 import numpy as np
 from optuna.distributions import FloatDistribution
@@ -20,6 +20,12 @@ def with_errors(trial):
 def bits(trial):
     signs = [trial.suggest_categorical(f"b{i}", [-1, 1]) for i in range(12)]
     return float(np.dot(signs[:-1], signs[1:]))
+
+
+def recipe(trial):
+    a, b = trial.suggest_float("a", 0, 1), trial.suggest_float("b", 0, 0.8)
+    c = trial.suggest_float("c", 0, 1, step=0.1)
+    return a * b + c + trial.suggest_int("m", 1, 9) / trial.suggest_int("n", 1, 9)
 
 
 def limited():

@@ -140,6 +140,16 @@ def test_priors_of_format_1_are_still_tried(tmp_path):
     assert found == pytest.approx([-1.0323, 0.4966, 1.0, 1.0276], abs=1e-4)
 
 
+def test_mixtures_of_format_1_still_hold(tmp_path):
+    study = load("mixtures-1.log", "mixtures", CLPSOBFGSSampler(seed=0), tmp_path)
+    study.optimize(stored.recipe, n_trials=6)
+    for trial in study.trials:
+        shares = [trial.params[name] for name in "abc"]
+        assert sum(shares) == pytest.approx(1)
+        assert 0 in shares
+        assert trial.params["m"] + trial.params["n"] == 10
+
+
 @pytest.mark.parametrize("change", ["stamp", "constant", "setting"])
 def test_a_search_that_cannot_be_replayed_is_superseded(change, monkeypatch):
     study = run(CLPSOBFGSSampler(seed=0, n_startup_trials=8), bowl, 25)

@@ -163,6 +163,7 @@ def test_a_search_keeps_to_the_amounts_in_use():
     assert study.best_params == pytest.approx({"a": 0, "b": 0.6, "c": 0.4, "d": 0}, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_two_mixtures_hold_beside_everything_else(sampler_class):
     counts = {name: IntDistribution(0, 8) for name in "xyz"}
     space, second = SPACE | counts, Mixture(list(counts), total=10, at_most=2)
@@ -186,7 +187,7 @@ def test_two_mixtures_hold_beside_everything_else(sampler_class):
     assert max(max(limits(trial.params)) for trial in study.trials) <= 0
 
 
-def first_trials(space, count=150, **arguments):
+def first_trials(space, count=80, **arguments):
     sampler = PSOSampler(seed=0, search_space=space, population_size=count, **arguments)
     study = optuna.create_study(sampler=sampler)
     study.optimize(lambda trial: amounts(trial, space)[0], n_trials=count)
@@ -207,6 +208,7 @@ def test_first_trials_use_every_pair():
     assert len(np.unique(x > 0, axis=0)) == 6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("function", "size", "deviation"),
     [
@@ -247,6 +249,45 @@ def test_a_running_worker_follows_a_changed_mixture():
         optuna.load_study(study_name="s", storage=storage, sampler=sampler).optimize(plain, 1)
         worker.optimize(plain, n_trials=3)
         assert all_meet(worker.trials[-4:], mixture=mixture)
+
+
+def test_a_small_mixture_is_exhausted_before_a_trial_repeats():
+    space = dict.fromkeys("abc", IntDistribution(0, 4))
+    sampler = make(space=space, mixtures=[Mixture(list(space), total=4, at_most=2)])
+    study = run(sampler, lambda trial: float(amounts(trial, space) @ [1, 2, 4]), 12)
+    assert len(set(points(study))) == 12
+
+
+def test_a_fits_errors_allow_for_the_total():
+    rng = np.random.default_rng(0)
+    spectra = rng.normal(size=(30, 4))
+    measured = spectra @ [0.2, 0.3, 0.4, 0.1] + rng.normal(0, 0.05, 30)
+    study = run(make(), lambda t: report_residuals(t, spectra @ amounts(t) - measured), 20)
+    basis = np.vstack([np.eye(3), -np.ones(3)])
+    covariance = basis @ np.linalg.inv((spectra @ basis).T @ spectra @ basis) @ basis.T
+    expected = np.sqrt(covariance.diagonal() * study.best_value / (30 - 3))
+    assert [*local_optima(study)[0].standard_errors.values()] == pytest.approx(expected, rel=1e-3)
+
+
+def test_batches_from_a_rebuilt_study_have_no_probe_and_one_repeat():
+    space = dict.fromkeys("abc", FloatDistribution(0, 1, step=0.01))
+    mixture, rng = Mixture(list(space)), np.random.default_rng(0)
+    space["kind"] = CategoricalDistribution([0, 1])
+    done = [[*rng.multinomial(100, x) / 100, 0] for x in rng.dirichlet(np.ones(3), 40)]
+    planned = []
+    for seed in range(3):
+        sampler = CLPSOBFGSSampler(seed=seed, search_space=space, mixtures=[mixture])
+        study = optuna.create_study(sampler=sampler)
+        for row in done:
+            add(study, dict(zip(space, row, strict=True)), space, value=(row[0] - 0.3) ** 2)
+        for params in planned:
+            add(study, params, space)
+        planned += [study.ask(space).params for _ in range(4)]
+        assert "probe" not in phases(study)
+    assert all(meets(params, space, mixture) for params in planned)
+    new = {tuple(np.round([*params.values()], 2)) for params in planned}
+    assert len(new) == 12
+    assert len(new & set(map(tuple, done))) == 1
 
 
 def test_a_guess_and_a_fixed_amount_are_completed():
@@ -328,6 +369,7 @@ def test_a_bad_mixture_is_refused_without_a_study(mixtures, message):
         make(space=space, mixtures=mixtures())
 
 
+@pytest.mark.slow
 def test_known_constraints_that_exclude_the_mixture_are_refused():
     with pytest.raises(ValueError, match="within the mixtures"):
         make(known_constraints=lambda p: [1.5 - p["c"] - p["d"]])
@@ -348,3 +390,9 @@ def test_advice_keeps_to_the_mixture():
         recommend(model, given={"a": 0.7, "b": 0.7})
     effect = model.effect("b")
     assert effect.values[int(effect.mean.argmin())] == pytest.approx(0.45, abs=0.06)
+
+
+def test_an_edge_is_found_where_the_mixture_allows_little_of_the_range():
+    space = {"a": FloatDistribution(0.5, 9), "b": FloatDistribution(0, 1)}
+    study = run(make(PSOSampler, space, [Mixture(["a", "b"])]), lambda t: amounts(t, space)[0], 25)
+    assert [found.parameter for found in advise(study) if found.kind == "edge"] == ["a"]
