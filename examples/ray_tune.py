@@ -1,6 +1,7 @@
 """Let Ray Tune run the trials that the sampler places: ``pip install "ray[tune]"``.
 
-Give ``ray.init`` a cluster's address to use more than this machine.
+Give ``ray.init`` a cluster's address to use more than this machine. Even with usage statistics off,
+Ray asks the clouds' metadata servers where it runs, unless ~/ray_bootstrap_config.yaml exists.
 """
 
 import os

@@ -33,11 +33,20 @@ EXPECTED = {
 WITH_PROCESSES = ("dask_cluster", "ray_tune", "shared_rdb")
 
 
+def keep_ray_on_loopback(home, monkeypatch):
+    """Without this file Ray asks cloud metadata servers where it runs, statistics or not."""
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # which holds on Linux too
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.stem)
 def test_example(path, tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", [str(path)])
+    if path.stem == "ray_tune":
+        keep_ray_on_loopback(tmp_path, monkeypatch)
     if path.stem in WITH_PROCESSES:
         subprocess.run([sys.executable, path], check=True)
     else:

@@ -22,7 +22,7 @@ import optuna
 from benchmarks.common import Results, data_folder, print_table
 from optuna_swarm import cli
 
-BATCHES, BATCH, SEEDS = 10, 5, 20
+BATCHES, BATCH, SEEDS = 10, 5, 100
 TABLES = {"direct_arylation": (3, 4), "suzuki": ()}
 """The axes of each table that are ordered levels. The others are choices."""
 TPE_OPTIONS = {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,10 +15,13 @@ from optuna_swarm.cli.problem_file import Problem, spelled
 _MOST_OF_FRONT = 10
 
 
+def shown(value: object, digits: int = 10) -> str:
+    return f"{value:.{digits}g}" if isinstance(value, float) else spelled(value)
+
+
 def listed(values: Mapping[str, Any], digits: int = 10) -> str:
     """Return a setting or its results as ``a = 1, b = 2``."""
-    texts = (f"{v:.{digits}g}" if isinstance(v, float) else spelled(v) for v in values.values())
-    return ", ".join(f"{name} = {text}" for name, text in zip(values, texts, strict=True))
+    return ", ".join(f"{name} = {shown(value, digits)}" for name, value in values.items())
 
 
 def front_of(study: Study) -> list[FrozenTrial]:
@@ -44,10 +48,10 @@ def describe(problem: Problem, study: Study, result: Recommendation) -> list[str
         lines.append(result.text)
     front = front_of(study) if result.feasible and len(problem.directions) > 1 else []
     if len(front) > 1:
-        shown = front[:: -(-len(front) // _MOST_OF_FRONT)]
-        some = f", of which these {len(shown)} show the range" if len(shown) < len(front) else ""
-        lines += ["", f"No setting beats any of {len(front)} in every objective{some}:"]
-        for member in shown:
+        members = front[:: math.ceil(len(front) / _MOST_OF_FRONT)]
+        some = f" ({len(members)} of {len(front)})" if len(members) < len(front) else ""
+        lines += ["", f"The trade-offs{some}, which no other setting beats in every objective:"]
+        for member in members:
             values = dict(zip(problem.directions, member.values, strict=True))
             lines.append(f"  trial {member.number}: {listed(values, 6)}")
     return lines

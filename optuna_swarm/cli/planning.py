@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from itertools import pairwise
 
+import moocore
 import numpy as np
 from optuna import Study
 from optuna.distributions import CategoricalDistribution, FloatDistribution
@@ -24,6 +25,9 @@ RESOLUTION = 0.01
 
 # No local search ever starts, since its finite-difference probes are near-copies by design.
 _NO_LOCAL_SEARCH = 10**9
+# The sampler takes a long study for a cheap objective, and then saves on its model. So it is shown
+# only this many best and latest experiments, which are as many as the model would use.
+_BEST, _LATEST = 80, 80
 # After this many near-copies in a row, the last one is moved at random, ever further.
 _PROPOSALS = 3
 _RADII = np.geomspace(RESOLUTION, 1, 300)
@@ -67,7 +71,7 @@ def next_rows(
     """Return so many new settings, or fewer if no more can be told from those that are taken."""
     # Dropped proposals use up trial numbers, so with one seed the next call would draw them again.
     seed = _checksum([seed, *(each.params for each in experiments)])
-    study = as_study(problem, experiments)
+    study = as_study(problem, _for_the_sampler(problem, experiments))
     study.sampler = problem.sampler(seed, n_startup_trials=_NO_LOCAL_SEARCH)
     rng = np.random.default_rng(seed)
     taken = np.reshape([_place(problem, e.params) for e in experiments], (-1, len(problem.space)))
@@ -84,6 +88,19 @@ def next_rows(
         rows.append(row)
         taken = np.vstack([taken, _place(problem, row)])
     return rows
+
+
+def _for_the_sampler(problem: Problem, experiments: Sequence[Experiment]) -> list[Experiment]:
+    """Return the best experiments and the latest ones, which include those that are running."""
+    measured = {each.row: each.results for each in experiments if each.results}
+    if len(experiments) <= _BEST + _LATEST or not measured:
+        return list(experiments)
+    signs = [1 if direction == "minimize" else -1 for direction in problem.directions.values()]
+    ranks = moocore.pareto_rank(np.multiply(signs, [problem.values(r) for r in measured.values()]))
+    violations = [sum(max(c, 0) for c in problem.constraints(r)) for r in measured.values()]
+    best = sorted(zip(violations, ranks, measured, strict=True))[:_BEST]
+    kept = {row for _, _, row in best} | {each.row for each in experiments[-_LATEST:]}
+    return [each for each in experiments if each.row in kept]
 
 
 def _candidates(problem: Problem, study: Study, rng: np.random.Generator) -> Iterator[Params]:

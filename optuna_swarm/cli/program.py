@@ -169,9 +169,7 @@ def _end_processes(process: subprocess.Popen[bytes]) -> None:
     for member in family:
         with suppress(psutil.Error):
             member.terminate()
-    with suppress(subprocess.TimeoutExpired):
-        process.wait(_GRACE_SECONDS)
-    for member in family:
+    for member in psutil.wait_procs(family, _GRACE_SECONDS)[1]:
         with suppress(psutil.Error):
             member.kill()
     if os.name == "posix":

@@ -62,8 +62,9 @@ def open_study(
     directions = [direction.name.lower() for direction in study.directions]
     if stored is None and not study.trials and directions == list(problem.directions.values()):
         stored = identity  # its creator was killed, or has not got this far yet
-    if not isinstance(stored, dict) or "format" not in stored:
-        raise UserError(f"the study {name} was not made by run: choose another --study-name")
+    has_results = all("results" in t.user_attrs for t in trials_in(study, TrialState.COMPLETE))
+    if not (isinstance(stored, dict) and "format" in stored and has_results):
+        raise UserError(f"the study {name} was not made by run alone: choose another --study-name")
     if stored["format"] > FORMAT:
         raise UserError(f"the study {name} is of a newer release: upgrade optuna-swarm")
     for part in sorted(identity.keys() - {"format", "command"}):

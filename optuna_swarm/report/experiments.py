@@ -28,7 +28,8 @@ $figures
 _PROGRESS = "The line follows the best result so far among the rows that meet the limits."
 _MODELLED = (
     "Each dot is an experiment, whatever its other parameters were. The line is what a model "
-    "expects with the others as in the best row, in a band of two standard deviations."
+    "expects with the others as in the best row, in a band of two standard deviations. In a "
+    "mixture, the other amounts make way."
 )
 _UNMODELLED = (
     "Each dot is an experiment, whatever its other parameters were. They are too few or too noisy "
@@ -121,6 +122,8 @@ class _Drawing:
             x_axis["range"] = [-0.5, len(choices) - 0.5]
         elif getattr(distribution, "log", False):
             x_axis["type"] = "log"
+            if max(x) >= 30 * min(x):  # the ticks between the decades would read 2, 3, 4
+                x_axis["dtick"] = 1
         figure = self._dots(style.plain(name), x_axis, np.array(x), objective)
         if not self._model.is_reliable:
             return figure

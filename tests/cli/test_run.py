@@ -9,12 +9,14 @@ import sys
 import time
 from pathlib import Path
 
+import optuna
 import psutil
 import pytest
 from optuna.trial import TrialState
 
 from optuna_swarm import recommend
 from optuna_swarm.cli.commands import run as run_command
+from optuna_swarm.cli.storage import open_storage
 from optuna_swarm.samplers.internals import study_system_attrs
 from tests.cli.support import studies
 from tests.cli.test_program import assert_ended
@@ -181,6 +183,13 @@ def test_a_changed_range_goes_on_and_other_changes_start_anew(run, attempt):
         assert "is kept beside it" in result["told"]
     assert "has other objectives" in attempt(turned, program, "--study-name", name).err
     assert "have changed" in run(GRID, ["echo", " {x}"], "--study-name", name)["told"]
+
+
+def test_a_study_of_another_program_is_left_alone(attempt):
+    with open_storage("s.log") as storage:
+        optuna.create_study(storage=storage, study_name="mine").optimize(lambda trial: 1, 1)
+    assert "was not made by run" in attempt(X, ["echo", "1"], "--study-name", "mine").err
+    assert (len(the_study().trials), the_study().user_attrs) == (1, {})
 
 
 def test_a_study_of_format_1_is_resumed(run):

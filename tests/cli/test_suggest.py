@@ -121,6 +121,19 @@ def test_a_sheet_that_is_sorted_by_its_result_is_not_taken_for_a_course_in_time(
     assert planning.in_order_of_trials(problem, mixed) == mixed
 
 
+def test_of_a_long_sheet_the_early_best_rows_still_lead_the_way():
+    space = {"x": FloatDistribution(0, 1), "y": FloatDistribution(20, 80)}
+    problem = Problem(space, {"gain": "maximize"}, {}, [], {})
+    points = sorted(scattered(900), key=lambda point: bowl(*point))
+    rows = [
+        Experiment(i, {"x": x, "y": y}, {"gain": -bowl(x, y)}) for i, (x, y) in enumerate(points)
+    ]
+    planned = planning.next_rows(problem, rows, 3, seed=0)
+    assert min(bowl(**row) for row in planned) < 0.01
+    for row, (x, y) in itertools.product(planned, points):
+        assert max(abs(row["x"] - x), abs(row["y"] - y) / 60) > 0.00998
+
+
 def test_a_space_that_is_exhausted(suggest):
     result = suggest(GRID, "n,c,yield\n1,a,5\n2,a,failed\n3,b,\n", "--rows", 5, "--append")
     assert {(row["n"], row["c"]) for row in result.rows} == {("1", "b"), ("2", "b"), ("3", "a")}

@@ -15,7 +15,7 @@ from optuna_swarm import StudyModel, recommend
 from optuna_swarm.advice.result import find_result
 from optuna_swarm.cli import answer, options, planning
 from optuna_swarm.cli.errors import UserError, say
-from optuna_swarm.cli.problem_file import Params, Problem, load_problem, spelled
+from optuna_swarm.cli.problem_file import Params, Problem, load_problem
 from optuna_swarm.cli.sheet import Appender, Experiment, as_csv, read_sheet
 
 _MOST_ROWS = 1000
@@ -173,7 +173,9 @@ def _write_report(
     from optuna_swarm.tabular.saving import replacing
 
     title = f"Experiments in {Path(args.experiments).name}"
-    planned = [list(rows[0]), *([spelled(v) for v in row.values()] for row in rows)] if rows else []
+    planned = (
+        [list(rows[0]), *([answer.shown(v) for v in row.values()] for row in rows)] if rows else []
+    )
     page = render(title, study, model, [each.row for each in experiments], lines, planned)
     with replacing(args.report) as file:
         file.write(page.encode(errors="replace"))
