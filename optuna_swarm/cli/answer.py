@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 from optuna import Study
 from optuna.trial import FrozenTrial
 
@@ -44,8 +45,10 @@ def describe(problem: Problem, study: Study, result: Recommendation) -> list[str
         f"  setting: {listed(problem.tidy(trial.params))}",
         f"  results: {listed(trial.user_attrs['results'], 6)}",
     ]
-    if result.feasible:
+    if result.feasible and np.isfinite(result.error).all():
         lines.append(result.text)
+    elif result.feasible:
+        lines.append("There are too few trials to say how sure that is.")
     front = front_of(study) if result.feasible and len(problem.directions) > 1 else []
     if len(front) > 1:
         members = front[:: math.ceil(len(front) / _MOST_OF_FRONT)]

@@ -6,6 +6,7 @@ import json
 import math
 import zlib
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from decimal import Decimal
 from itertools import pairwise
 
@@ -45,6 +46,21 @@ def in_order_of_trials(problem: Problem, experiments: Sequence[Experiment]) -> l
         if len({a < b for a, b in pairwise(values) if a != b}) == 1:
             finished.sort(key=lambda each: _checksum(each.params))
     return finished + [each for each in experiments if not (each.results or each.has_failed)]
+
+
+def with_held_as_given(problem: Problem, experiments: Sequence[Experiment]) -> Problem:
+    """Where a range has shrunk to one value, let the model see the rows that had other values."""
+    space, given = dict(problem.space), dict(problem.given)
+    for name, each in problem.space.items():
+        if isinstance(each, CategoricalDistribution) or not each.single():
+            continue
+        values = [each.low, *(experiment.params[name] for experiment in experiments)]
+        is_amount = any(name in mixture.names for mixture in problem.mixtures)
+        low = each.low if is_amount else min(values)  # which says whether an amount is in use
+        if low < max(values):
+            space[name] = FloatDistribution(low, max(values), log=each.log and low > 0)
+            given[name] = each.low
+    return replace(problem, space=space, given=given)
 
 
 def as_study(problem: Problem, experiments: Sequence[Experiment]) -> Study:

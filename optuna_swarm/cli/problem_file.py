@@ -23,6 +23,7 @@ from optuna.trial import FrozenTrial
 
 from optuna_swarm import CLPSOBFGSSampler, Mixture
 from optuna_swarm.cli.errors import UserError
+from optuna_swarm.samplers.mixtures import Mixtures
 
 Params = dict[str, Any]
 Distribution = CategoricalDistribution | FloatDistribution | IntDistribution
@@ -89,9 +90,10 @@ class Problem:
         return study
 
     def study_of(self, trials: Iterable[FrozenTrial]) -> optuna.Study:
-        """Return a study in memory, in which these trials have this problem's ranges."""
+        """Return these trials as a study in memory, with this problem's ranges and mixtures."""
         storage = InMemoryStorage()
         study = self.create_study(storage, "experiments")
+        Mixtures.given(self.mixtures, self.space).of_study(study, {}, self.space)  # stores them
         for trial in map(copy.copy, trials):
             trial.distributions = {name: self.space[name] for name in trial.params}
             # ``add_trial`` would refuse a value that is out of range, or between two steps.
@@ -133,7 +135,7 @@ def load_problem(path: str, given: Sequence[str] = ()) -> Problem:
             if name in space:
                 raise ValueError(f"{name!r} is a parameter, but objectives and limits are results")
         mixtures = _mixtures(file.get("mixtures", []), space, known)
-        CLPSOBFGSSampler(search_space=space, mixtures=mixtures)  # checks what concerns them all
+        CLPSOBFGSSampler(search_space=space, mixtures=mixtures)  # refuses what cannot be met
     return Problem(space, directions, limits, mixtures, _given_values(given, known))
 
 

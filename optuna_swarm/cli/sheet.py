@@ -137,6 +137,8 @@ def _values(problem: Problem, read: _Cells, name: str, decimal: str) -> list[Any
     for place, (text, number) in enumerate(zip(texts, read.numbers[name], strict=True)):
         if has_percent and abs(number) > 1 and not text.endswith("%"):  # 45% is 0.45
             raise UserError(f"{read.where(place, name)}: {text} lacks the % of the other cells")
+        if text.startswith("("):  # to the readers a negative number, to a chemist an estimate
+            raise UserError(f"{read.where(place, name)}: write {text} without brackets")
         if isinstance(distribution, IntDistribution) and number.is_integer():
             values.append(int(number))
         else:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from html import escape
 from itertools import groupby
 from string import Template
+from typing import Any
 
 import numpy as np
 from optuna import Study
@@ -141,7 +142,7 @@ class _Drawing:
             style.add_trace(figure, "expected", along, mean, "lines", line_color=style.RED)
         return figure
 
-    def _dots(self, title: str, x_axis: dict[str, object], x: Array, objective: int) -> go.Figure:
+    def _dots(self, title: str, x_axis: dict[str, Any], x: Array, objective: int) -> go.Figure:
         y_axis = {"title": {"text": self._names[objective], "standoff": 10}}
         figure = style.new_figure(title, x_axis, y_axis)
         for name, is_shown, marker in (
@@ -150,7 +151,7 @@ class _Drawing:
         ):
             if is_shown.any():
                 text = [f"row {row}" for row in self._rows[is_shown]]
-                look = {"marker": marker, "text": text, "hoverinfo": "text+x+y"}
+                look: dict[str, Any] = {"marker": marker, "text": text, "hoverinfo": "text+x+y"}
                 style.add_trace(
                     figure, name, x[is_shown], self._values[is_shown, objective], **look
                 )

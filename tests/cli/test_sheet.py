@@ -119,7 +119,8 @@ def test_a_workbook_is_read_and_never_rewritten():
     [
         (PLAIN + "hot,NaOH,3\n", "row 5, column 'heat': 'hot' is not a number"),
         (PLAIN + "failed,NaOH,3\n", "row 5, column 'heat': 'failed' is not a number"),
-        ("Title\n" + PLAIN + "50,NaOH,<5\n", "row 6, column 'yield': '<5' is not a number"),
+        ("Title\n" + PLAIN + "50,NaOH,5 g\n", "row 6, column 'yield': '5 g' is not a number"),
+        (PLAIN + "50,NaOH,(85)\n", "row 5, column 'yield': write .* without brackets"),
         (PLAIN + "50,NaOH,inf\n", "row 5, column 'yield'"),
         (PLAIN + ",NaOH,3\n", "row 5, column 'heat' is empty"),
         (PLAIN + "50,NaOH,45%\n", "row 2, column 'yield': 10.25 lacks the %"),
@@ -138,6 +139,12 @@ def test_rows_that_cannot_count_are_named_and_left_out():
     assert content_of(sheet) == EXPECTED
     assert "row 5, column 'base': 'KOH' is none of the choices" in sheet.notes[0]
     assert "row 6, column 'base' is empty" in sheet.notes[1]
+
+
+def test_a_result_below_the_limit_of_detection_counts_as_that_limit():
+    sheet = read(PLAIN + "50,NaOH,<5\n")
+    assert sheet.experiments[-1].results == {"yield": 5}
+    assert "'<5' counts as its limit" in sheet.notes[0]
 
 
 def test_a_row_with_only_some_results_is_still_running():

@@ -154,6 +154,22 @@ def test_given_values_are_kept_and_the_best_setting_for_them_is_named(suggest):
     assert min(abs(float(row["x"]) - 0.75) for row in result.rows) < 0.15
 
 
+def test_a_parameter_that_is_now_held_keeps_its_earlier_rows(suggest):
+    problem = XY.replace("low = 20, high = 80", "low = 65, high = 65")
+    rows = [(x, y, (x - (y - 20) / 60) ** 2) for x, y in scattered(30)]
+    result = suggest(problem, sheet("x,y,loss", rows), "--rows", 2, "--append")
+    assert [row["y"] for row in result.rows] == ["65"] * 2
+    assert min(abs(float(row["x"]) - 0.75) for row in result.rows) < 0.15
+
+
+def test_the_best_setting_for_given_values_meets_the_mixture(suggest):
+    problem = XY.replace("80", "80, given = true") + "z = { low = 0, high = 1 }\n"
+    problem += '[[mixtures]]\nnames = ["x", "z"]'
+    rows = [(x, y, round(1 - x, 3), x + y / 60) for x, y in scattered(24)]
+    told = suggest(problem, sheet("x,y,z,loss", rows), "--rows", 0, "--given", "y=50").err
+    assert "expected to be:\n  setting: x = 0, y = 50, z = 1\n" in told
+
+
 def test_limits_and_several_objectives(suggest):
     problem = 'maximize = "gain"\n' + XY + "[limits]\ngain = { max = 8 }"
     rows = [(0.1, 30, 1, 1), (0.2, 40, 2, 5), (0.3, 50, 0, 9), (0.4, 60, 3, 4)]

@@ -26,10 +26,11 @@ from optuna_swarm.advice.result import find_result
 from optuna_swarm.cli import answer, options, runner, storage
 from optuna_swarm.cli.errors import UserError, say
 from optuna_swarm.cli.interrupts import deferred_stop
-from optuna_swarm.cli.pools import DaskPool, LocalPool
+from optuna_swarm.cli.pools import DaskPool, LocalPool, Pool
 from optuna_swarm.cli.problem_file import Problem, load_problem
 from optuna_swarm.cli.program import INTERRUPTED, Call, Outcome
 from optuna_swarm.report import DashboardPanels
+from optuna_swarm.tabular.messages import count
 
 _MOST_WORKERS = 1000
 _SECONDS_BETWEEN_LINES = 2.0
@@ -92,14 +93,14 @@ def run(args: argparse.Namespace) -> None:
     with storage.open_storage(args.storage) as opened:
         with deferred_stop() as is_stopped:
             if args.dask:
-                pool: DaskPool | LocalPool = DaskPool(args.dask, args.workers)
+                pool: Pool = DaskPool(args.dask, args.workers)
             else:
                 pool = LocalPool(args.workers or 1, is_stopped)
             with closing(pool):
                 study, greeting = _open_study(opened, problem, args)
                 say(*greeting, file=out)
-                callbacks = [_Progress(problem, args.trials), panels]
-                loop = runner.Runner(study, problem, pool, call, args.trials, callbacks)
+                progress = _Progress(problem, args.trials)
+                loop = runner.Runner(study, problem, pool, call, args.trials, [progress, panels])
                 loop.run(args.timeout, is_stopped)
         lines, summary = _conclude(study, problem)
         say("", *lines, "", *storage.dashboard_hint(args.storage), file=out)
@@ -136,7 +137,9 @@ def _open_study(
     study = runner.open_study(opened, name, problem, args.program, args.seed)
     earlier = len(runner.trials_in(study, TrialState.COMPLETE))
     state = (
-        f"Resuming study {name} after {_trials(earlier)}" if earlier else f"Starting study {name}"
+        f"Resuming study {name} after {count(earlier, 'trial')}"
+        if earlier
+        else f"Starting study {name}"
     )
     lines = [f"{state}, stored in {storage.shown(args.storage)}"]
     others = [other for other in names if other.rpartition("-")[0] == stem]
@@ -163,7 +166,7 @@ def _conclude(study: Study, problem: Problem) -> tuple[list[str], dict[str, Any]
         model = StudyModel(study)
         result = find_result(model) or result
     lines = [
-        f"{_trials(len(complete))} complete, {len(failed)} failed.",
+        f"{count(len(complete), 'trial')} complete, {len(failed)} failed.",
         *answer.describe(problem, study, result),
         *answer.advice_lines(model),
     ]
@@ -183,10 +186,6 @@ def _summary(study: Study, problem: Problem, result: Recommendation) -> dict[str
     if len(problem.directions) > 1:
         summary["front"] = [entry(trial) for trial in answer.front_of(study)]
     return summary
-
-
-def _trials(count: int) -> str:
-    return "1 trial" if count == 1 else f"{count:,} trials"
 
 
 @dataclass

@@ -17,6 +17,7 @@ from optuna_swarm.cli import answer, options, planning
 from optuna_swarm.cli.errors import UserError, say
 from optuna_swarm.cli.problem_file import Params, Problem, load_problem
 from optuna_swarm.cli.sheet import Appender, Experiment, as_csv, read_sheet
+from optuna_swarm.tabular.messages import count
 
 _MOST_ROWS = 1000
 _MOST_NOTES = 10
@@ -71,13 +72,14 @@ def _suggest(args: argparse.Namespace) -> None:
     appender = Appender(args.experiments, problem, reading) if args.append else None
     sheet = read_sheet(args.experiments, problem, reading)
     experiments = planning.in_order_of_trials(problem, sheet.experiments)
+    notes = [*sheet.notes, *_odd_settings(problem, sheet.experiments)]
+    if len(notes) > _MOST_NOTES:
+        notes[_MOST_NOTES:] = [f"There are {len(notes) - _MOST_NOTES} more such remarks."]
+    problem = planning.with_held_as_given(problem, experiments)
     rows = planning.next_rows(problem, experiments, args.rows, args.seed)
     study = planning.as_study(problem, experiments)
     model = StudyModel(study)
 
-    notes = [*sheet.notes, *_odd_settings(problem, sheet.experiments)]
-    if len(notes) > _MOST_NOTES:
-        notes[_MOST_NOTES:] = [f"There are {len(notes) - _MOST_NOTES} more such remarks."]
     lines = [*notes, _counts(experiments), *_findings(problem, experiments, study, model)]
     if len(rows) < args.rows:
         left = f"Only {len(rows)} of {args.rows} rows are planned" if rows else "No row is planned"
@@ -91,7 +93,7 @@ def _suggest(args: argparse.Namespace) -> None:
         lines += ["", f"Wrote {args.report}."]
     if appender and rows:
         appender.append(sheet, rows)
-        lines += ["", f"Added {len(rows)} {_rows(rows)} to {args.experiments}."]
+        lines += ["", f"Added {count(len(rows), 'row')} to {args.experiments}."]
     say(*lines, "")
     print(as_csv(problem, rows), end="", flush=True)
 
@@ -109,9 +111,17 @@ def _odd_settings(problem: Problem, experiments: Sequence[Experiment]) -> list[s
     for each in experiments:
         if outside := problem.outside(each.params):
             values = answer.listed({name: each.params[name] for name in outside})
-            notes.append(f"Row {each.row} is out of range, with {values}. It still counts.")
+            oddity = f"is out of range, with {values}"
         elif not planning.meets_mixtures(problem, each.params):
-            notes.append(f"Row {each.row} does not meet its mixture. It still counts.")
+            oddity = "does not meet its mixture"
+        else:
+            continue
+        used = (
+            f" The model still learns from its {answer.listed(each.results)}."
+            if each.results
+            else ""
+        )
+        notes.append(f"Row {each.row} {oddity}.{used}")
     return notes
 
 
@@ -146,10 +156,6 @@ def _findings(
         else re.sub(r"\b([Tt])rial(?: (\d+)\b|(?=s?\b))", reworded, line)
         for line in lines
     ]
-
-
-def _rows(rows: Sequence[Params]) -> str:
-    return "row" if len(rows) == 1 else "rows"
 
 
 def _check_report(args: argparse.Namespace) -> None:
