@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache, cached_property
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,6 +30,7 @@ LARGEST_NUMBER = 1e100
 # So many cells that have only one reading decide a column's decimal mark.
 _VOTES = 25
 _SAMPLE_ROWS = 1000
+_POINT_NUMBER = re.compile(r"-?[0-9]+\.[0-9]+")
 
 
 def distinct_texts(column: Column, missing: Iterable[str] = ()) -> tuple[Indices, list[str]]:
@@ -161,12 +163,12 @@ def _decimal_mark(
     column: Column, notation: Notation, trained: str | None, table_mark: Callable[[], str | None]
 ) -> str:
     # The first rows spare most columns a look at all their cells.
-    codes, texts = distinct_texts(column.head(_SAMPLE_ROWS))
+    codes, texts = distinct_texts(column.iloc[:_SAMPLE_ROWS])
     evident = _evident_mark(texts)
     if evident is None or (trained is not None and evident != (trained or ".")):
         codes, texts = distinct_texts(column)
         evident = _evident_mark(texts)
-    unclear = next((code for code, text in enumerate(texts) if len(_readings(text)) > 1), None)
+    unclear = next((k for k, text in enumerate(texts) if len(_possible_marks(text)) > 1), None)
     has_commas = any("," in text for text in texts)
     if unclear is None:
         return (evident or ".") if has_commas or evident == "," else ""
@@ -189,23 +191,20 @@ def _decimal_mark(
     )
 
 
-def _readings(text: str) -> dict[float, str]:
-    """Return each value that a cell with a point or a comma may have, and its decimal mark."""
+def _possible_marks(text: str) -> str:
+    """Return the decimal marks with which a cell that has a point or a comma is a number."""
     if "." not in text and "," not in text:
-        return {}
-    values = {mark: cells.to_number(cells.without_limit_sign(text), mark) for mark in ",."}
-    return {value: mark for mark, value in values.items() if value is not None}
+        return ""
+    if _POINT_NUMBER.fullmatch(text):  # This is several times quicker than the general case.
+        return ".," if cells.TWO_READINGS.fullmatch(text) else "."
+    number = cells.without_limit_sign(text)
+    return "".join(mark for mark in ".," if cells.to_number(number, mark) is not None)
 
 
 def _evident_mark(texts: Iterable[str]) -> str | None:
     """Return the decimal mark of the first few cells that can be read in one way only."""
-    votes: Counter[str] = Counter()
-    for readings in map(_readings, texts):
-        if len(readings) == 1:
-            votes.update(readings.values())
-        if votes.total() == _VOTES:
-            break
-    return votes.most_common(1)[0][0] if votes else None
+    votes = list(islice((m for m in map(_possible_marks, texts) if len(m) == 1), _VOTES))
+    return max(votes, key=votes.count, default=None)
 
 
 class Categories(NamedTuple):

@@ -63,14 +63,14 @@ def find_table(
         if below and _is_rule(head[below]):
             titles.append(below)
     for line in [*header_lines, *titles]:
-        del first_batch[line]
+        del first_batch[line], head[line]
 
     footers: list[int] = []
 
     def body() -> Iterator[Rows]:
         for batch, is_last in chain([(first_batch, is_only_batch)], stream):
             if is_last:
-                cleaned = _cleaned(batch)
+                cleaned = head if is_only_batch else _cleaned(batch)
                 footers.extend(_remove_footers(cleaned, used))
                 batch = {line: batch[line] for line in cleaned}
             _even_out(source, batch, used[-1], length)
