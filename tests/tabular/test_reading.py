@@ -472,6 +472,19 @@ def test_a_folder_has_the_columns_of_all_its_parts(first, later, tmp_path):
     assert read_table(folder)["z"].tolist()[2:] == later
 
 
+def test_parts_may_store_the_column_that_their_folders_name(tmp_path):
+    for year in (2020, 2021):
+        (folder := tmp_path / "parts.parquet" / f"year={year}").mkdir(parents=True)
+        pd.DataFrame({"year": [year], "x": [0.5]}).to_parquet(folder / "part-0.parquet")
+    assert read_table(tmp_path / "parts.parquet")["year"].tolist() == [2020, 2021]
+
+
+def test_a_long_text_that_a_workbook_repeats_counts_each_time(workbook, monkeypatch):
+    monkeypatch.setattr("optuna_swarm.tabular.read.workbook.MAX_UNPACKED_BYTES", 200_000)
+    with pytest.raises(LimitError, match="unpacks to"):
+        workbook(lambda sheet: [sheet.cell(i, 4, "a" * 30_000) for i in range(1, 13)])
+
+
 @pytest.mark.parametrize("form", ["text", "lists", "differences", "feather"])
 def test_a_small_columnar_file_that_expands_is_refused_unread(form, tmp_path, monkeypatch):
     monkeypatch.setattr(columnar, "check_bytes", partial(files.check_bytes, limit=2_000_000))

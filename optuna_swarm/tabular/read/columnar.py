@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -62,15 +63,23 @@ def read_columnar(name: str, path: Path, form: str, most_rows: int | None) -> pd
 def _open(path: Path, form: str) -> dataset.Dataset:
     """Open a file, or all parts in a folder with all the columns that any of them has.
 
-    Folders such as year=2020 make a column only if they lie within the one that is read.
+    Folders such as year=2020 make a column only if they lie within the one that is read, and the
+    parts do not store that column themselves.
     """
+    parts = dataset.dataset(path, format=form)
     if not path.is_dir():
-        return dataset.dataset(path, format=form)
-    options = {"format": form, "partitioning": "hive"}
-    source = dataset.dataset(path, **options)
-    schemas = [fragment.physical_schema for fragment in source.get_fragments()]
-    schema = pa.unify_schemas([*schemas, source.schema], promote_options="permissive")
-    return dataset.dataset(path, schema=schema, **options)
+        return parts
+    schemas = [parts.schema, *(fragment.physical_schema for fragment in parts.get_fragments())]
+    schema = pa.unify_schemas(schemas, promote_options="permissive")
+    folders = {
+        name for file in parts.files for name in Path(os.path.relpath(file, path)).parts[:-1]
+    }
+    keys = {name.partition("=")[0] for name in folders if "=" in name}
+    if keys <= set(schema.names):
+        return dataset.dataset(path, schema, format=form)
+    with_keys = dataset.dataset(path, format=form, partitioning="hive").schema
+    schema = pa.unify_schemas([schema, with_keys], promote_options="permissive")
+    return dataset.dataset(path, schema, format=form, partitioning="hive")
 
 
 def _parquet_sizes(file: str) -> Iterator[int]:

@@ -13,7 +13,7 @@ import pandas as pd
 from optuna_swarm.tabular import cells
 from optuna_swarm.tabular.frames import check_size, column_names
 from optuna_swarm.tabular.messages import FileError, Notice, Option, count, listing
-from optuna_swarm.tabular.read.files import Reading
+from optuna_swarm.tabular.read.files import Reading, check_bytes
 from optuna_swarm.tabular.read.header import Rows, find_top, has_row_names, joined_names
 
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?|summe|gesamt|average:?", re.IGNORECASE)
@@ -131,10 +131,14 @@ def text_frame(source: str, row_batches: Iterable[Rows], width: int) -> pd.DataF
 
     chunks: list[list[pa.Array]] = [[] for _ in range(width)]
     lines = []
+    size = 0
     for rows in filter(None, row_batches):
         lines.append(np.fromiter(rows, np.intp))
         check_size(source, sum(map(len, lines)), width)
         for column, texts in zip(chunks, zip(*rows.values(), strict=True), strict=True):
+            # A workbook or a sparse ARFF file may store a long text once for many rows.
+            size += sum(map(len, texts))
+            check_bytes(source, size)
             column.append(pa.array(texts, pa.large_string()))
     if not lines:
         raise FileError(f"{source} has column names but no rows of data")

@@ -40,7 +40,7 @@ from optuna_swarm.tabular.messages import (
     first_line,
     listing,
 )
-from optuna_swarm.tabular.read.files import Reading, check_archive
+from optuna_swarm.tabular.read.files import Reading, check_archive, check_bytes
 from optuna_swarm.tabular.read.layout import find_table
 
 MAX_UNPACKED_BYTES = 100_000_000  # openpyxl reads a few MB a second
@@ -156,13 +156,13 @@ def _choose(name: str, sheets: dict[str, Any], wanted: str | None) -> tuple[str,
             raise FileError(f"{name} has no sheet {wanted!r}, only {listing(sheets)}")
         titles = [found]
     for title in titles:
-        grid = _grid(sheets[title])
+        grid = _grid(name, sheets[title])
         if sum(len(row) > 1 for row in grid.values()) > 1 or len(titles) == 1:
             return title, grid
-    return titles[0], _grid(sheets[titles[0]])
+    return titles[0], _grid(name, sheets[titles[0]])
 
 
-def _grid(sheet: Any) -> CellGrid:
+def _grid(name: str, sheet: Any) -> CellGrid:
     def shown(cell: Any) -> str:
         if isinstance(cell.value, timedelta):
             return str(pd.Timedelta(cell.value))
@@ -175,9 +175,12 @@ def _grid(sheet: Any) -> CellGrid:
 
     sheet.reset_dimensions()  # Some programs state a wrong size.
     grid: CellGrid = {}
+    size = 0
     for cell in chain.from_iterable(sheet.iter_rows()):
         if cell.value is not None and (text := shown(cell)):
             grid.setdefault(cell.row, {})[cell.column] = text
+            size += len(text)  # A text is stored once, however many cells have it.
+            check_bytes(name, size, MAX_UNPACKED_BYTES)
     return grid
 
 
