@@ -320,12 +320,13 @@ class Dates(ColumnEncoder):
         """``time`` names the rows' order. It may hold plain numbers, and a gap in it means now."""
         parts: dict[str, list[DatePart]] = {}
         for column in (name for name in features if name in dates or name == time):
-            days = pd.Series(features[column], dtype=float)
+            days: Floats = features[column]
+            known = days[~np.isnan(days)]
             names = [_TREND]
-            if days.isna().sum() >= _FEWEST_GAPS:
+            if len(days) - len(known) >= _FEWEST_GAPS:
                 names.append(_GAP)
             if column in dates:
-                span = days.max() - days.min()
+                span = np.ptp(known) if len(known) else 0.0
                 names += [name for name, (least, _) in _CYCLES.items() if span >= least]
                 if column != dates[0]:
                     names.append(_DISTANCE + dates[0])

@@ -481,6 +481,7 @@ def test_parts_may_store_the_column_that_their_folders_name(tmp_path):
 
 def test_a_long_text_that_a_workbook_repeats_counts_each_time(workbook, monkeypatch):
     monkeypatch.setattr("optuna_swarm.tabular.read.workbook.MAX_UNPACKED_BYTES", 200_000)
+    monkeypatch.setattr("optuna_swarm.tabular.read.workbook.check_archive", lambda *_: None)
     with pytest.raises(LimitError, match="unpacks to"):
         workbook(lambda sheet: [sheet.cell(i, 4, "a" * 30_000) for i in range(1, 13)])
 
