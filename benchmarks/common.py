@@ -82,6 +82,14 @@ def geometric_mean(numbers: Sequence[float] | np.ndarray) -> float:
     return float(np.exp(np.log(numbers).mean()))
 
 
+def mean_cell(numbers: Sequence[float] | np.ndarray, sign: str = "") -> str:
+    """Return the mean of independent numbers and, if there are several, its standard error."""
+    mean = f"{np.mean(numbers):{sign}.3f}"
+    if len(numbers) < 2:
+        return mean
+    return f"{mean} ± {np.std(numbers, ddof=1) / len(numbers) ** 0.5:.3f}"
+
+
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Print a Markdown table."""
     for row in itertools.chain([header, ["---"] * len(header)], rows):

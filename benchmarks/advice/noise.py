@@ -18,8 +18,8 @@ import pandas as pd
 from sklearn.model_selection import StratifiedKFold, cross_val_score
 
 from benchmarks.advice import studies
-from benchmarks.common import print_table
-from benchmarks.samplers import hpo_tasks, real_models
+from benchmarks.common import mean_cell, print_table
+from benchmarks.samplers import hpo_tasks, peers, real_models
 from optuna_swarm import recommend
 
 NOISES, CUTS, BATCHES = (0.0, 0.01, 0.05, 0.15), (30, 40, 80), (1, 5)
@@ -85,13 +85,14 @@ def print_errors(table: pd.DataFrame, by: list[str]) -> None:
 def print_regrets(table: pd.DataFrame) -> None:
     regrets = table[["best", "recommended"]].sub(table.low, axis=0)
     regrets = regrets.div(table.high - table.low, axis=0)
-    means, rows = regrets.groupby([table.method, table.trials]).mean(), []
-    for (method, trials), pair in means.iterrows():
-        peer = means.best[studies.TPE, trials]
-        rows.append([method, trials, *(f"{each:.3f} ({each / peer:.2f})" for each in pair)])
-    print_table(
-        ["true regret (over TPE's best trial)", "trials", "best trial", "recommended"], rows
-    )
+    by_task = regrets.groupby([table.method, table.trials, table.task]).mean()
+    rows = []
+    for (method, trials), own in by_task.groupby(level=[0, 1]):
+        ours = by_task.recommended[studies.OURS, trials].to_numpy()
+        differences = (mean_cell(own[column].to_numpy() - ours, "+") for column in own)
+        rows.append([method, trials, *(f"{mean:.3f}" for mean in own.mean()), *differences])
+    choices = ["best trial", "recommended"]
+    print_table(["true regret", "trials", *choices, *(f"{c} less ours" for c in choices)], rows)
 
 
 def main() -> None:
@@ -102,11 +103,16 @@ def main() -> None:
     )
     parser.add_argument("--tuning", action="store_true", help="use the other instances")
     parser.add_argument("--real", action="store_true", help="cross-validate a real model")
+    parser.add_argument(
+        "--peers", action="store_true", help="add Optuna's GP and Nevergrad, and run no batches"
+    )
     args = parser.parse_args()
+    methods = peers.installed([*studies.METHODS, "gp", "ngopt"]) if args.peers else studies.METHODS
+    batches = BATCHES[:1] if args.peers else BATCHES
     tasks = hpo_tasks.for_tuning() if args.tuning else hpo_tasks.reported()
     tasks, noises = (real_models.SETS, ["folds"]) if args.real else (tasks, args.noise)
     names, rows = ("method", "task", "seed", "noise", "batch"), []
-    for job in itertools.product(studies.METHODS, tasks, range(args.seeds), noises, BATCHES):
+    for job in itertools.product(methods, tasks, range(args.seeds), noises, batches):
         found = studies.results("noise").get(run_real if args.real else run, *job)
         rows += [dict(zip(names, job, strict=True)) | row for row in found]
     table = pd.DataFrame(rows)
@@ -114,8 +120,8 @@ def main() -> None:
         table["low"] = (
             table[["best", "recommended"]].min(axis=1).groupby(table.task).transform("min")
         )
-        peers = table[table.method == studies.TPE]
-        table["high"] = table.task.map(peers.groupby("task").high.median())
+        by_tpe = table[table.method == studies.TPE]
+        table["high"] = table.task.map(by_tpe.groupby("task").high.median())
     print_errors(table, ["method", "noise"])
     print_errors(table[table.deviation > 0], ["method", "trials", "batch"])
     print_regrets(table[table.noise == max(noises)])

@@ -11,18 +11,25 @@ import optuna
 from optuna.distributions import distribution_to_json, json_to_distribution
 
 from benchmarks.common import Results
-from benchmarks.samplers import hpo_tasks
-from optuna_swarm.samplers import make_sampler
+from benchmarks.samplers import hpo_tasks, peers
 
 OURS, TPE = METHODS = ("clpso-bfgs", "tpe")
 LONG = 200  # trials
 
 
 def search(
-    method: str, objective: Callable[[optuna.Trial], float], seed: int, trials: int, batch: int = 1
+    method: str,
+    objective: Callable[[optuna.Trial], float],
+    seed: int,
+    trials: int,
+    batch: int = 1,
+    space: dict | None = None,
 ) -> dict:
-    """Run a study, ``batch`` trials at a time, and return it in a form for JSON."""
-    study = optuna.create_study(sampler=make_sampler(method, seed=seed))
+    """Run a study, ``batch`` trials at a time, and return it in a form for JSON.
+
+    Only Nevergrad needs the ``space``.
+    """
+    study = optuna.create_study(sampler=peers.sampler_of(method, seed, space or {}, trials))
     for _ in range(trials // batch):
         running = [(trial := study.ask(), objective(trial)) for _ in range(batch)]
         for trial, value in running:
@@ -76,5 +83,5 @@ def results(name: str) -> Results:
 def _tune(method: str, task: str, seed: int, noise: float, trials: int, batch: int) -> dict:
     deviation = noise and noise * np.ptp(scale(task))
     rng, exact = np.random.default_rng([seed, zlib.crc32(task.encode())]), hpo_tasks.objective(task)
-    own = hpo_tasks.seed(task, seed)
-    return search(method, lambda t: exact(t) + rng.normal(0, deviation), own, trials, batch)
+    own, space = hpo_tasks.seed(task, seed), hpo_tasks.space(task)
+    return search(method, lambda t: exact(t) + rng.normal(0, deviation), own, trials, batch, space)

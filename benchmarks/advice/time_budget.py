@@ -15,7 +15,7 @@ import optuna
 
 import optuna_swarm
 from benchmarks.advice import curve_tasks
-from benchmarks.common import IMAGES, Results, print_table
+from benchmarks.common import IMAGES, Results, mean_cell, print_table
 from benchmarks.samplers import hpo_tasks
 
 SPENDS = (10, 20, 40)
@@ -24,6 +24,13 @@ PEERS = ("tpe", "tpe+median", "tpe+hyperband")
 OURS = "cost-aware+swarm"
 METHODS = (OURS, "clpso-bfgs+median", *PEERS)
 OTHERS = ("clpso-bfgs+swarm", "cost-aware+median", "tpe+swarm", "tpe-last-fit")
+LABELS = {
+    OURS: "cost_aware, SwarmPruner",
+    "clpso-bfgs+median": "default sampler, MedianPruner",
+    "tpe": "TPE, no pruner",
+    "tpe+median": "TPE, MedianPruner",
+    "tpe+hyperband": "TPE, HyperbandPruner",
+}
 
 
 def make_study(method: str, seed: int) -> optuna.Study:
@@ -104,9 +111,9 @@ def draw(methods: list[str], tasks: list[str], seeds: int) -> None:
     spends = np.linspace(2, SPENDS[-1], 77)
     boosted = [task for task in tasks if "xgboost" in task]
     seconds = np.median([curve_tasks.scale(task)[2] for task in boosted])
-    figure, axes = plt.subplots(1, 2, figsize=(10, 3.6), sharey=True, layout="constrained")
+    figure, axes = plt.subplots(1, 2, figsize=(9, 4.2), sharey=True, layout="constrained")
     for method in methods:
-        look = {"label": method, "linewidth": 2.6 if method == OURS else 1.2}
+        look = {"label": LABELS.get(method, method), "linewidth": 2.6 if method == OURS else 1.3}
         axes[0].plot(spends, regrets(method, tasks, seeds, spends).mean(axis=(0, 1)), **look)
         own = [regrets(method, [t], seeds, spends) for t in boosted]
         axes[1].plot(spends * seconds, np.mean(own, axis=(0, 1, 2)), **look)
@@ -115,7 +122,7 @@ def draw(methods: list[str], tasks: list[str], seeds: int) -> None:
     axes[1].set(title="XGBoost", xlabel=f"seconds, where a median training takes {seconds:.0f}")
     for axis in axes:
         axis.grid(visible=True, alpha=0.3)
-    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside right center")
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
     figure.savefig(IMAGES / "time-budget.png", dpi=100)
 
 
@@ -135,10 +142,15 @@ def main() -> None:
     for group, among in groups.items():
         for i, spend in enumerate(SPENDS):
             means = {method: found[method][:, among, i].mean() for method in found}
-            peer = min(means.get(method, np.inf) for method in PEERS)
-            ratio = means[args.methods[0]] / peer
-            rows.append([group, spend, *(f"{mean:.3f}" for mean in means.values()), f"{ratio:.2f}"])
-    print_table(["mean regret", "spend", *found, "the first over the best TPE"], rows)
+            peer = min(
+                (method for method in found if method in PEERS),
+                key=means.get,
+                default=args.methods[0],
+            )
+            lead = (found[peer] - found[args.methods[0]])[:, among, i].mean(axis=0)
+            cells = (f"{mean:.3f}" for mean in means.values())
+            rows.append([group, spend, *cells, mean_cell(lead, "+")])
+    print_table(["mean regret", "spend", *found, "the best TPE less the first"], rows)
     if args.draw:
         draw(args.methods, tasks, args.seeds)
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import importlib.util
 import itertools
 from collections.abc import Callable
 
@@ -18,15 +17,18 @@ import numpy as np
 import optuna
 from scipy.optimize import minimize
 
-from benchmarks.common import IMAGES, Results, print_table
-from optuna_swarm.samplers import make_sampler
+from benchmarks.common import IMAGES, Results, mean_cell, print_table
+from benchmarks.samplers import peers
 
 BUDGETS = {2: 150, 5: 400, 10: 800}
 SHORT, LONG = 60, 2000  # trials in 5-D, on f1-f14 and on f15-f24
 TARGETS = np.logspace(2, -8, 51)
 FUNCTIONS = range(1, 25)
-GROUPS = {"all 24 functions": slice(0, 24), "f15-f24 (multimodal)": slice(14, 24)}
-METHODS = ["clpso-bfgs", "pso", "aps", "clpso", "tpe", "cmaes", "random", "slsqp", "gp"]
+GROUPS = {"all 24 functions": slice(0, 24), "f15-f24, with many optima": slice(14, 24)}
+METHODS = [peers.OURS, "slsqp", "ngopt", "ngiohtuned", "cmaes", "tpe", "gp", "random"]
+METHODS += ["pso", "aps", "clpso"]
+DRAWN = (peers.OURS, "slsqp", "ngopt", "ngiohtuned", "cmaes", "tpe", "random")
+DRAWN_DIMENSION = 5
 # The slowest peers run on the first few instances only.
 MOST_INSTANCES = {("tpe", 10): 3, ("gp", 2): 1, ("gp", 5): 0, ("gp", 10): 0}
 
@@ -74,10 +76,11 @@ def _restarted(method: str, f: Function, dimension: int, trials: int, seed: int)
     return values
 
 
-def _sampler(method: str, seed: int) -> optuna.samplers.BaseSampler:
+def _sampler(method: str, dimension: int, trials: int, seed: int) -> optuna.samplers.BaseSampler:
     if method == "gp":
         return optuna.samplers.GPSampler(seed=seed, deterministic_objective=True)
-    return make_sampler(method, seed=seed)
+    space = {f"x{i}": optuna.distributions.FloatDistribution(-5, 5) for i in range(dimension)}
+    return peers.sampler_of(method, seed, space, trials)
 
 
 def run(
@@ -89,7 +92,7 @@ def run(
     if method in RESTARTED:
         values = _restarted(method, problem, dimension, trials, seed)
     else:
-        study = optuna.create_study(sampler=_sampler(method, seed))
+        study = optuna.create_study(sampler=_sampler(method, dimension, trials, seed))
         study.optimize(
             lambda t: problem([t.suggest_float(f"x{i}", -5, 5) for i in range(dimension)]),
             n_trials=trials,
@@ -126,37 +129,23 @@ def multimodal(method: str, dimension: int, instances: list[int], seeds: int) ->
     turns = [(), *((turn,) for turn in range(1, seeds))]
     runs = itertools.product(turns, instances)
     hits = [[len(results.get(run, *job, f, i, *turn)) for f in FUNCTIONS[14:]] for turn, i in runs]
-    scores = np.mean(hits, axis=1) / len(TARGETS)
-    return f"{scores.mean():.3f} ± {scores.std(ddof=1) / len(scores) ** 0.5:.3f}"
+    return mean_cell(np.mean(hits, axis=1) / len(TARGETS))
 
 
-def _cell(final: np.ndarray) -> str:
-    by_instance = final.mean(axis=0)
-    spread = f" ± {by_instance.std(ddof=1):.3f}" if len(by_instance) > 1 else ""
-    return f"{by_instance.mean():.3f}{spread}"
-
-
-def draw(curves: dict[tuple[str, int], np.ndarray], dimensions: list[int]) -> None:
+def draw(curves: dict[tuple[str, int], np.ndarray]) -> None:
     import matplotlib.pyplot as plt
 
-    shape, size = (len(GROUPS), len(dimensions)), (1.5 + 3.5 * len(dimensions), 6.5)
-    figure, axes = plt.subplots(*shape, figsize=size, squeeze=False, layout="constrained")
-    for row, (group, functions) in zip(axes, GROUPS.items(), strict=True):
-        for (method, dimension), curve in curves.items():
-            axis = row[dimensions.index(dimension)]
-            axis.plot(
-                np.arange(1, curve.shape[2] + 1),
-                curve[functions].mean(axis=(0, 1)),
-                color=f"C{METHODS.index(method)}",
-                linewidth=2.6 if method == "clpso-bfgs" else 1.2,
-                label=method,
-            )
-            axis.set(title=f"{dimension}-D, {group}", xlabel="trials")
-            axis.grid(visible=True, alpha=0.3)
-        row[0].set_ylabel("share of targets reached")
-    figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside right center")
-    IMAGES.mkdir(exist_ok=True)
-    figure.savefig(IMAGES / "bbob.png", dpi=90)
+    figure, axes = plt.subplots(1, len(GROUPS), figsize=(9, 4.2), layout="constrained")
+    trials = np.arange(1, BUDGETS[DRAWN_DIMENSION] + 1)
+    for axis, (group, functions) in zip(axes, GROUPS.items(), strict=True):
+        for method in (m for m in DRAWN if (m, DRAWN_DIMENSION) in curves):
+            shares = curves[method, DRAWN_DIMENSION][functions].mean(axis=(0, 1))
+            axis.plot(trials, shares, **peers.line_style(method))
+        axis.set(title=f"{DRAWN_DIMENSION}-D, {group}", xlabel="trials", ylim=(0, None))
+        axis.grid(visible=True, alpha=0.3)
+    axes[0].set_ylabel("share of targets reached (higher is better)")
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
+    figure.savefig(IMAGES / "bbob.png", dpi=100)
 
 
 def main() -> None:
@@ -183,23 +172,23 @@ def main() -> None:
         return
 
     curves = {}
-    for method in args.methods:
+    for method in peers.installed(args.methods):
         for dimension in args.dimensions:
             instances = args.instances[: MOST_INSTANCES.get((method, dimension))]
-            if instances and (method != "gp" or importlib.util.find_spec("torch")):
+            if instances:
                 curves[method, dimension] = attainment(method, dimension, instances)
 
     groups = dict(GROUPS)
     if args.by_function:
         groups |= {f"f{f}": slice(f - 1, f) for f in FUNCTIONS}
     for group, functions in groups.items():
-        cells = {key: _cell(curve[functions, :, -1]) for key, curve in curves.items()}
+        cells = {key: mean_cell(curve[functions, :, -1].mean(0)) for key, curve in curves.items()}
         print_table(
             [group, *(f"{d}-D, {BUDGETS[d]} trials" for d in args.dimensions)],
             ([m, *(cells.get((m, d), "not run") for d in args.dimensions)] for m in args.methods),
         )
     if args.draw:
-        draw(curves, args.dimensions)
+        draw(curves)
 
 
 if __name__ == "__main__":

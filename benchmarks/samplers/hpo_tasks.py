@@ -63,6 +63,15 @@ def random_values(task: str) -> np.ndarray:
     return np.array([trial.value for trial in random_trials(task)])
 
 
+def space(task: str) -> dict[str, optuna.distributions.BaseDistribution]:
+    """Return every parameter of a task, conditional ones included."""
+    return {name: d for trial in random_trials(task) for name, d in trial.distributions.items()}
+
+
+def is_conditional(task: str) -> bool:
+    return any(len(trial.params) < len(space(task)) for trial in random_trials(task))
+
+
 def scale(task: str) -> float:
     """Return how far the best of the random trials is below their median."""
     return float(np.median(random_values(task)) - random_values(task).min())

@@ -7,7 +7,6 @@ scaled so that it runs from 0 to 1, and the reference point is at 1.1 in each.
 from __future__ import annotations
 
 import argparse
-import importlib.util
 import math
 import time
 import warnings
@@ -17,7 +16,7 @@ import numpy as np
 import optuna
 
 from benchmarks.common import IMAGES, Results, print_table
-from benchmarks.samplers import pareto_problems
+from benchmarks.samplers import pareto_problems, peers
 from optuna_swarm.samplers import make_sampler
 
 METHODS = ["clpso-bfgs", "pso", "clpso", "aps", "tpe", "nsga2", "nsga3", "gp"]
@@ -118,21 +117,17 @@ def print_cost() -> None:
 
 def draw(curves: dict[str, dict[str, np.ndarray]], counts: tuple[int, ...]) -> None:
     import matplotlib.pyplot as plt
-    from matplotlib.ticker import LogLocator, NullFormatter
 
-    figure, axes = plt.subplots(1, len(curves), figsize=(13, 3.2), layout="constrained")
+    figure, axes = plt.subplots(1, len(curves), figsize=(12, 3.5), layout="constrained")
     for axis, (group, by_method) in zip(axes, curves.items(), strict=True):
         for method, curve in by_method.items():
-            style = {"color": f"C{METHODS.index(method)}", "label": method}
-            axis.semilogy(counts, curve, linewidth=2.6 if method == METHODS[0] else 1.2, **style)
-        axis.set(title=group, xlabel="trials")
-        axis.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-        axis.yaxis.set(major_formatter="{x:g}", minor_formatter=NullFormatter())
+            axis.plot(counts, curve, marker=".", **peers.line_style(method))
+        axis.set(title=group, xlabel="trials", ylim=(0, None))
         axis.grid(visible=True, alpha=0.3)
     axes[0].set_ylabel("hypervolume missed (lower is better)")
     lines = {line.get_label(): line for axis in axes for line in axis.lines}
-    figure.legend(lines.values(), lines, loc="outside right center")
-    figure.savefig(IMAGES / "pareto.png", dpi=90)
+    figure.legend(lines.values(), lines, loc="outside lower center", ncols=len(lines))
+    figure.savefig(IMAGES / "pareto.png", dpi=100)
 
 
 def main() -> None:
@@ -149,7 +144,7 @@ def main() -> None:
         print_cost()
         return
 
-    methods = [m for m in args.methods if m != "gp" or importlib.util.find_spec("torch")]
+    methods = peers.installed(args.methods)
     counts = tuple(range(25, args.trials + 1, 25))
     kinds = pareto_problems.names(tuning=args.tuning)
     names = [name for group in kinds.values() for name in group]
@@ -172,11 +167,11 @@ def main() -> None:
         rows = []
         for group, curves in means.items():
             at = {method: curve[counts.index(n)] for method, curve in curves.items()}
-            peer = np.fmin(at.get("tpe", np.nan), at.get("nsga2", np.nan))
+            peer = np.fmin.reduce([at.get(method, np.nan) for method in PEERS])
             ratio = at.get(METHODS[0], np.nan) / peer
             cells = (f"{at[m]:.3f}" if np.isfinite(at.get(m, np.nan)) else "" for m in methods)
             rows.append([group, *cells, f"{ratio:.2f}" if np.isfinite(ratio) else ""])
-        print_table([f"missed at {n} trials", *methods, "ours over the better peer"], rows)
+        print_table([f"missed at {n} trials", *methods, "ours over the best peer"], rows)
     if args.draw:
         draw({group: means[group] for group in kinds}, counts)
 

@@ -23,7 +23,7 @@ from sklearn.preprocessing import scale
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 
-from benchmarks.common import Results, load, print_table
+from benchmarks.common import Results, load, mean_cell, print_table
 from benchmarks.samplers import hpo_tasks
 from optuna_swarm.samplers import make_sampler
 
@@ -117,8 +117,9 @@ def main() -> None:
         found = {name: regrets(model, name, seeds) for name in SETS}
         found["all three"] = np.concatenate(list(found.values()), axis=1)
         for name, regret in found.items():
-            means, worst = regret.mean(axis=1).T.ravel(), regret[..., -1].max(axis=1)
-            rows.append([model, name.split("/")[-1], *(f"{r:.3f}" for r in (*means, *worst))])
+            means = (mean_cell(runs[:, i]) for i in range(len(TRIALS)) for runs in regret)
+            worst = (f"{runs[:, -1].max():.3f}" for runs in regret)
+            rows.append([model, name.split("/")[-1], *means, *worst])
     means = (f"{method} at {n}" for n in TRIALS for method in METHODS)
     print_table(["mean regret", "set", *means, *(f"{m}, worst seed" for m in METHODS)], rows)
 
