@@ -18,7 +18,7 @@ from benchmarks.local.mixed_problems import FOR_TUNING, PROBLEMS, REPORTED
 from benchmarks.samplers import peers
 from benchmarks.samplers.hpo_tasks import seed as seed_of
 
-METHODS = [peers.OURS, "gp", "tpe", "ngopt", "ngiohtuned"]
+METHODS = [peers.OURS, "gp", "tpe", "oneplusone"]
 TRIALS = (30, 60, 100)
 # Optuna's GP fits a process for each limit, and takes up to seconds for a trial.
 GP_TRIALS, GP_SEEDS = (30,), 2

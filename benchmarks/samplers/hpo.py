@@ -17,11 +17,12 @@ from benchmarks.common import IMAGES, Results, mean_cell, print_table
 from benchmarks.samplers import hpo_tasks, peers
 from benchmarks.samplers.peers import OURS
 
-METHODS = [OURS, "gp", "tpe", "tpe-group", "ngopt", "ngiohtuned", "random"]
+METHODS = [OURS, "gp", "tpe", "tpe-group", "ngopt", "oneplusone", "random"]
 DRAWN = (OURS, "gp", "tpe", "ngopt", "random")
 IN_EVERY_SETTING = (OURS, "tpe")
-# The slowest peers have fewer runs on each task. One seed of the GP takes ten minutes.
-MOST_SEEDS = {"gp": 1, "tpe-group": 2, "ngopt": 2, "ngiohtuned": 2}
+# The slowest peers have fewer runs on each task. One seed of the GP takes eight minutes, and
+# NGOpt gives the same trials for every seed.
+MOST_SEEDS = {"gp": 1, "tpe-group": 2, "oneplusone": 2, "ngopt": 1}
 SETTINGS = {"plain": (30, 100), "median": (30, 80), "halving": (30, 80), "batches": (30, 100)}
 PRUNERS = {
     "median": optuna.pruners.MedianPruner,

@@ -1,24 +1,27 @@
 """The samplers that the benchmarks compare, by name, and how each is drawn.
 
 Optuna's GP needs torch. Nevergrad runs as an Optuna sampler, so that it meets the same objectives.
+Its version 1.0.12 needs a NumPy below 2.4.
 """
 
 from __future__ import annotations
 
+import gc
 import importlib.util
+import math
 import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import optuna
-from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
 
 from optuna_swarm.samplers import make_sampler
 
 OURS = "clpso-bfgs"
-NEVERGRAD = {"ngopt": "NGOpt", "ngiohtuned": "NgIohTuned"}
-"""Nevergrad's two general optimisers. Each picks a method by the space and the budget."""
+NEVERGRAD = {"ngopt": "NGOpt", "ngiohtuned": "NgIohTuned", "oneplusone": "OnePlusOne"}
+"""Nevergrad's optimisers. The first two pick a method by the space and the budget."""
 LOOKS = {
     OURS: ("CLPSOBFGSSampler", "tab:blue"),
     "tpe": ("TPE", "tab:orange"),
@@ -26,6 +29,7 @@ LOOKS = {
     "gp": ("Optuna's GP", "tab:green"),
     "ngopt": ("Nevergrad's NGOpt", "tab:red"),
     "ngiohtuned": ("Nevergrad's NgIohTuned", "tab:pink"),
+    "oneplusone": ("Nevergrad's OnePlusOne", "darkred"),
     "cmaes": ("CMA-ES", "tab:purple"),
     "slsqp": ("SciPy's SLSQP, restarted", "tab:brown"),
     "nsga2": ("NSGA-II", "tab:purple"),
@@ -35,6 +39,11 @@ LOOKS = {
     "aps": ("APSSampler", "tab:olive"),
     "clpso": ("CLPSOSampler", "navy"),
 }
+# Nevergrad's first step, as a share of each range. With its default, and its own kinds of
+# parameter, it does worse than random search in tuning. The longer step on the unit cube was the
+# best of seven settings on the tasks on which our own defaults are chosen.
+_DEFAULT_STEP, _STEP_IN_MIXED_SPACES = 1 / 6, 1 / 3
+_INFEASIBLE = 10  # added to the logarithm of the cost
 
 
 def line_style(method: str) -> dict[str, Any]:
@@ -48,34 +57,32 @@ def installed(methods: Iterable[str]) -> list[str]:
     return [method for method in methods if method != "gp" or importlib.util.find_spec("torch")]
 
 
-def _nevergrad_parameter(distribution: BaseDistribution) -> Any:
-    import nevergrad as ng
-
+def _value_at(u: float, distribution: BaseDistribution) -> Any:
+    """Return the value at a place between 0 and 1. Each discrete value has an equal share."""
     if isinstance(distribution, CategoricalDistribution):
         choices = distribution.choices
-        if all(isinstance(choice, int | float) for choice in choices):
-            return ng.p.TransitionChoice(sorted(choices))
-        return ng.p.TransitionChoice(choices, ordered=False)
-    if distribution.log:
-        parameter = ng.p.Log(lower=distribution.low, upper=distribution.high)
-        is_whole = isinstance(distribution, IntDistribution)
-        return parameter.set_integer_casting() if is_whole else parameter
-    if distribution.step:
-        steps = round((distribution.high - distribution.low) / distribution.step)
-        return ng.p.Scalar(lower=0, upper=steps).set_integer_casting()
-    return ng.p.Scalar(lower=distribution.low, upper=distribution.high)
+        return choices[min(int(u * len(choices)), len(choices) - 1)]
+    low, high, step = distribution.low, distribution.high, distribution.step or 0
+    start, end = low - step / 2, high + step / 2
+    value = start * (end / start) ** u if distribution.log else start + u * (end - start)
+    if step:
+        value = low + step * round((value - low) / step)
+    return min(max(value, low), high)
 
 
-def _optuna_value(value: Any, distribution: BaseDistribution) -> Any:
-    if isinstance(distribution, CategoricalDistribution):
+def _penalised(value: float, limits: list[float]) -> float:
+    """Return one loss for a positive cost under limits, or the value itself if there are none.
+
+    On the designs on which our defaults are chosen, this did better than Nevergrad's own penalty.
+    """
+    if not limits:
         return value
-    if distribution.step and not distribution.log:
-        value = distribution.low + value * distribution.step
-    return min(max(value, distribution.low), distribution.high)
+    violation = sum(math.log1p(limit) for limit in limits if limit > 0)
+    return math.log(value) + (_INFEASIBLE + violation if violation else 0)
 
 
 class NevergradSampler(optuna.samplers.BaseSampler):
-    """Minimises with one worker. Each proposal has all parameters, whether they are used or not."""
+    """Minimises on the unit cube, with one worker. Unused conditional parameters are ignored."""
 
     def __init__(
         self, optimiser: str, space: dict[str, BaseDistribution], budget: int, seed: int
@@ -83,25 +90,33 @@ class NevergradSampler(optuna.samplers.BaseSampler):
         import nevergrad as ng
 
         self._space = {name: each for name, each in space.items() if not each.single()}
-        setting = ng.p.Dict(**{name: _nevergrad_parameter(d) for name, d in self._space.items()})
-        setting.random_state = np.random.RandomState(seed)
+        is_continuous = all(
+            isinstance(each, FloatDistribution) and not each.step for each in self._space.values()
+        )
+        cube = ng.p.Array(init=np.full(len(self._space), 0.5), lower=0, upper=1)
+        cube.set_mutation(sigma=_DEFAULT_STEP if is_continuous else _STEP_IN_MIXED_SPACES)
+        cube.random_state = np.random.RandomState(seed)
         np.random.seed(seed)  # noqa: NPY002 - some of its methods draw from the global state
-        self._search = ng.optimizers.registry[optimiser](setting, budget=budget)
+        self._search = ng.optimizers.registry[optimiser](cube, budget=budget)
 
     def infer_relative_search_space(self, study, trial):
         return self._space
 
     def sample_relative(self, study, trial, search_space):
         self._asked = self._search.ask()
-        return {name: _optuna_value(self._asked.value[name], d) for name, d in self._space.items()}
+        places = zip(self._space.items(), self._asked.value.tolist(), strict=True)
+        return {name: _value_at(u, distribution) for (name, distribution), u in places}
 
     def sample_independent(self, study, trial, param_name, param_distribution):
         raise ValueError(f"Nevergrad's space lacks {param_name!r}, or has another range for it.")
 
     def after_trial(self, study, trial, state, values: Sequence[float] | None) -> None:
         if values is not None:
-            limits = list(trial.constraints.values())
-            self._search.tell(self._asked, values[0], constraint_violation=limits or None)
+            self._search.tell(self._asked, _penalised(values[0], list(trial.constraints.values())))
+        if self._search.num_ask == self._search.budget:
+            # Some methods wait in a thread that ends only when the optimiser is collected.
+            del self._search, self._asked
+            gc.collect()
 
 
 def sampler_of(
