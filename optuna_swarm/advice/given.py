@@ -79,7 +79,8 @@ def _tried(model: StudyModel, held: Array) -> Rows:
     """Return the rows of the feasible trials that have the held values, or do not use them."""
     trials = model.trials
     is_match = ~(np.abs(trials.x - held) > 1e-12).any(axis=1)
-    is_match &= [trials.mixtures.are_met(trials.params(row)) for row in range(len(trials.x))]
+    is_met = [trials.mixtures.are_met(trials.params(row)) for row in range(len(trials.x))]
+    is_match = np.logical_and(is_match, is_met)
     return np.flatnonzero(is_match & model.feasibility.is_safe & (model.tiers == model.tiers.min()))
 
 

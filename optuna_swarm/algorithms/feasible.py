@@ -16,8 +16,8 @@ from optuna_swarm.algorithms.base import Array, Cube
 _RANDOM_POINTS = 100
 _PROJECTION_STEPS = 30
 _DESCENT_EVALUATIONS = 3000
-# The region counts as empty if this many such attempts fail.
-_ATTEMPTS = 4
+# The region counts as empty after this many random points, and descents from so many of the best.
+_MOST_RANDOM_POINTS, _MOST_DESCENTS = 500, 2
 # This many allowed points outline the region. Their mean is its centre.
 _OUTLINE_POINTS = 8
 # A random walk moves each coordinate this many times, but no more than so many in all.
@@ -65,20 +65,24 @@ class FeasibleRegion:
         x = self._balanced(self._cube.with_random_amounts(x[None], self._held, rng)[0])
         if self._cube.allows(x):
             return x
-        for x in self._random_points(rng):
-            if self._cube.allows(x):
-                return x
-        start = self._find_rare(x, rng)
-        if start is None:
+        points = list(self._random_points(rng))
+        if (start := next(filter(self._cube.allows, points), None)) is not None:
+            return start
+        if (start := self._descend(points[:_MOST_DESCENTS], rng)) is None:
             start = self._starts[rng.integers(len(self._starts))]
         # A descent ends on the border, where a walk has little room.
         inward = self._placed(start + rng.uniform(0.0, 0.5) * (self._starts.mean(axis=0) - start))
         return self._walk(inward if self._cube.allows(inward) else start, rng)[-1]
 
     def box(self) -> tuple[Array, Array]:
-        """Return the least and the greatest coordinates that some random walks have reached."""
+        """Return the corners of a box with the mean and the mean deviation of some random walks.
+
+        Their least and greatest coordinates would vary far more by chance.
+        """
         visited = np.vstack(self._walks)
-        return visited.min(axis=0), visited.max(axis=0)
+        mean = visited.mean(axis=0)
+        half_width = 2 * np.abs(visited - mean).mean(axis=0)
+        return mean - half_width, mean + half_width
 
     def pull_in(self, x: Array, rng: np.random.Generator) -> Array:
         """Return an allowed point near to ``x``, on the line from the centre if there is room."""
@@ -123,12 +127,14 @@ class FeasibleRegion:
         return x
 
     def _first_point(self) -> Array:
-        for _ in range(_ATTEMPTS):
-            x = self._balanced(self._rng.random(self._cube.size))
-            if not self._cube.is_balanced(x):
-                raise EmptyRegionError("No amounts meet the mixtures.")
-            if (found := x if self._cube.allows(x) else self._find(self._rng)) is not None:
-                return found
+        x = self._balanced(self._rng.random(self._cube.size))
+        if not self._cube.is_balanced(x):
+            raise EmptyRegionError("No amounts meet the mixtures.")
+        if not self._excess(x):
+            return x
+        found = self._find(_MOST_RANDOM_POINTS, _MOST_DESCENTS) if len(self._free) else None
+        if found is not None:
+            return found
         raise EmptyRegionError(
             "No setting in search_space was found that known_constraints allows"
             + (", within the mixtures" if self._cube.mixtures else "")
@@ -137,21 +143,24 @@ class FeasibleRegion:
             "fixed sum, use a Mixture. For another equality, compute one parameter from the others."
         )
 
-    def _random_points(self, rng: np.random.Generator) -> Iterator[Array]:
-        x = np.where(self._held, self._fixed, rng.random((_RANDOM_POINTS, self._cube.size)))
+    def _random_points(
+        self, rng: np.random.Generator, count: int = _RANDOM_POINTS
+    ) -> Iterator[Array]:
+        x = np.where(self._held, self._fixed, rng.random((count, self._cube.size)))
         return iter(self._cube.with_random_amounts(x, self._held, rng))
 
-    def _find(self, rng: np.random.Generator) -> Array | None:
+    def _find(self, draws: int, descents: int) -> Array | None:
         tried = []
-        for x in self._random_points(rng):
+        for x in self._random_points(self._rng, draws):
             if not (excess := self._excess(x)):
                 return x
             tried.append((excess, x))
-        return self._find_rare(min(tried, key=lambda pair: pair[0])[1], rng)
+        tried.sort(key=lambda pair: pair[0])
+        return self._descend([x for _, x in tried[:descents]], self._rng)
 
-    def _find_rare(self, x: Array, rng: np.random.Generator) -> Array | None:
+    def _descend(self, starts: list[Array], rng: np.random.Generator) -> Array | None:
         """Return an allowed point of a region that random points miss."""
-        points = map(self._placed, self._rare_points(x, rng)) if len(self._free) else ()
+        points = (self._placed(point) for x in starts for point in self._rare_points(x, rng))
         return next((point for point in points if not self._excess(point)), None)
 
     def _rare_points(self, x: Array, rng: np.random.Generator) -> Iterator[Array]:
@@ -205,7 +214,7 @@ class FeasibleRegion:
 
     @cached_property
     def _starts(self) -> Array:
-        found = [self._find(self._rng) for _ in range(_OUTLINE_POINTS - 1)]
+        found = [self._find(_RANDOM_POINTS, 1) for _ in range(_OUTLINE_POINTS - 1)]
         return np.array([self._first, *(self._first if x is None else x for x in found)])
 
     @cached_property

@@ -88,7 +88,7 @@ class Simplex:
         """Return a balanced point near to ``point``, or None if there is none."""
         x = self.balanced(point[None], held)[0]
         if self.holds(x):
-            return x
+            return np.asarray(x)
         if held[self.coordinates].all() or (a := self._solve(self.amounts(point), held)) is None:
             return None
         # The solver's tolerance is wider than ours, so the floats in use are scaled once more.

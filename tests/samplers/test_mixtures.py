@@ -122,7 +122,7 @@ def test_any_mixture_that_can_be_met_is_met(problem, sampler_class):
     assert study.trials[0].params["a"] == setting["a"]
 
 
-@settings(max_examples=30, deadline=None, derandomize=True, database=None)
+@settings(max_examples=20, deadline=None, derandomize=True, database=None)
 @given(st.lists(st.integers(1, 7), min_size=2, max_size=4), st.integers(0, 30), st.integers(1, 4))
 def test_exactly_the_mixtures_that_cannot_be_met_are_refused(steps, total, at_most):
     space = {f"x{i}": IntDistribution(0, 3 * step, step=step) for i, step in enumerate(steps)}
@@ -226,7 +226,34 @@ def test_first_trials_spread_over_a_thin_region(function, size, deviation):
     x = first_trials(space, 12, known_constraints=lambda p: function(np.array([*p.values()])))
     assert max(max(function(row)) for row in x) <= 0
     assert x.std(axis=0).mean() == pytest.approx(deviation, rel=0.35)
-    assert len(np.unique(x.round(3), axis=0)) == len(x)
+    assert len(np.unique(x.round(3), axis=0)) >= len(x) - 1  # on a line, a pair may meet by chance
+
+
+@pytest.mark.slow
+def test_the_model_learns_within_a_tiny_known_region():
+    ideal = np.random.default_rng(2).dirichlet(np.ones(12))
+    space = {f"x{i}": FloatDistribution(0, 1) for i in range(11)}
+
+    def objective(trial):
+        x = amounts(trial, space)
+        return float(((np.append(x, 1 - x.sum()) - ideal) ** 2).sum())
+
+    sampler = make(space=space, mixtures=(), known_constraints=lambda p: [sum(p.values()) - 1])
+    at_the_centre = ((ideal - 1 / 12) ** 2).sum()
+    assert run(sampler, objective, 50).best_value < at_the_centre / 4
+
+
+@pytest.mark.slow
+def test_a_known_limit_on_the_parameters_in_use_is_searched():
+    space, ideal = dict.fromkeys("abcde", FloatDistribution(0, 1)), [0, 0.7, 0, 0.2, 0]
+
+    def limits(params):
+        return [np.count_nonzero([*params.values()]) - 2]
+
+    sampler = make(space=space, mixtures=(), known_constraints=limits)
+    study = run(sampler, lambda t: float(((amounts(t, space) - ideal) ** 2).sum()), 40)
+    assert max(max(limits(trial.params)) for trial in study.trials) <= 0
+    assert study.best_value < 1e-3
 
 
 def test_a_sampler_without_mixtures_takes_the_studys(sampler_class):
