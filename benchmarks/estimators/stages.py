@@ -41,31 +41,26 @@ def only_companion(kernel):
     return lambda _: [c for c in member_stages.candidates_for("auto") if c.kernel == kernel]
 
 
+SVM_STAGES = {
+    "a width for each feature": {"widths": "shared"},
+    "the test that those gain more than chance": {"widths": "per_feature"},
+    "the second start": patch.object(svm_stages, "_SECOND_START", 1.0),
+    "the refinement": patch.object(svm_stages, "_is_clearly_better", lambda *_: False),
+    "the test that it is better": patch.object(svm_stages, "_is_clearly_better", lambda *_: True),
+    "the Matérn companion": patch.object(svm_stages, "candidates_for", only_companion("laplace")),
+    "the Laplace companion": patch.object(svm_stages, "candidates_for", only_companion("matern")),
+    "both companions": {"kernel": "rbf"},
+    "the SVM": patch("optuna_swarm.svm.tuning.svc._MOST_ROWS_FOR_SVM", 0),
+}
 SUITES = {
     "small": Suite(
         SwarmSVC,
         tasks.small_classes,
         tasks.SMALL_CLASSES,
         3,
-        {
-            "a width for each feature": {"widths": "shared"},
-            "the test that those gain more than chance": {"widths": "per_feature"},
-            "the second start": patch.object(svm_stages, "_SECOND_START", 1.0),
-            "the check for a plateau": patch.object(svm_stages, "_NEAR_PLATEAU", np.inf),
-            "the refinement": patch.object(svm_stages, "_is_clearly_better", lambda *_: False),
-            "the test that it is better": patch.object(
-                svm_stages, "_is_clearly_better", lambda *_: True
-            ),
-            "the Matérn companion": patch.object(
-                svm_stages, "candidates_for", only_companion("laplace")
-            ),
-            "the Laplace companion": patch.object(
-                svm_stages, "candidates_for", only_companion("matern")
-            ),
-            "both companions": {"kernel": "rbf"},
-            "the SVM": patch("optuna_swarm.svm.tuning.svc._MOST_ROWS_FOR_SVM", 0),
-        },
+        SVM_STAGES,
     ),
+    "patterns": Suite(SwarmSVC, tasks.pattern, tasks.PATTERNS, 3, SVM_STAGES),
     "groups": Suite(
         SwarmSVC,
         tasks.grouped,

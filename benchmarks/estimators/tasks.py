@@ -54,6 +54,8 @@ TIMED = {
     "carData/Arrests": ("released", "year", []),
     "ISLR/Weekly": ("Direction", "Year", ["Today"]),
 }
+PATTERNS = [f"{kind} {n}" for kind in ("xor", "checks", "ring") for n in (0, 2, 6, 14)]
+PATTERNS += [f"{kind} {n}" for kind in ("plane", "ball") for n in (6, 14)]
 _SMALL_ROWS = 400
 
 
@@ -142,6 +144,26 @@ def timed(name: str, index: int) -> list[np.ndarray]:
     early = np.random.default_rng(index).permutation(np.flatnonzero(is_early))
     train = np.sort(early[: min(_SMALL_ROWS, int(0.8 * len(early)))])
     return [X[train], X[~is_early], y[train], y[~is_early], times[train]]
+
+
+def pattern(name: str, index: int) -> list[np.ndarray]:
+    """Return synthetic classes: "ring 6" is a ring in two features, beside six further ones.
+
+    Those are idle, but in a plane and a ball, where all features matter alike.
+    """
+    kind, n_idle = name.split()
+    rng = np.random.default_rng(index)
+    X = rng.uniform(-1, 1, (2200, 2 + int(n_idle)))
+    a, b = X[:, 0], X[:, 1]
+    radii = np.linalg.norm(X, axis=1)
+    y = {
+        "xor": a * b > 0,
+        "checks": np.sin(1.5 * np.pi * (a + 1)) * np.sin(1.5 * np.pi * (b + 1)) > 0,
+        "ring": np.abs(np.hypot(a, b) - 0.7) < 0.2,
+        "plane": X.sum(axis=1) > 0,
+        "ball": radii > np.median(radii),
+    }[kind] ^ (rng.random(len(X)) < 0.05)
+    return [X[:200], X[200:], y[:200], y[200:]]
 
 
 def smooth(rows: int) -> list[np.ndarray]:

@@ -132,7 +132,9 @@ def _ranking(by_name: Mapping[str, float]) -> dict[str, float]:
     """Return the largest relevances in order, as many as fit a database's attribute."""
     names = sorted(filter(by_name.get, by_name), key=lambda name: -by_name[name])
     names = names[:_MOST_RELEVANCES]
-    short_names = labels.shortened(names, LONGEST_NAME)
+    short_names = names
+    if size_of(labels.with_breaks({name: by_name[name] for name in names})) > MOST_BYTES:
+        short_names = labels.shortened(names, LONGEST_NAME)
     ranking = {short: by_name[name] for short, name in zip(short_names, names, strict=True)}
     while size_of(labels.with_breaks(ranking)) > MOST_BYTES:
         ranking.popitem()
