@@ -24,7 +24,6 @@ from optuna_swarm.data.errors import (
     SmallClassWarning,
     SubsampleWarning,
 )
-from optuna_swarm.data.ranges import already_checked
 from optuna_swarm.svm import SwarmSVC, SwarmSVR
 from optuna_swarm.svm.tuning.base import TunedEstimator
 from optuna_swarm.tabular import cells
@@ -38,7 +37,7 @@ _SCORES_OF_PROBABILITIES = re.compile(r"(neg|d2)_(log_loss|brier).*|roc_auc_ov.*
 @contextmanager
 def calling_library() -> Iterator[None]:
     """Turn the library's refusals into one line, and mute what the commands have said already."""
-    with warnings.catch_warnings(), already_checked():
+    with warnings.catch_warnings():
         for kind in (TableWarning, NearCopyWarning, SmallClassWarning, SubsampleWarning):
             warnings.simplefilter("ignore", kind)
         try:

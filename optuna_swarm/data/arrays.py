@@ -19,6 +19,7 @@ Split: TypeAlias = tuple[Indices, Indices]  # Training rows and test rows.
 MAX_ROWS = 2_000_000
 # A block of this many doubles takes a megabyte.
 BLOCK_CELLS = 2**17
+# Integer targets with at most this many values are classes, unless the user says otherwise.
 _MOST_INTEGER_CLASSES = 20
 
 

@@ -6,9 +6,7 @@ kernel no longer sees the column. The *span* of a column is the width of its ran
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -45,23 +43,6 @@ _MEDIAN_ROWS = 10_000
 _ENDLESS = 1e300
 # A warning names at most this many columns.
 _NAMED = 5
-
-_is_checked = ContextVar("is_checked", default=False)
-
-
-@contextmanager
-def already_checked() -> Iterator[None]:
-    """Mute `Ranges.warn`, for a caller that has checked the rows in their own units."""
-    token = _is_checked.set(True)
-    try:
-        yield
-    finally:
-        _is_checked.reset(token)
-
-
-def is_checked() -> bool:
-    """Tell whether the caller is inside `already_checked`."""
-    return _is_checked.get()
 
 
 def _is_code(values: Floats, low: Any, high: Any) -> Mask:
@@ -186,8 +167,6 @@ class Ranges:
 
     def warn(self, X: Floats, names: Sequence[str], hint: str = "Is the unit the same?") -> None:
         """Give an `OutOfRangeWarning` for shifted columns, and one for other outliers."""
-        if is_checked():
-            return
         shifted, outliers = self.shifted(X), self.outliers(X)
         if len(shifted):
             items = [

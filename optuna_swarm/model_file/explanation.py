@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from optuna_swarm.data.arrays import Floats
 from optuna_swarm.data.attribution import shapley_values, typical_rows
-from optuna_swarm.data.ranges import already_checked
 
 MAX_COLUMNS = 499  # A row takes 32 predictions for each.
 
@@ -53,17 +52,18 @@ class Explanation:
         columns = np.array([places.get(name, 0) for name in sources])
         background = typical_rows(predictor.seen_rows())
         background = np.where(np.array(sources, dtype=object) == "", X[0], background)
-        with already_checked():
-            predictions = predictor.predict(X)
-            quantity, method, explained = "value", predictor.predict, np.zeros(len(X), np.intp)
-            if hasattr(predictor, "classes_"):
-                explained = np.searchsorted(predictor.classes_, predictions)
-                quantity, method = "margin", predictor.margins
-            if hasattr(predictor, "predict_proba"):
-                quantity, method = "probability", predictor.predict_proba
-            found = shapley_values(
-                lambda rows: method(rows).reshape(len(rows), -1), X, explained, background, columns
-            )
+        predictor = predictor.unchecked()
+        predictions = predictor.predict(X)
+        quantity, method = "value", predictor.predict
+        explained = np.zeros(len(X), np.intp)
+        if hasattr(predictor, "classes_"):
+            explained = np.searchsorted(predictor.classes_, predictions)
+            quantity, method = "margin", predictor.margins
+        if hasattr(predictor, "predict_proba"):
+            quantity, method = "probability", predictor.predict_proba
+        found = shapley_values(
+            lambda rows: method(rows).reshape(len(rows), -1), X, explained, background, columns
+        )
         return cls(predictions, quantity, *found, list(places))
 
     def to_frame(self) -> Any:

@@ -18,7 +18,6 @@ from numpy.typing import NDArray
 
 from optuna_swarm import __version__
 from optuna_swarm.data.arrays import Floats
-from optuna_swarm.data.ranges import already_checked
 from optuna_swarm.model_file.explanation import Explanation
 from optuna_swarm.model_file.upgrade import upgraded
 from optuna_swarm.tabular.encoder import TableEncoder
@@ -88,7 +87,7 @@ class Model:
 
     def answers(self, inputs: Floats) -> NDArray[Any]:
         """As `predict`, for the encoder's outputs."""
-        return self._labelled(self._apply(self.predictor.predict, inputs))
+        return self._labelled(self._apply(self._unchecked.predict, inputs))
 
     def explanation(self, inputs: Floats) -> Explanation:
         """As `explain`, for the encoder's outputs."""
@@ -97,11 +96,11 @@ class Model:
 
     def probabilities(self, inputs: Floats) -> Floats:
         """As `predict_proba`, for the encoder's outputs."""
-        return self._apply(self.predictor.predict_proba, inputs, len(self.classes or ()))
+        return self._apply(self._unchecked.predict_proba, inputs, len(self.classes or ()))
 
     def intervals(self, inputs: Floats, coverage: float) -> Floats:
         """As `predict_interval`, for the encoder's outputs."""
-        return self._apply(partial(self.predictor.predict_interval, coverage=coverage), inputs, 2)
+        return self._apply(partial(self._unchecked.predict_interval, coverage=coverage), inputs, 2)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model file. An older file is replaced in one step, and only on success."""
@@ -122,6 +121,11 @@ class Model:
         with replacing(path) as file:
             np.savez_compressed(file, **arrays)
 
+    @property
+    def _unchecked(self) -> Any:
+        """The predictor, for rows that the encoder has checked in the table's own units."""
+        return self.predictor.unchecked()
+
     def _labelled(self, found: NDArray[Any]) -> NDArray[Any]:
         if self.classes is None:
             return found
@@ -130,8 +134,7 @@ class Model:
 
     @staticmethod
     def _apply(method: Callable[[Floats], Any], inputs: Floats, *width: int) -> NDArray[Any]:
-        with already_checked():  # by the encoder, in the table's own units
-            return np.asarray(method(inputs)) if len(inputs) else np.empty((0, *width))
+        return np.asarray(method(inputs)) if len(inputs) else np.empty((0, *width))
 
     def _inputs(self, X: Any) -> Floats:
         about_file: list[Notice] = []

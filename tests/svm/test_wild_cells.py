@@ -105,7 +105,7 @@ def test_one_extreme_target_does_not_decide_the_ranking():
     inputs = rng.exponential(size=(100, 3))
     target = inputs[:, 0] + rng.normal(0, 0.3, 100)
     inputs[7, 2], target[7] = 8.0, target.max() * 4
-    with pytest.warns(WildCellWarning, match=f"{target[7]:g}, outweighs"):
+    with pytest.warns(UserWarning, match=f"{target[7]:g}, outweighs"):
         model = SwarmSVR(random_state=0).fit(inputs, target)
     assert model.feature_importances_[0] > 0.9
     assert len(model.best_estimator_.seen_rows()) == 100

@@ -18,7 +18,6 @@ from optuna_swarm.cli.options import FOLDS, FOR_CLASSES
 from optuna_swarm.cli.target import REGRESS
 from optuna_swarm.data.arrays import Floats, Indices
 from optuna_swarm.data.dependence import Dependence
-from optuna_swarm.data.ranges import already_checked
 from optuna_swarm.report import Comparison
 from optuna_swarm.report.comparison.spread import describe
 from optuna_swarm.svm import CVAccuracy, Evidence, LeaveOneOutError, RadiusMarginBound
@@ -92,8 +91,7 @@ class Contest:
 
     def test_error(self, params: dict[str, Any]) -> float:
         y = self.data.test.y.to_numpy()
-        with already_checked():
-            predicted = self.objective.fit(params).predict(self.test_inputs)
+        predicted = self.objective.fit(params).unchecked().predict(self.test_inputs)
         if self.test_metric:
             return math.sqrt(np.mean((predicted - y) ** 2))
         return float(np.mean(predicted != y))

@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from optuna_swarm.data.arrays import Floats, Indices, Split
 from optuna_swarm.data.dependence import Dependence
-from optuna_swarm.data.ranges import Ranges, already_checked
+from optuna_swarm.data.ranges import Ranges
 from optuna_swarm.model_file.arrays import StoredArrays
 from optuna_swarm.svm.checks import (
     LOSSES,
@@ -317,8 +317,7 @@ class KernelSVC(ClassifierMixin, KernelModel):  # type: ignore[misc]
             margins = np.full((len(test), len(self.classes_)), -1.0)  # A class that the fold lacks.
             if len(present := np.unique(codes[train])) > 1:
                 model.fit(X[train], codes[train], (weights * factors[codes])[train])
-                with already_checked():
-                    margins[:, present] = model.margins(X[test])
+                margins[:, present] = model.unchecked().margins(X[test])
             parts.append(margins)
             tested.append(test)
             if sum(map(len, tested)) >= _CALIBRATION_ROWS:

@@ -17,7 +17,6 @@ from sklearn.model_selection import StratifiedKFold, check_cv
 from optuna_swarm.data.arrays import Floats, Gamma, Indices, Split, submatrix
 from optuna_swarm.data.dependence import Dependence
 from optuna_swarm.data.errors import OptionError, SmallClassWarning
-from optuna_swarm.data.ranges import already_checked
 from optuna_swarm.svm.checks import (
     MAX_MATRIX_ROWS,
     ClassWeight,
@@ -193,8 +192,7 @@ class LazilyCalibratedSVC(KernelSVC):
     def predict_proba(self, X: Any) -> Floats:
         rows = self.training_rows()
         model = KernelSVC(**self.get_params()).fit(*rows).calibrate(*rows)
-        with already_checked():
-            probabilities: Floats = model.predict_proba(X)
+        probabilities: Floats = model.unchecked().predict_proba(X)
         return probabilities
 
 
@@ -404,5 +402,5 @@ class MembersScore:
 def _score(scorer: Any, model: Any, X: Floats, y: NDArray[Any], weights: Floats) -> float:
     """Apply a scorer, with the weights if they differ and it takes them."""
     is_weighted = np.ptp(weights) > 0 and takes_weights(scorer)
-    with already_checked():
-        return float(scorer(model, X, y, **({"sample_weight": weights} if is_weighted else {})))
+    options = {"sample_weight": weights} if is_weighted else {}
+    return float(scorer(model.unchecked(), X, y, **options))

@@ -6,7 +6,7 @@ import abc
 import math
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
@@ -25,13 +25,11 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from optuna_swarm import local_optima
 from optuna_swarm.data.arrays import Floats, unmasked
-from optuna_swarm.data.ranges import already_checked
 from optuna_swarm.model_file.explanation import Explanation
 from optuna_swarm.samplers import SAMPLER_NAMES
 from optuna_swarm.svm.checks import MAX_MATRIX_ROWS, dense
 from optuna_swarm.svm.kernels import KERNELS
 from optuna_swarm.svm.tuning.inputs import (
-    Encoded,
     Preprocessor,
     column_or_values,
     encode_table,
@@ -193,13 +191,11 @@ class TunedEstimator(BaseEstimator, abc.ABC):  # type: ignore[misc]
         y, numeric_y, weights = self._check_targets(labels, sample_weight, keep_wild=keep_wild)
         groups = column_or_values(X, "groups", groups)
         times = self._times(X, times, len(y))
-        if isinstance(X, Encoded):
-            preprocessor, numbers = replace(preprocessor, encoder=X.encoder), X.X
-        else:
-            numbers = preprocessor.filled(preprocessor.numbers(self, X))
+        numbers = preprocessor.filled(preprocessor.numbers(self, X))
         check_consistent_length(numbers, y)
-        # The mean targets change, and so does the latest time.
-        if preprocessor.encoder is not None and not isinstance(X, Encoded):
+        if (
+            preprocessor.encoder is not None
+        ):  # The mean targets change, and so does the latest time.
             encoder, numbers = preprocessor.encoder.relearn(
                 X, numeric_y, groups=groups, times=times, weights=weights
             )
@@ -278,9 +274,7 @@ class TunedEstimator(BaseEstimator, abc.ABC):  # type: ignore[misc]
         encoder = None
         # What `read_table` was told reaches a saved model only through an encoder.
         is_from_file = self.standardize and "read_from" in reading_of(X)
-        if isinstance(X, Encoded):
-            encoder, numbers = X
-        elif group_column or time_column or is_from_file or needs_encoder(X):
+        if group_column or time_column or is_from_file or needs_encoder(X):
             check_consistent_length(X, y)
             validate_data(self, X, skip_check_array=True)
             encoder, numbers = encode_table(
@@ -297,11 +291,12 @@ class TunedEstimator(BaseEstimator, abc.ABC):  # type: ignore[misc]
             check_consistent_length(numbers, y)
         numbers = dense(numbers)  # It refuses a table that is too large.
 
-        width = numbers.shape[1] if isinstance(X, Encoded) else self.n_features_in_
-        preprocessor = Preprocessor.of(X, width, encoder, columns, standardize=self.standardize)
+        preprocessor = Preprocessor.of(
+            X, self.n_features_in_, encoder, columns, standardize=self.standardize
+        )
         given = FitArguments(numbers, y, numeric_y, weights, groups, times)
         # A column of times is an input already.
-        may_add_trend = has_times and not time_column and not isinstance(X, Encoded)
+        may_add_trend = has_times and not time_column
         training = prepare_rows(given, preprocessor, may_add_trend=may_add_trend)
         if columns is None:
             warn_of_dependence(
@@ -363,10 +358,9 @@ class TunedEstimator(BaseEstimator, abc.ABC):  # type: ignore[misc]
         if not isinstance(runner.storage, InMemoryStorage):
             self._copies = {study.study_name: in_memory(study) for study in self.studies_}
 
-    def _in_blocks(self, method: Callable[[Floats], NDArray[Any]], X: Any) -> NDArray[Any]:
+    def _predict(self, method: str, X: Any, **options: Any) -> NDArray[Any]:
         """Apply a method of ``best_estimator_`` to new rows as the user has them."""
-        parts = []
-        for block in self._preprocessor.blocks(self, X):
-            with already_checked():
-                parts.append(method(block))
-        return np.concatenate(parts)
+        check_is_fitted(self)
+        apply = getattr(self.best_estimator_.unchecked(), method)
+        blocks = self._preprocessor.blocks(self, X)
+        return np.concatenate([apply(block, **options) for block in blocks])

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,13 +27,6 @@ from optuna_swarm.tabular.messages import Notice, TableError, TableWarning
 LATEST = 3**0.5
 # New rows are scaled and predicted in batches of this many cells, which bounds the memory.
 _BATCH_CELLS = 2**22
-
-
-class Encoded(NamedTuple):
-    """A table that has been through its encoder. ``fit`` takes it in place of X."""
-
-    encoder: Any
-    X: Floats
 
 
 def _is_numeric(dtype: Any) -> bool:
@@ -122,15 +115,18 @@ def _encoding() -> Iterator[list[Notice]]:
             warn(notice.for_fit())
 
 
-def encode_table(X: Any, y: Any, *, drop: Sequence[str], **about_rows: Any) -> Encoded:
-    """Fit an encoder to a raw table. ``about_rows`` is for `TableEncoder.learn`."""
+def encode_table(X: Any, y: Any, *, drop: Sequence[str], **about_rows: Any) -> tuple[Any, Floats]:
+    """Return an encoder fitted to a raw table, and its outputs.
+
+    ``about_rows`` is for `TableEncoder.learn`.
+    """
     with _encoding() as notices:
         from optuna_swarm.tabular import TableEncoder
 
         encoder = TableEncoder(drop=drop or None)
         numbers = encoder.learn(X, y, **about_rows)
         notices += encoder.notices_
-    return Encoded(encoder, numbers)
+    return encoder, numbers
 
 
 @dataclass(frozen=True)
@@ -155,9 +151,7 @@ class Preprocessor:
     ) -> Preprocessor:
         """Name the inputs of X, which has ``width`` columns."""
         sources = columns = feature_names(X, width)
-        if isinstance(X, Encoded):
-            columns, sources = list(encoder.kinds_), encoder.input_columns_
-        elif encoder is not None:
+        if encoder is not None:
             as_given = dict(zip(encoder.schema_.columns, columns, strict=True))
             sources = [as_given[name] for name in encoder.input_columns_]
         if labels is not None and len(labels) != len(columns):

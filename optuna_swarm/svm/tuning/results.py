@@ -21,7 +21,6 @@ from sklearn.base import is_regressor
 from optuna_swarm import labels
 from optuna_swarm.data.arrays import Floats
 from optuna_swarm.data.attribution import sensitivities
-from optuna_swarm.data.ranges import already_checked
 from optuna_swarm.svm.models.average import Member
 from optuna_swarm.svm.objectives.identity import LONGEST_NAME, MOST_BYTES, relevances, size_of
 from optuna_swarm.svm.tuning.training import TrainingData
@@ -79,9 +78,9 @@ def find_relevances(model: Any, tuned: Sequence[Tuned], training: TrainingData) 
     distinct, column_of_input = np.unique(names, return_inverse=True)
     widths_mislead = len(distinct) < len(names) or bool(model.trees_weight_)
     if widths_mislead or is_regressor(model):
-        with already_checked():
-            outputs = model.predict if is_regressor(model) else model.margins
-            by_input = sensitivities(outputs, training.X, column_of_input, by_input)
+        unchecked = model.unchecked()
+        outputs = unchecked.predict if is_regressor(model) else unchecked.margins
+        by_input = sensitivities(outputs, training.X, column_of_input, by_input)
 
     own = slice(-1 if preprocessor.has_trend else None)
     by_name = dict.fromkeys(preprocessor.labels, 0.0) | relevances(names[own], 1.0, by_input[own])

@@ -244,13 +244,11 @@ class SwarmSVC(ClassifierMixin, TunedEstimator):  # type: ignore[misc]
 
     def decision_function(self, X: Any) -> Floats:
         """Return the margin toward ``classes_[1]`` or, for more classes, a score for each."""
-        check_is_fitted(self)
-        return self._in_blocks(self.best_estimator_.decision_function, X)
+        return self._predict("decision_function", X)
 
     def predict(self, X: Any) -> NDArray[Any]:
         """Return each row's class."""
-        check_is_fitted(self)
-        return self._in_blocks(self.best_estimator_.predict, X)
+        return self._predict("predict", X)
 
     @available_if(lambda self: self._is_calibrated)  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Floats:
@@ -258,7 +256,7 @@ class SwarmSVC(ClassifierMixin, TunedEstimator):  # type: ignore[misc]
         check_is_fitted(self)
         if not hasattr(self.best_estimator_, "predict_proba"):
             raise ValueError("predict_proba needs a fit with probability=True.")
-        return self._in_blocks(self.best_estimator_.predict_proba, X)
+        return self._predict("predict_proba", X)
 
     @property
     def _is_calibrated(self) -> bool:

@@ -57,6 +57,7 @@ _EQUALLY_GOOD = 0.01
 
 # Where the bound chooses a larger C than this, it is almost flat in C.
 _GREATEST_START = 4.0
+# A least-squares machine may choose a C at which an SVM is hard to solve.
 _LARGEST_C = 2.0**15
 # The penalty on leaving the start of the refinement. It is divided by the number of rows.
 _REFINEMENT_PENALTY = 0.5
@@ -92,12 +93,16 @@ def tune_svm(data: TuningData, runner: StageRunner, options: SVMOptions) -> Tuni
     companions = candidates_for("auto") if options.has_companions else []
     for_each_companion = min(runner.share(1 / 10), _MOST_COMPANION_TRIALS)
     for_companions = len(companions) * for_each_companion
-    is_refined = options.objective == "bound"
+    is_dependent = data.dependence.has_groups_or_times
+    # Among dependent rows, the accuracy on folds is too coarse to improve on the closed form.
+    is_refined = options.objective == "bound" and not (
+        is_dependent and _has_defaults(data, options)
+    )
     reserved = for_companions
     if is_refined:
         reserved += min(runner.share(1 / 5), _MOST_REFINING_TRIALS)
 
-    if is_refined and data.dependence.has_groups_or_times:
+    if is_dependent and options.objective == "bound":
         # The bound takes rows as independent. A least-squares SVM can leave out whole groups.
         gaussian = [Candidate("rbf", "values")]
         tune_candidates(data, runner, gaussian, LeaveOneOutError, reserved)
@@ -110,9 +115,7 @@ def tune_svm(data: TuningData, runner: StageRunner, options: SVMOptions) -> Tuni
     if is_refined:
         point, source = _refine(data, runner, options, identity, study, for_companions)
     else:
-        best = study.best_trial
-        gamma = gamma_of(best.params, len(data.columns))
-        point, source = _Point(best.params["C"], gamma, best.values[0]), study
+        point, source = _best_point(data, options, study), study
 
     C = point.C / float(data.training.weights.mean())
     svm = Member("rbf", "values", C, data.all_widths(point.gamma), loss=options.loss)
@@ -172,6 +175,15 @@ def _gains_more_than_chance(data: TuningData, shared: Study, per_feature: Study)
 def _least_bound(study: Study) -> float:
     """With the hinge loss a trial's value is not the bound, which is stored with the gradient."""
     return min(read_gradient(trial)[1] or trial.values[0] for trial in complete_trials(study))
+
+
+def _best_point(data: TuningData, options: SVMOptions, study: Study) -> _Point:
+    """Return a study's best parameters, with their score on the folds."""
+    C = min(study.best_params["C"], _LARGEST_C)
+    gamma = gamma_of(study.best_params, len(data.columns))
+    if options.objective == "cv":
+        return _Point(C, gamma, study.best_value)
+    return _Point(C, gamma, _validation(data, options).evaluate(C=C, gamma=gamma).value)
 
 
 def _refine(
@@ -263,11 +275,15 @@ def _fair_score(data: TuningData, options: SVMOptions, point: _Point) -> float:
     return float(np.nanmin([score, np.mean(scores)]))
 
 
-def _leaves_one_out(data: TuningData, options: SVMOptions) -> bool:
-    """Tell whether the span estimate can validate the SVM. Otherwise folds do."""
-    has_defaults = (options.objective, options.loss) == ("bound", "squared_hinge")
+def _has_defaults(data: TuningData, options: SVMOptions) -> bool:
+    """Tell whether the user has left the loss and the way to validate it to the estimator."""
     is_users_choice = data.cv is not None or data.scoring is not None
-    return has_defaults and not is_users_choice and not data.dependence.has_groups_or_times
+    return (options.objective, options.loss) == ("bound", "squared_hinge") and not is_users_choice
+
+
+def _leaves_one_out(data: TuningData, options: SVMOptions) -> bool:
+    """Tell whether the span estimate validates the SVM. Otherwise folds do."""
+    return _has_defaults(data, options) and not data.dependence.has_groups_or_times
 
 
 def _validation(data: TuningData, options: SVMOptions) -> SpanEstimate | CVAccuracy:

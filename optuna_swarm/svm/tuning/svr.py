@@ -13,11 +13,10 @@ from optuna.samplers import BaseSampler
 from optuna.storages import BaseStorage
 from sklearn.base import RegressorMixin
 from sklearn.utils._param_validation import StrOptions
-from sklearn.utils.validation import check_is_fitted
 
 from optuna_swarm.data.arrays import Floats
 from optuna_swarm.data.errors import WildCellWarning, warn
-from optuna_swarm.data.ranges import Ranges, already_checked
+from optuna_swarm.data.ranges import Ranges
 from optuna_swarm.svm.checks import check_numbers, check_weights
 from optuna_swarm.svm.kernels import Candidate
 from optuna_swarm.svm.models.average import Member
@@ -146,8 +145,7 @@ verbose, random_state
 
     def predict(self, X: Any) -> Floats:
         """Return each row's value."""
-        check_is_fitted(self)
-        return self._in_blocks(self.best_estimator_.predict, X)
+        return self._predict("predict", X)
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> Floats:
         """Return a lower and an upper bound for each row, as an array of shape (n_rows, 2).
@@ -156,10 +154,7 @@ verbose, random_state
         The intervals are wider where the residuals of such rows were larger. If no training
         target was negative, no bound is.
         """
-        check_is_fitted(self)
-        return self._in_blocks(
-            lambda rows: self.best_estimator_.predict_interval(rows, coverage), X
-        )
+        return self._predict("predict_interval", X, coverage=coverage)
 
     def _check_targets(
         self, y: NDArray[Any], sample_weight: ArrayLike | None, *, keep_wild: bool
@@ -247,8 +242,7 @@ def _optimism_of_screening(data: TuningData, members: Sequence[Member]) -> float
     squares, test_weights = [], []
     for (train, test), columns in data.screening.by_split:
         model.fit(X[np.ix_(train, columns)], y[train], weights[train])
-        with already_checked():
-            squares.append((model.predict(X[np.ix_(test, columns)]) - y[test]) ** 2)
+        squares.append((model.unchecked().predict(X[np.ix_(test, columns)]) - y[test]) ** 2)
         test_weights.append(weights[test])
     measured = np.average(np.concatenate(squares), weights=np.concatenate(test_weights))
     return math.sqrt(measured / claimed) if claimed > 0 else 1.0

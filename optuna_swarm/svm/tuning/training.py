@@ -13,7 +13,7 @@ from sklearn.linear_model import LinearRegression
 
 from optuna_swarm.data.arrays import Floats, Indices, Split
 from optuna_swarm.data.dependence import Dependence, first_rows, row_ids
-from optuna_swarm.data.errors import LeakWarning, NearCopyWarning, WildCellWarning, warn
+from optuna_swarm.data.errors import LeakWarning, NearCopyWarning, SVMWarning, warn
 from optuna_swarm.data.near_copies import group_means, near_copies
 from optuna_swarm.svm.objectives.cross_validation import make_splits
 from optuna_swarm.svm.objectives.identity import fingerprint
@@ -99,7 +99,7 @@ class TrainingData:
             f"One target, {y[row]:g}, outweighs all the others together. The model is fitted with "
             "its row, but the search and the columns' relevances do without it. If it is a "
             "mistake, leave it out.",
-            WildCellWarning,
+            SVMWarning,
         )
         return replace(
             self,
