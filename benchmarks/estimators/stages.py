@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from unittest.mock import patch
 
 import numpy as np
-from sklearn.metrics import root_mean_squared_error
+from sklearn.metrics import accuracy_score, balanced_accuracy_score, root_mean_squared_error
 from threadpoolctl import threadpool_limits
 
 from benchmarks.common import Results, geometric_mean, print_table
@@ -31,6 +31,8 @@ class Suite(NamedTuple):
     # What is left out, and the patch or the options that leave it out.
     variants: dict[str, Any]
     dependence: str = ""
+    # Whether the classes are weighted alike, in the fit and in the error.
+    balanced: bool = False
 
 
 def without_gaussian(self, training):
@@ -45,6 +47,7 @@ SVM_STAGES = {
     "a width for each feature": {"widths": "shared"},
     "the test that those gain more than chance": {"widths": "per_feature"},
     "the second start": patch.object(svm_stages, "_SECOND_START", 1.0),
+    "the check for a plateau": patch.object(svm_stages, "_NEAR_PLATEAU", np.inf),
     "the refinement": patch.object(svm_stages, "_is_clearly_better", lambda *_: False),
     "the test that it is better": patch.object(svm_stages, "_is_clearly_better", lambda *_: True),
     "the Matérn companion": patch.object(svm_stages, "candidates_for", only_companion("laplace")),
@@ -61,6 +64,7 @@ SUITES = {
         SVM_STAGES,
     ),
     "patterns": Suite(SwarmSVC, tasks.pattern, tasks.PATTERNS, 3, SVM_STAGES),
+    "noisy": Suite(SwarmSVC, tasks.noisy, tasks.NOISY, 3, SVM_STAGES, balanced=True),
     "groups": Suite(
         SwarmSVC,
         tasks.grouped,
@@ -109,13 +113,16 @@ def run(suite_name: str, variant: str, name: str, index: int) -> list[float]:
     change = suite.variants.get(variant, {})
     options, context = (change, nullcontext()) if isinstance(change, dict) else ({}, change)
     arguments = {suite.dependence: dependence[0]} if dependence else {}
+    if suite.balanced:
+        options = options | {"class_weight": "balanced"}
     start = time.process_time()
     with context:
         model = suite.estimator(random_state=index, **options).fit(X, y, **arguments)
     seconds = time.process_time() - start
     if suite.estimator is SwarmSVR:
         return [root_mean_squared_error(y_test, model.predict(X_test)), seconds]
-    return [100 * (1 - model.score(X_test, y_test)), seconds]
+    score = balanced_accuracy_score if suite.balanced else accuracy_score
+    return [100 * (1 - score(y_test, model.predict(X_test))), seconds]
 
 
 def report(suite_name: str) -> None:

@@ -56,6 +56,7 @@ TIMED = {
 }
 PATTERNS = [f"{kind} {n}" for kind in ("xor", "checks", "ring") for n in (0, 2, 6, 14)]
 PATTERNS += [f"{kind} {n}" for kind in ("plane", "ball") for n in (6, 14)]
+NOISY = [f"{n} {log_odds}" for n in (2, 4, 8) for log_odds in (0, -1, -2)]
 _SMALL_ROWS = 400
 
 
@@ -164,6 +165,15 @@ def pattern(name: str, index: int) -> list[np.ndarray]:
         "ball": radii > np.median(radii),
     }[kind] ^ (rng.random(len(X)) < 0.05)
     return [X[:200], X[200:], y[:200], y[200:]]
+
+
+def noisy(name: str, index: int) -> list[np.ndarray]:
+    """Return synthetic classes that overlap widely: "4 -2" has 4 features and log odds near -2."""
+    n_features, log_odds = map(int, name.split())
+    rng = np.random.default_rng(index)
+    X = rng.normal(size=(2150, n_features))
+    y = log_odds + X[:, 0] + X[:, 1] / 2 > rng.logistic(size=len(X))
+    return [X[:150], X[150:], y[:150], y[150:]]
 
 
 def smooth(rows: int) -> list[np.ndarray]:

@@ -87,7 +87,7 @@ def _ask(estimator: Any, train: Examples, test: Examples, n_classes: int) -> Ans
         model = estimator.best_estimator_
         if model.n_features_in_ > inputs.shape[1]:  # Its last input is a trend.
             inputs = np.column_stack([inputs, np.full(len(y), LATEST)])
-        margins = model.margins(inputs)
+        margins = model.unchecked().margins(inputs)
         # A class that the training rows lack gets the lowest margin.
         details = np.full((len(y), n_classes), margins.min())
         details[:, estimator.classes_] = margins

@@ -6,7 +6,7 @@ program with other names for them, such as the command, spells the options its o
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Self
 
@@ -63,3 +63,10 @@ class Notice(Message, UserWarning):
 
 class TableWarning(Notice):
     """A notice of something that can make a model or its estimate wrong."""
+
+
+def listing(items: Iterable[object], most: int = 8, total: int | None = None) -> str:
+    """Join the first few items with commas, and count the others up to ``total``."""
+    items = list(items)
+    rest = (len(items) if total is None else total) - len(items[:most])
+    return ", ".join(map(str, items[:most])) + (f" and {rest:,} more" if rest > 0 else "")

@@ -6,14 +6,15 @@ kernel no longer sees the column. The *span* of a column is the width of its ran
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from optuna_swarm.data.arrays import Floats, Indices, Mask
-from optuna_swarm.data.errors import OutOfRangeWarning, warn
+from optuna_swarm.data.errors import OutOfRangeWarning, WildCellWarning
+from optuna_swarm.data.messages import Notice, Option, listing
 
 # The usual codes for a missing value: 99, 999, ..., of either sign. Such a cell is a code if it is
 # this many spans outside the range, or negative among values that are not.
@@ -41,8 +42,19 @@ _SHRUNK = 0.1
 _MEDIAN_ROWS = 10_000
 # The reach of a column in which only codes are outliers. Unlike infinity, it can be stored as JSON.
 _ENDLESS = 1e300
-# A warning names at most this many columns.
-_NAMED = 5
+# A warning names at most this many columns, and this many cells of each.
+_NAMED_COLUMNS = 6
+_NAMED_CELLS = 3
+_REPLACED = (
+    "Cells far from the rest of their column, as typos and codes are, count as missing or as just "
+    "outside its range"
+)
+
+Place: TypeAlias = Callable[[int], str]  # It says where a row is, as "on line 7".
+
+
+def at_position(row: int) -> str:
+    return f"at position {row}"
 
 
 def _is_code(values: Floats, low: Any, high: Any) -> Mask:
@@ -89,12 +101,6 @@ def _describe(column: Floats) -> tuple[float, float, float, float, bool]:
         reach = min(reach, 0.9 * beyond[beyond > 0].min())
     has_tail = high - low > _LONG_TAIL * (upper - lower) or n - len(inliers) > _MOST_TYPOS
     return low, high, middle, reach, has_tail
-
-
-def listing(items: Sequence[str], total: int) -> str:
-    """Join the first few items, and count the others."""
-    more = f"; and {total - _NAMED:,} more" if total > _NAMED else ""
-    return "; ".join(items[:_NAMED]) + more
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,37 +159,58 @@ class Ranges:
             has_shrunk[k] = len(np.unique(X[:, k])) >= _FEW_CELLS
         return np.flatnonzero((has_moved | has_shrunk) & (margin > 0))
 
-    def name_cells(self, X: Floats, outliers: Mask, names: Sequence[str]) -> str:
-        """Describe the first of the marked cells in each column."""
-        columns, items = np.flatnonzero(outliers.any(axis=0)), []
-        for k in columns[:_NAMED]:
-            rows = np.flatnonzero(outliers[:, k])
-            others = f" and {len(rows) - 1:,} more" if len(rows) > 1 else ""
-            items.append(
-                f"{names[k]!r} has {X[rows[0], k]:g} at position {rows[0]}{others}, and otherwise "
-                f"{self.low[k]:.4g} to {self.high[k]:.4g}"
-            )
-        return listing(items, len(columns))
+    def name_cells(
+        self, X: Floats, marked: Mask, names: Sequence[str], place: Place = at_position
+    ) -> str:
+        """Describe the first few marked cells of each column."""
+        items = []
+        for k in np.flatnonzero(marked.any(axis=0)).tolist():
+            rows = np.flatnonzero(marked[:, k])
+            cells = [f"{X[row, k]:.12g} {place(row)}" for row in rows[:_NAMED_CELLS]]
+            listed = listing(cells, _NAMED_CELLS, len(rows))
+            items.append(f"{names[k]!r} has {listed} ({self._usual_range(k)})")
+        return listing(items, _NAMED_COLUMNS)
 
-    def warn(self, X: Floats, names: Sequence[str], hint: str = "Is the unit the same?") -> None:
-        """Give an `OutOfRangeWarning` for shifted columns, and one for other outliers."""
-        shifted, outliers = self.shifted(X), self.outliers(X)
-        if len(shifted):
+    def about_training_rows(
+        self, X: Floats, names: Sequence[str], remedy: Option, place: Place = at_position
+    ) -> list[Notice]:
+        """Name the cells that `replace_outliers` replaces, and the option that keeps them."""
+        if not (outliers := self.outliers(X)).any():
+            return []
+        cells = self.name_cells(X, outliers, names, place)
+        return [WildCellWarning(f"{_REPLACED}: {cells}. ", remedy, " takes them as they are.")]
+
+    def about_new_rows(
+        self,
+        X: Floats,
+        names: Sequence[str],
+        place: Place = at_position,
+        hint: str = "Are the units the same?",
+    ) -> list[Notice]:
+        """Name the columns that seem to be in another unit, and the other columns' outliers."""
+        if len(X) == 1 and not ((self.low > X) | (self.high < X)).any():
+            return []  # This is the usual case when rows are predicted one at a time.
+        notices: list[Notice] = []
+        shifted = self.shifted(X).tolist()
+        if shifted:
             items = [
-                f"{names[k]!r} is around {np.nanmedian(X[:, k]):.4g}, against {self.low[k]:.4g} to "
-                f"{self.high[k]:.4g}"
-                for k in shifted[:_NAMED]
+                f"{names[k]!r} is around {np.nanmedian(X[:, k]):.4g} ({self._usual_range(k)})"
+                for k in shifted
             ]
             message = (
                 "Columns are far outside what training saw, so the predictions may be wrong: "
-                f"{listing(items, len(shifted))}. {hint}"
+                f"{listing(items, 2 * _NAMED_COLUMNS)}. {hint}"
             )
-            warn(message, OutOfRangeWarning)
+            notices.append(OutOfRangeWarning(message))
+        outliers = self.outliers(X)
         outliers[:, shifted] = False
         if outliers.any():
-            cells = self.name_cells(X, outliers, names)
-            message = f"Cells far outside what training saw were replaced: {cells}."
-            warn(message, OutOfRangeWarning)
+            cells = self.name_cells(X, outliers, names, place)
+            notices.append(OutOfRangeWarning(f"{_REPLACED}: {cells}."))
+        return notices
+
+    def _usual_range(self, column: int) -> str:
+        return f"usually {self.low[column]:.4g} to {self.high[column]:.4g}"
 
     def to_json(self) -> dict[str, list[Any]]:
         """Return lists in the order of the columns."""

@@ -13,10 +13,9 @@ import pandas as pd
 from sklearn.preprocessing import StandardScaler
 
 from optuna_swarm.data.arrays import Floats, Mask
-from optuna_swarm.data.errors import OutOfRangeWarning, WildCellWarning
 from optuna_swarm.data.ranges import Ranges
 from optuna_swarm.tabular.columns import Levels
-from optuna_swarm.tabular.messages import Notice, Option, TableWarning, count, listing
+from optuna_swarm.tabular.messages import Notice, Option, TableWarning, count
 from optuna_swarm.tabular.schema import Features
 
 # Inputs are rounded, so that all machines agree on a study's fingerprint.
@@ -126,43 +125,13 @@ class Numbers(ColumnEncoder):
         """Name wild cells and, in new rows, columns that seem to be in another unit."""
         names = list(self.scales)
         values = _matrix(features, names)
-        if (
-            len(values) == 1
-            and not ((values < self.ranges.low) | (values > self.ranges.high)).any()
-        ):
-            return []  # This is the usual case when rows are predicted one at a time.
-        notices: list[Notice] = []
-        shifted = self.ranges.shifted(values).tolist() if is_new else []
-        if shifted:
-            found = [
-                f"{names[k]!r} is around {np.nanmedian(values[:, k]):.4g} ({self._usual_range(k)})"
-                for k in shifted
-            ]
-            message = (
-                "Columns are far outside what training saw, so the predictions may be wrong: "
-                f"{listing(found, 12)}. Are the units the same?"
-            )
-            notices.append(OutOfRangeWarning(message))
 
-        is_wild = self.ranges.outliers(values)
-        is_wild[:, shifted] = False
-        found = []
-        for k in np.flatnonzero(is_wild.any(axis=0)).tolist():
-            rows = np.flatnonzero(is_wild[:, k])
-            first = [f"{values[i, k]:.12g} on {name_row(i)}" for i in rows[:3]]
-            found.append(
-                f"{names[k]!r} has {listing(first, 3, len(rows))} ({self._usual_range(k)})"
-            )
-        if found:
-            message = (
-                "Cells far from the rest of their column, as typos and codes are, count as missing "
-                f"or as just outside its range: {listing(found, 6)}."
-            )
-            remedy = " ", Option("keep_wild", True), " takes them as they are."
-            notices.append(
-                OutOfRangeWarning(message) if is_new else WildCellWarning(message, *remedy)
-            )
-        return notices
+        def place(row: int) -> str:
+            return f"on {name_row(row)}"
+
+        if is_new:
+            return self.ranges.about_new_rows(values, names, place)
+        return self.ranges.about_training_rows(values, names, Option("keep_wild", True), place)
 
     def to_json(self) -> dict[str, Any]:
         scales = {name: scale._asdict() for name, scale in self.scales.items()}
@@ -180,9 +149,6 @@ class Numbers(ColumnEncoder):
     @cached_property
     def _scale_table(self) -> Floats:
         return np.array(list(self.scales.values())).reshape(-1, 3).T
-
-    def _usual_range(self, k: int) -> str:
-        return f"usually {self.ranges.low[k]:.4g} to {self.ranges.high[k]:.4g}"
 
 
 def _matrix(features: Features, names: Sequence[str]) -> Floats:

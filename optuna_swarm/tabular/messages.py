@@ -9,6 +9,7 @@ from optuna_swarm.data.messages import Message as Message
 from optuna_swarm.data.messages import Notice as Notice
 from optuna_swarm.data.messages import Option as Option
 from optuna_swarm.data.messages import TableWarning as TableWarning
+from optuna_swarm.data.messages import listing as listing
 
 
 class TableError(Message, ValueError):
@@ -66,10 +67,3 @@ def count(number: int, noun: str) -> str:
     if number == 1:
         return f"1 {noun}"
     return f"{number:,} {noun}es" if noun.endswith("s") else f"{number:,} {noun}s"
-
-
-def listing(items: Iterable[object], most: int = 8, total: int | None = None) -> str:
-    """Join the first few items with commas, and count the others up to ``total``."""
-    items = list(items)
-    rest = (len(items) if total is None else total) - len(items[:most])
-    return ", ".join(map(str, items[:most])) + (f" and {rest:,} more" if rest > 0 else "")

@@ -14,6 +14,7 @@ from optuna_swarm.data.arrays import Floats
 from optuna_swarm.data.ranges import Ranges
 from optuna_swarm.svm.checks import dense
 from optuna_swarm.svm.models.trees import Trees
+from optuna_swarm.tabular.messages import warn_of
 
 # A batch of new rows has this many cells, which bounds the memory.
 _BATCH_CELLS = 2**21
@@ -43,7 +44,7 @@ class KernelModel(BaseEstimator):  # type: ignore[misc]
         It shares all that the model has learnt.
         """
         model = object.__new__(type(self))
-        vars(model).update(vars(self), _checks_rows=False)
+        model.__dict__ = vars(self) | {"_checks_rows": False}
         return model
 
     def _in_blocks(self, X: Any, method: Callable[[Floats], Floats], cells: int = 0) -> Floats:
@@ -54,5 +55,6 @@ class KernelModel(BaseEstimator):  # type: ignore[misc]
         size = 1 + _BATCH_CELLS // (X.shape[1] + cells)
         if self._checks_rows and self._ranges:
             names = getattr(self, "feature_names_in_", [f"x{k}" for k in range(X.shape[1])])
-            self._ranges.warn(dense(X[:size]), names, "Are they scaled as the training rows were?")
+            hint = "Are they scaled as the training rows were?"
+            warn_of(self._ranges.about_new_rows(dense(X[:size]), names, hint=hint))
         return np.concatenate([method(dense(X[batch])) for batch in gen_batches(X.shape[0], size)])

@@ -193,9 +193,7 @@ class TunedEstimator(BaseEstimator, abc.ABC):  # type: ignore[misc]
         times = self._times(X, times, len(y))
         numbers = preprocessor.filled(preprocessor.numbers(self, X))
         check_consistent_length(numbers, y)
-        if (
-            preprocessor.encoder is not None
-        ):  # The mean targets change, and so does the latest time.
+        if preprocessor.encoder is not None:  # The mean targets and the latest time change.
             encoder, numbers = preprocessor.encoder.relearn(
                 X, numeric_y, groups=groups, times=times, weights=weights
             )

@@ -17,11 +17,11 @@ from sklearn.utils.validation import validate_data
 
 from optuna_swarm.data.arrays import Floats, is_frame, unmasked
 from optuna_swarm.data.dependence import is_missing
-from optuna_swarm.data.errors import OptionError, WildCellWarning, warn
+from optuna_swarm.data.errors import OptionError, warn
 from optuna_swarm.data.ranges import Ranges
 from optuna_swarm.svm.checks import dense
 from optuna_swarm.svm.objectives.base import feature_names
-from optuna_swarm.tabular.messages import Notice, TableError, TableWarning
+from optuna_swarm.tabular.messages import Notice, Option, TableError, TableWarning, warn_of
 
 # The trend of the latest rows. A trend is uniform with mean 0 and variance 1.
 LATEST = 3**0.5
@@ -192,13 +192,8 @@ class Preprocessor:
 
     def warn_of_outliers(self, X: Floats) -> None:
         """Warn of the training cells that `scale` replaces."""
-        if self.ranges is None or not (outliers := self.ranges.outliers(X)).any():
-            return
-        warn(
-            "Cells that look like typing errors or codes for a missing value were replaced: "
-            f"{self.ranges.name_cells(X, outliers, self.columns)}.",
-            WildCellWarning,
-        )
+        if self.ranges is not None:
+            warn_of(self.ranges.about_training_rows(X, self.columns, Option("standardize", False)))
 
     def numbers(self, estimator: Any, X: Any) -> Any:
         """Check new rows, warn of values out of range, and return a dense or a sparse matrix."""
@@ -218,9 +213,8 @@ class Preprocessor:
                 notices += found
             return X
         assert self.ranges
-        self.ranges.warn(
-            X[: 1 + _BATCH_CELLS // X.shape[1]].toarray() if issparse(X) else X, self.columns
-        )
+        first_rows = X[: 1 + _BATCH_CELLS // X.shape[1]].toarray() if issparse(X) else X
+        warn_of(self.ranges.about_new_rows(first_rows, self.columns))
         return X
 
     def filled(self, X: Any) -> Floats:

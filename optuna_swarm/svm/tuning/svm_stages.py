@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,6 +53,8 @@ _SECOND_START = 8.0
 # n rows, by less than _CHANCE_PER_WIDTH * d / n, and because of the penalty by less than _CHANCE.
 _CHANCE_PER_WIDTH = 2.5
 _CHANCE = 0.15
+# A bound above this share of that of a kernel that only memorises has learnt nothing.
+_NEAR_PLATEAU = 0.98
 # Trials whose values differ by less than this share are equally good starts for the refinement.
 _EQUALLY_GOOD = 0.01
 
@@ -151,7 +154,7 @@ def _tune_each_width(
     data: TuningData, runner: StageRunner, options: SVMOptions, shared: Study, reserved: int
 ) -> Study:
     """Return the study of a width for each feature or, if those gain too little, ``shared``."""
-    start = shared.best_params
+    start = _trial_to_go_on_from(data, shared).params
     stage = Stage(
         f"{runner.name}:widths",
         "Second stage: C, and a kernel width for each feature.",
@@ -200,7 +203,7 @@ def _refine(
     a kernel. The estimate corrects that, and with two parameters it hardly overfits.
     """
     prefix = f"{study.study_name}:refined-{identity.settings[:6]}-"
-    base = study.best_trial
+    base = _trial_to_go_on_from(data, study)
     # Another process may have begun from a trial about as good, before the last results came in.
     for trial in complete_trials(study):
         is_as_good = math.isclose(trial.values[0], base.values[0], rel_tol=_EQUALLY_GOOD)
@@ -243,6 +246,20 @@ def _refine(
         score = best.user_attrs.get("accuracy", best.values[0])
         return _Point(*adjustment.point(best.params), score), refined
     return _Point(C, gamma, getattr(before, "accuracy", before.value)), study
+
+
+def _trial_to_go_on_from(data: TuningData, study: Study) -> FrozenTrial:
+    """Return the best trial or, if the bound has learnt nothing, the first.
+
+    A kernel so narrow that it is the identity has a bound that depends on the class sizes alone.
+    On noisy classes the search ends on that plateau, and no gradient leads off it.
+    """
+    if "bound" in study.best_trial.user_attrs:
+        sizes = np.unique(data.y, return_counts=True)[1].tolist()
+        plateau = sum(4 * a * b / (a + b) for a, b in combinations(sizes, 2)) / len(data.y)
+        if _least_bound(study) > _NEAR_PLATEAU * plateau:
+            return complete_trials(study)[0]
+    return study.best_trial
 
 
 def _is_clearly_better(refined: FrozenTrial, before: Any, n_rows: int) -> bool:
