@@ -4,6 +4,7 @@ import gzip
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -15,6 +16,7 @@ import pytest
 from optuna.trial import TrialState
 
 from optuna_swarm import recommend
+from optuna_swarm.cli import pools
 from optuna_swarm.cli.commands import run as run_command
 from optuna_swarm.cli.storage import open_storage
 from optuna_swarm.samplers.internals import study_system_attrs
@@ -318,6 +320,27 @@ def test_a_dask_cluster_with_a_worker_that_dies(start):
         err = process.communicate(timeout=120)[1]
         assert process.returncode == 0, err
         assert [t.state.name for t in the_study().trials[3:]] == ["FAIL"] * 2 + ["COMPLETE"] * 3
+
+        for name in ("pids", "go"):
+            Path(name).unlink()
+        process = start("--dask", address, "--workers", "1", "--trials", "7")
+        pids = noted_pids(2)
+    err = process.communicate(timeout=120)[1]
+    assert process.returncode == 1
+    assert err.splitlines()[-1].startswith("optuna-swarm: error: cannot use the Dask cluster")
+    assert "Traceback" not in err
+    assert all(trial.state.is_finished() for trial in the_study().trials)
+    assert_ended(pids)
+
+
+@pytest.mark.slow
+def test_a_dask_address_at_which_nothing_listens(attempt, monkeypatch):
+    monkeypatch.setattr(pools, "_CONNECT_SECONDS", 0.2)
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        result = attempt(X, ["true"], "--dask", f"tcp://127.0.0.1:{unused.getsockname()[1]}")
+    (line,) = result.err.splitlines()
+    assert "cannot use the Dask cluster" in line
 
 
 @pytest.mark.slow
