@@ -123,6 +123,7 @@ class Runner:
     def __post_init__(self) -> None:
         self._running: dict[Future[Outcome], Trial] = {}
         self._outcomes: dict[int, Outcome | None] = {}  # of this run's trials, as they were started
+        self._complete = len(trials_in(self.study, TrialState.COMPLETE))
         self._next_look = 0.0
         self._is_done = False
         self._owner = {"host": socket.gethostname(), "pid": os.getpid()}
@@ -149,6 +150,8 @@ class Runner:
                     break
                 if finished := self._finish_a_trial():
                     self._check_failures()
+                    # Other commands may share the study, so their trials are counted too.
+                    self._complete = len(trials_in(self.study, TrialState.COMPLETE))
                     is_wanted = self._wants_trial()
         finally:
             self.pool.close()
@@ -157,20 +160,21 @@ class Runner:
                 self._tell(trial, future.result() if has_ended else Outcome({}, INTERRUPTED))
 
     def _wants_trial(self) -> bool:
-        complete = len(trials_in(self.study, TrialState.COMPLETE))
-        planned = complete + len(self._running)
+        planned = self._complete + len(self._running)
         if self.budget:
             return planned < self.budget
-        if not self._is_done and complete >= self._next_look:
+        if not self._is_done and self._complete >= self._next_look:
             self._is_done = find_stall(StudyModel(self.study)) is not None
-            self._next_look = _GROWTH_BETWEEN_LOOKS * complete + 1
+            self._next_look = _GROWTH_BETWEEN_LOOKS * self._complete + 1
         return planned < MOST_TRIALS and not self._is_done and not self._is_exhausted()
 
     def _is_exhausted(self) -> bool:
         """Tell whether every setting of a grid has been started, and any has worked."""
         size = math.prod(float(Axis(each).count) for each in self.problem.space.values())
+        if size > MOST_TRIALS:
+            return False
         trials = [t for t in self.study.get_trials(deepcopy=False) if not is_interrupted(t)]
-        if size > len(trials) or all(trial.state == TrialState.FAIL for trial in trials):
+        if all(trial.state == TrialState.FAIL for trial in trials):
             return False
         settings = {frozenset(t.params.items()) for t in trials if self._is_in_range(t.params)}
         return len(settings) >= size

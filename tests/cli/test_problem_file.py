@@ -138,3 +138,9 @@ def test_given_values_have_their_types_and_need_not_be_on_a_step():
 def test_a_wrong_given_value_is_named(given, words):
     with pytest.raises(UserError, match=words):
         load(GIVEN, *given)
+
+
+def test_the_help_leads_with_your_own_problem(command):
+    text = " ".join(command("--help").out.split())
+    assert text.index("your own program") < text.index("support vector")
+    assert text.index(" run Optimise") < text.index(" suggest Plan") < text.index(" tune Tune")
