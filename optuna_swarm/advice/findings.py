@@ -167,8 +167,8 @@ def _about_noise(model: StudyModel, best: int) -> Iterator[Advice]:
             None,
             f"The {len(leaders)} settings that scored best differ by less than the noise, which is "
             f"about {_format_amount(noise)}. Take the recommended one. "
-            f"{result_at(model, best).text} To tell them apart, lower the noise, as with more "
-            "folds or seeds.",
+            f"{result_at(model, best).text} To tell them apart, lower the noise, as by "
+            "averaging more measurements, folds or seeds.",
         )
 
 

@@ -1,7 +1,7 @@
 """Optuna's journal file, made safe against a write that fails half-way.
 
-Optuna appends each record as a line. If a full disk tears one, the next record would be glued to
-the stump, and no study in the file could be read again. So whoever holds the lock cuts it off.
+Optuna appends each record as a line. If a full disk tears one, the next record would be appended
+to that part, and no study in the file could be read again. So whoever holds the lock cuts it off.
 """
 
 from __future__ import annotations
@@ -20,7 +20,9 @@ from optuna.storages.journal import JournalFileBackend, JournalFileSymlinkLock
 from optuna_swarm.cli.errors import say
 
 _RECORD_START = b'{"op_code"'
-_PATIENCE_SECONDS = 2.0  # before the wait for a lock is mentioned
+# The user is told of a wait for the lock after this long.
+_PATIENCE_SECONDS = 2.0
+# A lock of this age is taken to be left by a stopped process.
 _STALE_SECONDS = 30
 
 
@@ -72,7 +74,7 @@ class _TidyLock(JournalFileSymlinkLock):
         finally:
             notice.cancel()
         try:
-            self._cut_stump()
+            self._cut_torn_line()
         except BaseException:
             super().release()
             raise
@@ -80,11 +82,11 @@ class _TidyLock(JournalFileSymlinkLock):
 
     def release(self) -> None:
         try:
-            self._cut_stump()
+            self._cut_torn_line()
         finally:
             super().release()
 
-    def _cut_stump(self) -> None:
+    def _cut_torn_line(self) -> None:
         with self._path.open("r+b") as file:
             if size := file.seek(0, os.SEEK_END):
                 with mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ) as content:

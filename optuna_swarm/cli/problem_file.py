@@ -28,7 +28,8 @@ from optuna_swarm.samplers.mixtures import Mixtures
 Params = dict[str, Any]
 Distribution = CategoricalDistribution | FloatDistribution | IntDistribution
 
-_LARGEST_NUMBER = 1e100  # so that no square overflows
+# The squares of larger numbers could overflow.
+_LARGEST_NUMBER = 1e100
 
 
 @dataclass(frozen=True)

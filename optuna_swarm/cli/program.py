@@ -24,11 +24,14 @@ from optuna_swarm.cli.problem_file import Params, spelled
 INTERRUPTED = "it was interrupted"
 """The failure of a run that was ended from outside, which says nothing of its setting."""
 
-_MOST_BYTES = 2**20  # of each stream's end that are held, and so of the line of results
-_KEPT_CHARACTERS = 2000  # of each stream's end that a failed trial keeps
+# Only this many bytes of the end of each stream are held, which limits the line of results too.
+_MOST_BYTES = 2**20
+# A failed trial keeps this many characters of the end of each stream.
+_KEPT_CHARACTERS = 2000
 _MOST_EXTRA_RESULTS = 100
 _POLL_SECONDS = 0.1
-_GRACE_SECONDS = 1.0  # for output that is under way, and for a process to end when asked
+# How long to wait for output that is under way, and for a process to end when it is asked to.
+_GRACE_SECONDS = 1.0
 
 # A text in quotes, or a number as C, awk or Fortran writes it: .5, +1., 1.0D+03, 0.1+101, -nan.
 _TOKEN = re.compile(

@@ -28,7 +28,8 @@ __all__ = ["Appender", "Experiment", "Sheet", "as_csv", "read_sheet"]
 FAILED = "failed"
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".numbers")
 _MOST_TITLE_ROWS = 50
-_ROUNDED_TOTAL = 2e-3  # the share by which three times 33.3 may miss 100
+# Rounded amounts may miss a mixture's total by this share, as three times 33.3 misses 100.
+_ROUNDED_TOTAL = 2e-3
 
 
 @dataclass(frozen=True)

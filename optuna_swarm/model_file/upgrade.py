@@ -1,4 +1,4 @@
-"""Bringing the description in an older model file up to the newest format.
+"""Bringing an older model file up to the newest format. Its description has had these:
 
 1. One SVM, on numbers and categories.
 2. Adds the columns' ranges, and the words that are no gaps.
@@ -9,6 +9,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -53,3 +54,13 @@ def upgraded(description: dict[str, Any]) -> dict[str, Any]:
     keys = learnt.get("categories", {}) | {n: m["keys"] for n, m in learnt.get("means", {}).items()}
     schema["letter_codes"] = [name for name in keys if {"na", "NA"} & set(keys[name])]
     return description | {"schema": schema, "preprocessing": learnt}
+
+
+def upgraded_regressor(arrays: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Return a regressor's arrays with what their format 1 lacked: a floor, and a local scale.
+
+    A classifier's arrays need no upgrade, since their later formats only add optional parts.
+    """
+    if np.array_equal(arrays.get("format", 0), 1):
+        return {**arrays, "floor": np.empty(0), "scale_columns": np.empty(0, dtype=np.int64)}
+    return arrays

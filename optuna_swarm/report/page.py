@@ -49,7 +49,7 @@ h1, p, li { overflow-wrap: anywhere; }
   td { display: grid; grid-template-columns: 8em 1fr; gap: .5em; padding: 0; border: 0;
        overflow-wrap: anywhere; }
   td:first-child { font-weight: bold; }
-  td::before { content: svm_attr(data-heading); color: #5c6370; font-weight: normal; }
+  td::before { content: attr(data-heading); color: #5c6370; font-weight: normal; }
 }
 </style>
 </head>

@@ -30,7 +30,7 @@ def truth(x):
 def fitted():
     x = sample(50)
     inputs, prior = gp.FeatureMap(CUBE, x), gp.prior(CUBE, x, np.arange(4) == 0)
-    data = gp.Data(inputs.features(x), truth(x), np.zeros(len(x), dtype=bool))
+    data = gp.Observations(inputs.features(x), truth(x), np.zeros(len(x), dtype=bool))
     return inputs, data, prior, gp.fit(inputs, data, prior, prior.mean, 200)
 
 

@@ -52,7 +52,7 @@ class Features(NamedTuple):
     """The same columns, and each number's square."""
 
 
-class Data(NamedTuple):
+class Observations(NamedTuple):
     """What a process is fitted to."""
 
     x: Features
@@ -108,7 +108,7 @@ class FeatureMap:
 class GaussianProcess:
     """The posterior, given ``theta``."""
 
-    def __init__(self, inputs: FeatureMap, theta: Array, data: Data) -> None:
+    def __init__(self, inputs: FeatureMap, theta: Array, data: Observations) -> None:
         w, x, self._y = np.exp(theta[:-AMPLITUDES]), data.x, data.y
         self._smooth, additive, noise, s = np.exp(theta[-AMPLITUDES:])
         self.noise = float(noise)
@@ -206,7 +206,7 @@ def prior(cube: Cube, x: Array, switches: Mask, noise: float = 1.0) -> Prior:
     return Prior(np.log([*w, *np.multiply(_AMPLITUDES, (1, 1, noise, 1))]), deviation)
 
 
-def fit(inputs: FeatureMap, data: Data, belief: Prior, start: Array, effort: int) -> Array:
+def fit(inputs: FeatureMap, data: Observations, belief: Prior, start: Array, effort: int) -> Array:
     """Return the most probable ``theta``, as far as about ``effort`` evaluations find it."""
     x, y, estimated = data.x, data.y, data.estimated
     size = len(inputs.ordered)

@@ -169,11 +169,11 @@ def _thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-def _data(features: gp.Features, column: Column) -> gp.Data:
+def _data(features: gp.Features, column: Column) -> gp.Observations:
     rows = ~np.isnan(column.y)
     rated = gp.Features(features.columns[rows], features.terms[rows])
     variances = 0.0 if column.errors is None else column.errors[rows] ** 2
-    return gp.Data(rated, column.y[rows], column.estimated[rows], variances)
+    return gp.Observations(rated, column.y[rows], column.estimated[rows], variances)
 
 
 def total_effects(surrogate: Surrogate) -> Array:

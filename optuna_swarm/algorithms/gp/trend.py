@@ -118,7 +118,7 @@ class Trend:
         return any(math.dist(optimum.x.tolist(), centre) < radius for optimum in as_good)
 
 
-class Region(NamedTuple):
+class BestRegion(NamedTuple):
     """Where the best points lie."""
 
     centre: Array
@@ -148,11 +148,11 @@ def targets(best: Sequence[Observation]) -> Array:
     return np.asarray(values / (values[-1] or 1.0))
 
 
-def region(x: Array) -> Region:
+def region(x: Array) -> BestRegion:
     top = x[: region_size(x.shape[1])]
     weights = np.log((len(top) + 0.5) / np.arange(1, len(top) + 1)) ** 1.5
     centre = weights @ top / weights.sum()
-    return Region(centre, (top - centre) / math.sqrt(len(top)))
+    return BestRegion(centre, (top - centre) / math.sqrt(len(top)))
 
 
 class Quadratic:

@@ -20,7 +20,7 @@ from optuna_swarm.algorithms.hybrid.experiments import Confirmations, IdleTests
 from optuna_swarm.algorithms.hybrid.explorers import ModelSteps, ParticleMoves, Scatter, TrendSteps
 from optuna_swarm.algorithms.hybrid.gains import Gains
 from optuna_swarm.algorithms.hybrid.idle import IdleParameters
-from optuna_swarm.algorithms.hybrid.model import Model
+from optuna_swarm.algorithms.hybrid.model import StudySurrogate
 from optuna_swarm.algorithms.hybrid.repeats import Repeats
 from optuna_swarm.algorithms.hybrid.state import Bid, Bidder, State
 from optuna_swarm.algorithms.hybrid.trust_region import TrustRegion
@@ -58,7 +58,7 @@ class Allocator:
         cost_aware: bool,
     ) -> None:
         ledger, gains, trend, repeats = Ledger(), Gains(), Trend(cube), Repeats(cube)
-        model = Model(cube, ledger, cost_aware=cost_aware)
+        model = StudySurrogate(cube, ledger, cost_aware=cost_aware)
         idle = IdleParameters(cube, ledger, model.pool)
         particle = BestParticle(cube, ledger.trials)
         self._folds = ledger, gains, trend, repeats, model, idle, particle

@@ -90,14 +90,14 @@ class Descents(LocalSearches):
         best = self._ledger.incumbent
         if review.movable is None or best is None or context.failing() >= _OUTAGE:
             return None
-        if review.vacancy is None:
+        if review.open_slot is None:
             if start := self._urgent_start(review, review.movable):
                 self._begin_at(start)
             elif not review.replays:
                 return self._bid_to_begin(context, best, review.movable)
-        if review.vacancy is None:
+        if review.open_slot is None:
             return None
-        return self._bid_to_go_on(review.vacancy.replay, context)
+        return self._bid_to_go_on(review.open_slot.replay, context)
 
     def propose(self, context: Context) -> Proposal | None:
         review, best = self.current, self._ledger.incumbent

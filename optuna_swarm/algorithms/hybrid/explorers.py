@@ -14,7 +14,7 @@ import numpy as np
 from optuna_swarm.algorithms.base import Array, Context, Mask, Observation, Proposal, positions
 from optuna_swarm.algorithms.best_particle import BestParticle
 from optuna_swarm.algorithms.gp.cost import near_middle
-from optuna_swarm.algorithms.hybrid.model import Model
+from optuna_swarm.algorithms.hybrid.model import StudySurrogate
 from optuna_swarm.algorithms.hybrid.paper import local_diversity
 from optuna_swarm.algorithms.hybrid.state import Bid, State
 from optuna_swarm.algorithms.notes import Note, Source
@@ -55,7 +55,7 @@ class Scatter:
     """Random points: the first trials, an even spread over a plateau, and starts for searches."""
 
     state: State
-    model: Model
+    model: StudySurrogate
     cost_aware: bool
 
     def bid(self, context: Context) -> Bid:
@@ -105,7 +105,7 @@ class ModelSteps:
     """The Gaussian process picks among many moves of the best trials."""
 
     state: State
-    model: Model
+    model: StudySurrogate
     optima: Optima
 
     def bid(self, context: Context) -> Bid | None:

@@ -22,7 +22,7 @@ from scipy.spatial.distance import cdist
 from optuna_swarm.algorithms.archive import Archive
 from optuna_swarm.algorithms.base import Array, Context, Cube, Mask, Observation, Proposal
 from optuna_swarm.algorithms.clpso import CLPSO
-from optuna_swarm.algorithms.hybrid.model import Model
+from optuna_swarm.algorithms.hybrid.model import StudySurrogate
 from optuna_swarm.algorithms.hybrid.paper import RepulsedSwarm
 from optuna_swarm.algorithms.hybrid.repeats import Repeats, repeat
 from optuna_swarm.algorithms.hybrid.searches import LocalSearches, Review
@@ -81,7 +81,7 @@ class FrontHybrid:
         self._archive = clpso.swarm.archive
         self._swarm = RepulsedSwarm(clpso, cube, forgetful=guided)
         self._ledger = Ledger()
-        self._model = Model(cube, self._ledger, cost_aware=cost_aware)
+        self._model = StudySurrogate(cube, self._ledger, cost_aware=cost_aware)
         self._searches = _ShortSearches(cube, self._ledger, methods, len(self._swarm.particles))
         self._n_startup_trials = n_startup_trials
         self._guided = guided

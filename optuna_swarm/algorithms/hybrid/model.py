@@ -36,7 +36,9 @@ _MOST_PENDING = 64
 _GROWTH = 15
 
 
-class Model:
+class StudySurrogate:
+    """Keeps the trials that the model learns from, and fits the surrogate to them."""
+
     def __init__(self, cube: Cube, ledger: Ledger, *, cost_aware: bool) -> None:
         self.pool = TrialPool()
         self._cube = cube

@@ -15,7 +15,7 @@ from optuna_swarm.algorithms.local.replay import Ledger, Replay, Search, order_o
 from optuna_swarm.algorithms.notes import Ending, Note, SearchPlan
 
 
-class Vacancy(NamedTuple):
+class OpenSlot(NamedTuple):
     """A point that a search wants, and that no live trial has claimed."""
 
     replay: Replay
@@ -34,12 +34,12 @@ class Review:
     replays: list[Replay] = field(default_factory=list)
     """The searches whose end no finished trial records, oldest first."""
     endings: list[Ending] = field(default_factory=list)
-    vacancies: list[Vacancy] = field(default_factory=list)
+    open_slots: list[OpenSlot] = field(default_factory=list)
 
     @property
-    def vacancy(self) -> Vacancy | None:
-        """This trial's vacancy. Workers that ask at once take them in the order of their trials."""
-        return next(iter(self.vacancies[self.undecided :]), None)
+    def open_slot(self) -> OpenSlot | None:
+        """This trial's slot. Workers that ask at once take slots in the order of their trials."""
+        return next(iter(self.open_slots[self.undecided :]), None)
 
 
 class LocalSearches:
@@ -84,10 +84,10 @@ class LocalSearches:
 
     def step(self, review: Review) -> Proposal | None:
         """Return this trial's step, if a search has one for it."""
-        if (vacancy := review.vacancy) is None:
+        if (open_slot := review.open_slot) is None:
             return None
-        step = vacancy.replay.propose(vacancy.slot, review.context)
-        step.note.particle = self._ledger.trials[vacancy.replay.search.plan.start].particle(
+        step = open_slot.replay.propose(open_slot.slot, review.context)
+        step.note.particle = self._ledger.trials[open_slot.replay.search.plan.start].particle(
             self._population
         )
         return step
@@ -130,8 +130,8 @@ class LocalSearches:
         if result:
             review.endings.append(Ending(plan.index, plan.start, result.outcome, result.end.number))
         else:
-            slots = replay.vacancies(review.context.running, self._ledger.workers)
-            review.vacancies += [Vacancy(replay, slot) for slot in slots]
+            slots = replay.open_slots(review.context.running, self._ledger.workers)
+            review.open_slots += [OpenSlot(replay, slot) for slot in slots]
 
     def _under_way(self, context: Context, movable: Mask) -> list[Replay]:
         ledger = self._ledger

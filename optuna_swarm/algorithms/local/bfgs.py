@@ -166,7 +166,7 @@ class BFGSState:
             return noise.SmoothnessTest(True)
         test = yield from noise.test_smoothness(objective.evaluator, here, spread, None)
         if test.grid:
-            objective.noise = noise.Noise(test.grid, abs(here.merit), scale, is_grid=True)
+            objective.noise = noise.ValueNoise(test.grid, abs(here.merit), scale, is_grid=True)
         return test
 
     def _descend(self, probe: Observation | None, scale: float) -> Steps[StopReason]:
@@ -247,7 +247,7 @@ class BFGSState:
         is_as_assumed = 1 / _NOISE_REVISION_RATIO < ratio < _NOISE_REVISION_RATIO
         if is_as_assumed if assumed else ratio < _LEAST_NOISE_RATIO:
             return False
-        objective.noise = noise.Noise(deviation, abs(here.merit), scale)
+        objective.noise = noise.ValueNoise(deviation, abs(here.merit), scale)
         return True
 
     def _iterate(self, g: Array, scales: Array) -> Steps[StopReason]:

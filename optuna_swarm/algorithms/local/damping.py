@@ -13,7 +13,7 @@ import numpy as np
 from scipy.optimize import lsq_linear
 
 from optuna_swarm.algorithms.base import Array
-from optuna_swarm.algorithms.local.evaluator import Region, blocked_by_wall
+from optuna_swarm.algorithms.local.evaluator import Subspace, blocked_by_wall
 
 POOR_RATIO, GOOD_RATIO = 0.25, 0.65
 """The radius shrinks or grows if a step's actual gain over its predicted gain is beyond these."""
@@ -26,7 +26,7 @@ _SHARE_TOWARD_WALL, _NEAR_WALL = 0.7, 0.01
 
 
 class LinearModel:
-    def __init__(self, jacobian: Array, region: Region) -> None:
+    def __init__(self, jacobian: Array, region: Subspace) -> None:
         self.jacobian = jacobian
         self._region, self._x = region, region.x
         norms = np.linalg.norm(jacobian, axis=0)

@@ -1,6 +1,6 @@
 """Where a local search may go, and how it asks for its trials.
 
-``Region`` is the box together with the known constraints, which cost no trial to evaluate.
+``Subspace`` is the box together with the known constraints, which cost no trial to evaluate.
 ``Evaluator`` asks only for points in the region, and retries beside a trial that failed. The retry
 shows whether trials fail because of where they are, or at random.
 
@@ -43,8 +43,8 @@ class Evaluator:
         self._failures = 0
         self._has_recovered = False  # a retry has succeeded, so trials crash at random
 
-    def region(self, origin: Array) -> Region:
-        return Region(origin, self.free, self._known)
+    def region(self, origin: Array) -> Subspace:
+        return Subspace(origin, self.free, self._known)
 
     def step(self, here: Observation, point: Array) -> Steps[Observation | None]:
         """Evaluate the allowed point that is nearest to ``point``."""
@@ -128,7 +128,7 @@ class Evaluator:
 
 
 @dataclass(frozen=True)
-class Region:
+class Subspace:
     """The points that differ from ``origin`` only in the coordinates ``free``."""
 
     origin: Array

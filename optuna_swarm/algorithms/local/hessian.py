@@ -22,7 +22,7 @@ from scipy.optimize import lsq_linear
 
 from optuna_swarm.algorithms.base import Array, Mask
 from optuna_swarm.algorithms.local.base import ROUNDING
-from optuna_swarm.algorithms.local.evaluator import Region, blocked_by_wall
+from optuna_swarm.algorithms.local.evaluator import Subspace, blocked_by_wall
 
 # Powell's damping: a step may lower the curvature along it to this share, and no further.
 _DAMPING = 0.1
@@ -93,7 +93,7 @@ class Hessian:
             return p
         return np.asarray((x - g / self.matrix.diagonal()).clip(0.0, 1.0) - x)
 
-    def step_within(self, region: Region, g: Array, *, exact: bool = True) -> Array:
+    def step_within(self, region: Subspace, g: Array, *, exact: bool = True) -> Array:
         """Return the quasi-Newton step that also keeps the known constraints.
 
         Without ``exact``, a coordinate that has met a wall stays there, which is slow in a narrow

@@ -20,7 +20,7 @@ from optuna_swarm.algorithms.local.base import Answers, Steps
 from optuna_swarm.algorithms.local.differences import CHECK_LENGTH, WRONG_REPORT_ERROR, Differences
 from optuna_swarm.algorithms.local.evaluator import Evaluator
 from optuna_swarm.algorithms.local.hessian import Hessian
-from optuna_swarm.algorithms.local.noise import LONGEST_NOISY_PROBE, Noise, resolution
+from optuna_swarm.algorithms.local.noise import LONGEST_NOISY_PROBE, ValueNoise, resolution
 
 _EPSILON = float(np.finfo(float).eps)
 _SHORTEST_PROBE, _FIRST_PROBE, _LONGEST_PROBE = 1e-11, 1e-6, 1e-4
@@ -47,7 +47,7 @@ class LocalObjective:
         self.free = evaluator.free
         self.restoring = restoring
         self.differences = Differences(self, evaluator)
-        self.noise: Noise | None = None
+        self.noise: ValueNoise | None = None
         """None while the values seem exact."""
 
     def value(self, trial: Observation) -> float:

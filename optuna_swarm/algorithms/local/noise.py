@@ -42,7 +42,7 @@ class SmoothnessTest(NamedTuple):
     """The spacing of the numbers that the values are rounded to, or 0."""
 
 
-class Noise(NamedTuple):
+class ValueNoise(NamedTuple):
     """The error of a value."""
 
     deviation: float

@@ -63,14 +63,14 @@ class Replay:
         # The trials are those of another method, other settings or other ranges.
         return Result(StopReason.SUPERSEDED, self.best)
 
-    def vacancies(self, running: Running, workers: WorkerCount) -> list[int]:
+    def open_slots(self, running: Running, workers: WorkerCount) -> list[int]:
         """Return the slots that are wanted now, and that no live trial has claimed."""
         live = {slot for n, slot in self._claims(running).items() if not workers.has_lapsed(n)}
         wanted = range(self._first_slot, self._first_slot + len(self._batch.points))
         return [slot for slot in wanted if slot not in self.search.slots and slot not in live]
 
     def propose(self, slot: int, context: Context) -> Proposal:
-        """Return the step of a vacant slot."""
+        """Return the step of an open slot."""
         point = self._batch.points[slot - self._first_slot]
         replaces = sorted(n for n, held in self._claims(context.running).items() if held == slot)
         claim = Claim(self.search.plan, slot, self._aim(point), replaces)

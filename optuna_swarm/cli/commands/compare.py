@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from optuna.storages import BaseStorage
     from optuna.trial import FrozenTrial
 
-    from optuna_swarm.cli.commands.contest import Contest
+    from optuna_swarm.cli.comparison_task import ComparisonTask
     from optuna_swarm.report import Comparison
 
 SAMPLERS = (*SAMPLER_NAMES, "grid")
@@ -68,7 +68,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from optuna_swarm.cli import fitting, storage
-    from optuna_swarm.cli.commands.contest import Contest
+    from optuna_swarm.cli.comparison_task import ComparisonTask
     from optuna_swarm.cli.data import describe, describe_uses, load
 
     if args.report:
@@ -78,16 +78,16 @@ def run(args: argparse.Namespace) -> None:
         with fitting.calling_library():
             data = load(args)
             fitting.check_task(data, args)
-            contest = Contest.of(data, args)
+            task = ComparisonTask.of(data, args)
         fitting.warn_of_small_classes(data, args.folds)
-        settings = ["compare", contest.settings, len(contest.rows.y), args.seed]
+        settings = ["compare", task.settings, len(task.rows.y), args.seed]
         name = args.study_name or data.study_name(*settings)
         with prompt_stop(), storage.open_storage(args.storage) as opened, fitting.calling_library():
-            about_data = [*describe(data, args), *describe_uses(contest.uses), *contest.remarks()]
+            about_data = [*describe(data, args), *describe_uses(task.uses), *task.remarks()]
             transcript.extend(about_data)
             place = f"Studies {name}/..., stored in {storage.shown(args.storage)}"
             say(*about_data, place, file=sys.stdout)
-            comparison = _compare(contest, opened, name, args)
+            comparison = _compare(task, opened, name, args)
             say("", *comparison.summary().splitlines(), "", file=sys.stdout)
             if args.report:
                 _write_report(comparison, transcript, args)
@@ -145,14 +145,14 @@ def _check_replaceable(name: str) -> None:
 
 
 def _compare(
-    contest: Contest, storage: BaseStorage, name: str, args: argparse.Namespace
+    task: ComparisonTask, storage: BaseStorage, name: str, args: argparse.Namespace
 ) -> Comparison:
     from tqdm import tqdm
 
     from optuna_swarm.report import compare
 
     def test_error(params: dict[str, Any]) -> float:
-        error = contest.test_error(params)
+        error = task.test_error(params)
         bar.update()  # this is called once, at the end of each run
         return error
 
@@ -168,14 +168,14 @@ def _compare(
     total = len(args.samplers) * args.seeds
     with tqdm(total=total, unit=" runs", leave=False, disable=not sys.stderr.isatty()) as bar:
         comparison = compare(
-            contest.objective,
+            task.objective,
             args.samplers,
             n_trials=args.trials,
             seeds=args.seeds,
             test_error=test_error,
-            test_metric=contest.test_metric,
+            test_metric=task.test_metric,
             storage=storage,
             study_name=name,
             callbacks=[show],
         )
-    return replace(comparison, notes=(*comparison.notes, *contest.notes(comparison)))
+    return replace(comparison, notes=(*comparison.notes, *task.notes(comparison)))

@@ -13,7 +13,7 @@ from optuna_swarm.report.comparison.spread import as_loss, describe, verdict
 _LINE_LENGTH = 100
 
 
-class Column(NamedTuple):
+class TableColumn(NamedTuple):
     """A column of numbers in the tables of samplers and of runs."""
 
     heading: str
@@ -43,17 +43,19 @@ def ranking(comparison: ComparisonData) -> dict[str, list[Run]]:
     return {name: runs[name] for name in sorted(runs, key=lambda name: median(losses[name]))}
 
 
-def columns(comparison: ComparisonData) -> list[Column]:
+def columns(comparison: ComparisonData) -> list[TableColumn]:
     """Return the columns of numbers. That of the test error is there only if a run has one."""
-    shown = [Column(comparison.value_name, "best_value", ".6g")]
+    shown = [TableColumn(comparison.value_name, "best_value", ".6g")]
     if _has_test_errors(comparison):
         metric = comparison.test_metric
-        shown.append(Column(f"test {metric or 'error'}", "test_error", ".4g" if metric else ".2%"))
+        shown.append(
+            TableColumn(f"test {metric or 'error'}", "test_error", ".4g" if metric else ".2%")
+        )
     return [
         *shown,
-        Column("trials to best", "trials_to_best", ".0f"),
-        Column("seconds to best", "seconds_to_best", ".2f"),
-        Column("seconds in all", "seconds", ".2f"),
+        TableColumn("trials to best", "trials_to_best", ".0f"),
+        TableColumn("seconds to best", "seconds_to_best", ".2f"),
+        TableColumn("seconds in all", "seconds", ".2f"),
     ]
 
 

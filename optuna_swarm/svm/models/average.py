@@ -313,16 +313,16 @@ class Average:
         with tqdm(total=total, desc="Fitting", unit="rows", unit_scale=True, disable=hidden) as bar:
             for member in members:
                 kernel = member.make_kernel()
-                seen, ranks = as_seen_by(member, targets)
+                own_rows, ranks = as_seen_by(member, targets)
                 solve = partial(
                     low_rank.solve, kernel, member.C, n_jobs=threads, progress=bar.update
                 )
-                expansion, left_out = solve(seen, validated if is_by_row else _NO_ROWS)
+                expansion, left_out = solve(own_rows, validated if is_by_row else _NO_ROWS)
                 if splits:
-                    left_out = _split_residuals(solve, kernel, seen, splits)
+                    left_out = _split_residuals(solve, kernel, own_rows, splits)
                 elif not is_by_row:
-                    K = kernel.matrix(seen.X[validated])
-                    left_out = held_out_residuals(K, member.C, seen[validated])
+                    K = kernel.matrix(own_rows.X[validated])
+                    left_out = held_out_residuals(K, member.C, own_rows[validated])
                 machines.append(Machine(member, ranks, expansion))
                 residuals.append(left_out)
 

@@ -38,7 +38,7 @@ _MOST_GROWTH = 4.0
 _LEAST_SCALE = 0.02
 
 
-class Curve(NamedTuple):
+class ScaleCurve(NamedTuple):
     """A factor on the width: piecewise linear, and flat beyond its knots."""
 
     column: int  # The input that it follows. The number of inputs stands for the prediction.
@@ -46,7 +46,7 @@ class Curve(NamedTuple):
     factors: Floats
 
     @classmethod
-    def fit(cls, column: int, values: Floats, bins: NDArray[Any], errors: Floats) -> Curve:
+    def fit(cls, column: int, values: Floats, bins: NDArray[Any], errors: Floats) -> ScaleCurve:
         rows = [bins == k for k in np.unique(bins)]
         scales = np.array([np.quantile(errors[own], _TAIL).mean() for own in rows])
         scales = np.maximum(scales / (scales.mean() or 1.0), _LEAST_SCALE)
@@ -67,13 +67,13 @@ class Intervals:
     """Scaled absolute residuals in order, and their scale. Without curves, widths are equal."""
 
     errors: Floats
-    curves: Sequence[Curve] = ()
+    curves: Sequence[ScaleCurve] = ()
 
     @classmethod
     def fit(cls, X: Floats, predicted: Floats, y: Floats, weights: Floats, factor: float) -> Self:
         """Learn from rows that their predictions did not see. ``factor`` widens all intervals."""
         errors = np.abs(y - predicted)
-        curves: list[Curve] = []
+        curves: list[ScaleCurve] = []
         if (n_bins := min(len(y) // _BIN_ROWS, _MOST_BINS)) > 1:
             table = np.column_stack([X, predicted])
             bins = (stats.rankdata(table, axis=0) - 1) * n_bins // len(y)
@@ -81,7 +81,7 @@ class Intervals:
             if _p_values(bins[:, -1:], errors)[0] > 5 * _SIGNIFICANCE:
                 column = _most_significant(bins, errors)
             while column is not None and len(curves) <= _MOST_INPUTS:
-                curves.append(Curve.fit(column, table[:, column], bins[:, column], errors))
+                curves.append(ScaleCurve.fit(column, table[:, column], bins[:, column], errors))
                 errors = errors / curves[-1](table[:, column])
                 bins[:, column] = 0
                 column = _most_significant(bins, errors)
@@ -114,16 +114,18 @@ class Intervals:
         return {"errors": self.errors, "scale_columns": columns} | curves
 
     @classmethod
-    def from_arrays(cls, stored: StoredArrays, *, has_scale: bool) -> Self:
+    def from_arrays(cls, stored: StoredArrays) -> Self:
         errors = stored.read("errors", "f", None)
         stored.require("errors", len(errors) and (np.diff(errors, prepend=0.0) >= 0).all())
-        columns = stored.read("scale_columns", "i", None).tolist() if has_scale else []
+        columns = stored.read("scale_columns", "i", None).tolist()
         tables = [stored.read(f"scale_{k}", "f", 2, None) for k in range(len(columns))]
         stored.require(
             "scale_columns",
             min(columns, default=0) >= 0 and all(t.size and t[1].min() > 0 for t in tables),
         )
-        return cls(errors, [Curve(k, *table) for k, table in zip(columns, tables, strict=True)])
+        return cls(
+            errors, [ScaleCurve(k, *table) for k, table in zip(columns, tables, strict=True)]
+        )
 
 
 def _p_values(bins: NDArray[Any], errors: Floats) -> Floats:

@@ -16,6 +16,7 @@ from optuna_swarm.data.arrays import Floats
 from optuna_swarm.data.dependence import Dependence
 from optuna_swarm.data.ranges import Ranges
 from optuna_swarm.model_file.arrays import StoredArrays
+from optuna_swarm.model_file.upgrade import upgraded_regressor
 from optuna_swarm.svm.checks import check_gamma, check_numbers, check_positive, dense, with_weight
 from optuna_swarm.svm.kernels import InputKind, KernelName
 from optuna_swarm.svm.models.average import Average, Member, check_members
@@ -183,14 +184,14 @@ class KernelSVR(RegressorMixin, KernelModel):  # type: ignore[misc]
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, ArrayLike]) -> Self:
         """Return the model that `to_arrays` described, or raise ``ValueError``."""
-        stored = StoredArrays(arrays)
-        is_first = stored.version(_FORMAT) == 1
+        stored = StoredArrays(upgraded_regressor(arrays))
+        stored.version(_FORMAT)
         n_features = stored.read("n_features", "iu").item()
         average = Average.from_arrays(stored, n_features, 1)
         trees = Trees.from_arrays(stored, n_features, 1)
-        floor = None if is_first else max(stored.read("floor", "f", None).tolist(), default=None)
+        floor = max(stored.read("floor", "f", None).tolist(), default=None)
         model = cls(members=average.members, trees=bool(trees), floor=floor)
         model.n_features_in_, model.members_ = n_features, average.members
         model._average, model._trees = average, trees
-        model._intervals = Intervals.from_arrays(stored, has_scale=not is_first)
+        model._intervals = Intervals.from_arrays(stored)
         return model

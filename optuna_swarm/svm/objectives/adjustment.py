@@ -15,7 +15,8 @@ from optuna_swarm.svm.objectives.base import Criterion, Direction, Range
 from optuna_swarm.svm.objectives.identity import Identity, gamma_of
 
 FACTOR = "gamma_factor"
-_TINY = 1e-300  # keeps the logarithm of a perfect fit finite
+# Added to a loss, it keeps the logarithm of a perfect fit finite.
+_TINY = 1e-300
 
 
 class Validation(Protocol):

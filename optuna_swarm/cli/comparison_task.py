@@ -48,7 +48,7 @@ class _Choice(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Contest:
+class ComparisonTask:
     """One objective on one sample of the training rows."""
 
     data: Data
@@ -63,7 +63,7 @@ class Contest:
     is_penalised: bool
 
     @classmethod
-    def of(cls, data: Data, args: argparse.Namespace) -> Contest:
+    def of(cls, data: Data, args: argparse.Namespace) -> ComparisonTask:
         train = data.train
         y = train.y.to_numpy()
         encoder = TableEncoder()
