@@ -153,7 +153,7 @@ def test_a_wild_target_is_named_and_left_out(cell):
 
 @pytest.mark.parametrize("name", ["groups", "times"])
 def test_a_large_table_of_dependent_rows_is_validated_at_its_own_size(monkeypatch, name):
-    monkeypatch.setattr(average, "_WATCHED", 100)
+    monkeypatch.setattr(average, "_VALIDATED_ROWS", 100)
     model = KernelSVR(C=100.0, gamma=0.5).fit(X_NEW, Y_NEW, **{name: np.arange(1000) // 2})
     assert covered(model, *make_friedman1(1000, 6, noise=1.0, random_state=2)) == pytest.approx(
         0.9, abs=0.05
