@@ -24,6 +24,12 @@ class SwarmImportanceEvaluator(BaseImportanceEvaluator):
 
     It takes any study. A conditional parameter counts for as much of the space as it is used in.
 
+    Notes
+    -----
+    A parameter's total (Sobol) effect is the variance that goes away if the parameter is held
+    fixed. Values are taken on a logarithmic scale of their distance to the best, so that a few
+    terrible trials do not decide the ranking.
+
     Examples
     --------
     >>> import optuna

@@ -72,6 +72,12 @@ def advise(study: Study | StudyModel) -> list[Advice]:
     list of Advice
         The findings. It is empty if there is nothing to say.
 
+    Notes
+    -----
+    ``no_effect`` is checked at the recommended setting and at other good ones. While the objective
+    drifts, no other advice but ``failures`` is given and, under measured noise, :func:`recommend`
+    answers for the time of the last trial.
+
     Examples
     --------
     >>> import optuna

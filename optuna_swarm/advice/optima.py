@@ -50,6 +50,17 @@ class LocalOptimum:
         The float parameters that the data do not determine.
     feasible : bool
         Whether the setting meets every constraint. It is False only if no trial does.
+
+    Notes
+    -----
+    The standard errors are the roots of the diagonal of s² (JᵀJ)⁻¹, where s² is the sum of squares
+    over the degrees of freedom, as in ``scipy.optimize.curve_fit``. For a stochastic simulator they
+    are widened by its own noise. They are None where the trials give no Jacobian, or are not yet at
+    a least-squares fit.
+
+    A parameter is undetermined if others can make up for it exactly, which makes its error
+    infinite; if its error exceeds a quarter of its range; or if it is log-scaled and its error
+    exceeds its value.
     """
 
     params: dict[str, Any]
@@ -85,6 +96,15 @@ def local_optima(study: Study | StudyModel) -> list[LocalOptimum]:
     ------
     ValueError
         If the study has several objectives.
+
+    Notes
+    -----
+    Two points are one optimum if they make the same choices and lie within 1% of the ranges of each
+    other. A search that ends as low as a known optimum steps toward it, and if a descent from there
+    does not come back, both lie in one valley. ``.paper()`` omits that test.
+
+    An optimum that is worse than a known one is refined only to 1e-4 of the difference in value. On
+    rough objectives and under other samplers, the best trial is the only entry.
 
     Examples
     --------

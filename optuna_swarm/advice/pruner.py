@@ -44,6 +44,18 @@ class SwarmPruner(BasePruner):
     Costs are those of :func:`report_cost`. Without them every step costs the same, unless the
     sampler is ``cost_aware``, when durations are used.
 
+    Notes
+    -----
+    * Nothing is pruned before one trial is complete and feasible. Now and then a trial is allowed
+      to finish, to check the forecasts.
+    * It learns how cost grows with the steps, so time spent before the first step is not expected
+      again. With :func:`report_cost` at each step, it also sees when one trial's steps become ever
+      more expensive.
+    * Steps may be uneven, and may differ between trials. A diverged run stops at once, unless a
+      complete trial had no value at that step either.
+    * A trial may return its last report or, as with early stopping, its best.
+    * It stores nothing, and a decision takes no longer as the study grows.
+
     Examples
     --------
     >>> import optuna

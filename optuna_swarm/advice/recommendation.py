@@ -54,6 +54,18 @@ def recommend(
     ValueError
         If no complete trial is feasible and within the limits.
 
+    Notes
+    -----
+    After you narrow a range, a trial outside it is taken only if none inside is feasible.
+
+    The margin from a noisy constraint is two standard errors. If no setting has it, the safest one
+    is taken, and ``text`` says so. A constraint whose noise is unknown gets the margin too, if it
+    scatters visibly about a model of it.
+
+    An untried setting keeps a margin from each constraint, and stays out of a region in which
+    trials fail. It needs 8 complete trials. Where only a tried setting can be returned and none has
+    the ``given`` values, ``ValueError`` is raised.
+
     Examples
     --------
     >>> import optuna

@@ -177,6 +177,12 @@ class StopWhenDone:
         Never stop a study of fewer trials. It waits in any case for 20 trials for each parameter,
         but for at least 60 and at most 150. Past 25 parameters it waits for 6 for each.
 
+    Notes
+    -----
+    It does not stop while noise leaves the best value in doubt. Samplers other than the default one
+    cannot be told apart by their trials, so with them it counts only the trials that it has seen
+    itself.
+
     Examples
     --------
     >>> import optuna

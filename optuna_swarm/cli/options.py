@@ -41,7 +41,8 @@ def add_data_arguments(parser: argparse.ArgumentParser) -> argparse._ActionsCont
     group.add_argument(
         "--task",
         choices=("classify", "regress"),
-        help="whether the target holds classes or measurements (default: by its cells)",
+        help="whether the target holds classes or measurements (default: numbers are measurements "
+        "if they have over 30 whole or 10 other values, or if most rows have their own)",
     )
     unseen = group.add_mutually_exclusive_group()
     unseen.add_argument("--test", metavar="FILE", help="labelled rows for the error estimate")
@@ -83,12 +84,17 @@ def add_reading_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the flags of ``Reading``."""
     group = parser.add_argument_group("reading the file (needed only when a message asks)")
     group.add_argument(
-        "--encoding", metavar="NAME", default="utf-8", help="cp1252, utf-16 ... (default: utf-8)"
+        "--encoding",
+        metavar="NAME",
+        default="utf-8",
+        help="such as cp1252 or utf-16 (default: utf-8)",
     )
     group.add_argument(
         "--separator", metavar="CHAR", type=_separator, help="one character, 'tab' or 'space'"
     )
-    group.add_argument("--decimal", metavar="MARK", choices=(".", ","), help="'.' or ','")
+    group.add_argument(
+        "--decimal", metavar="MARK", choices=(".", ","), help="the decimal mark, '.' or ','"
+    )
     group.add_argument("--date-order", choices=("dmy", "mdy", "ymd"), help="how to read 01/02/03")
     group.add_argument(
         "--first-year",
@@ -113,7 +119,9 @@ def add_reading_arguments(parser: argparse.ArgumentParser) -> None:
         default=(),
         help="lines or spreadsheet rows to ignore, such as 1-3,120",
     )
-    group.add_argument("--sheet", metavar="NAME", help="default: the first that holds a table")
+    group.add_argument(
+        "--sheet", metavar="NAME", help="the workbook's sheet (default: the first with a table)"
+    )
     group.add_argument("--hidden", action="store_true", help="read hidden rows and columns too")
     group.add_argument(
         "--missing",
@@ -148,19 +156,21 @@ def add_objective_arguments(parser: argparse._ActionsContainer) -> None:
     parser.add_argument(
         "--loss",
         choices=("squared_hinge", "hinge"),
-        help="the L2-SVM or the L1-SVM (default: squared_hinge)",
+        help="for classes, the L2-SVM or the L1-SVM (default: squared_hinge)",
     )
     parser.add_argument(
         "--folds",
         metavar="N",
         type=whole_number(2),
-        help="folds of cross-validation (default: 5, where it is used)",
+        help="folds for --objective cv, or for the final choice in place of leave-one-out "
+        "(default: 5, where they are used)",
     )
     parser.add_argument(
         "--scoring",
         metavar="NAME",
         type=_scorer,
-        help="a scikit-learn scorer to validate by, and to report (default: accuracy, or R2)",
+        help="a scikit-learn scorer to validate by, and to report; for f1 and the like, the "
+        "positive class is the second that is listed (default: accuracy, or R2)",
     )
     parser.add_argument(
         "--class-weight", choices=("balanced",), help="give each class the same total weight"
@@ -170,7 +180,8 @@ def add_objective_arguments(parser: argparse._ActionsContainer) -> None:
         metavar="N",
         type=whole_number(10, 10_000),
         default=MAX_ROWS,
-        help="of more training rows than this, tune on a sample (default: %(default)s)",
+        help="with more training rows than this, tune on a sample; at most 10,000 "
+        "(default: %(default)s)",
     )
 
 

@@ -19,6 +19,8 @@ MAX_COLUMNS = 499  # A row takes 32 predictions for each.
 class Explanation:
     """Each column's contribution to each row's prediction: its Shapley value, by sampling.
 
+    Each row is compared with 16 typical training rows, which takes 32 predictions for each column.
+
     Attributes
     ----------
     predictions : array of shape (n_rows,)
@@ -31,6 +33,7 @@ class Explanation:
     contributions : array of shape (n_rows, n_columns)
         A row's contributions and its baseline sum to the quantity.
     columns : list of str
+        The columns' names.
     """
 
     predictions: NDArray[Any]

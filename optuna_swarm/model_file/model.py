@@ -40,9 +40,12 @@ _SVM = "svm."
 class Model:
     """A tuned model that takes raw tables. `load_model` returns one.
 
+    Its methods take a frame, a matrix, a dict or a file's path. It gives labels as text.
+
     Attributes
     ----------
     encoder : TableEncoder
+        What turns the table's columns into the predictor's inputs.
     predictor : KernelSVC or KernelSVR
         It takes the encoder's outputs.
     classes : list of str or None

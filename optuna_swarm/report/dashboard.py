@@ -59,6 +59,12 @@ class DashboardPanels:
         The least number of seconds between refreshes, and before the first. The wait grows where
         refreshing would take more than 5% of the time.
 
+    Notes
+    -----
+    The first panel is the result, and the dashboard shuffles the others each time that it starts. A
+    panel holds at most 400 trials, evenly thinned, since the dashboard fetches it on every poll.
+    Panels are system attributes of the study.
+
     Examples
     --------
     >>> panels = DashboardPanels()

@@ -12,22 +12,35 @@ from optuna_swarm.samplers import records
 
 @dataclass(frozen=True)
 class Step:
-    """The part that one trial played in the search."""
+    """The part that one trial played in the search, as :func:`search_trace` returns it.
+
+    Attributes
+    ----------
+    trial : optuna.trial.FrozenTrial
+        The trial.
+    phase : {"particle", "ant", "probe", "line", "model", "repeat", "external"}
+        What kind of trial it is.
+    particle : int or None
+        The particle or ant that moved.
+    iteration : int or None
+        The swarm's iteration, for a particle or an ant.
+    search : int or None
+        For a probe or a line step, the number of the trial at which its local search started.
+    diversity : float or None
+        The local diversity index when ``CLPSOBFGSSampler`` moved this particle. For a model
+        step, that of the last trials outside of local searches, as many as there are particles.
+    ended : str or None
+        On the first trial after a local search, how that ended: ``"converged"``, ``"flat"``,
+        ``"known"``, ``"stalled"``, ``"rough"`` or ``"superseded"``.
+    """
 
     trial: FrozenTrial
     phase: str
-    """One of "particle", "ant", "probe", "line", "model", "repeat" and "external"."""
     particle: int | None
     iteration: int | None
-    """The swarm's iteration, for a particle or an ant."""
     search: int | None
-    """For a probe or a line step, the number of the trial at which its local search started."""
     diversity: float | None
-    """The local diversity index when :class:`CLPSOBFGSSampler` moved this particle. For a model
-    step, that of the last trials outside of local searches, as many as there are particles."""
     ended: str | None = None
-    """On the first trial after a local search, how that ended: ``"converged"``, ``"flat"``,
-    ``"known"``, ``"stalled"``, ``"rough"`` or ``"superseded"``."""
 
 
 def search_trace(study: Study) -> list[Step]:

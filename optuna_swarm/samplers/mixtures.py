@@ -1,6 +1,6 @@
 """Parameters that sum to a total: how they are declared, checked and stored with a study.
 
-The format is described in docs/sharing.md.
+The format is described in docs/reference/formats.md.
 """
 
 from __future__ import annotations

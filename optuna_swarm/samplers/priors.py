@@ -1,7 +1,7 @@
 """What the user knows beforehand: a guess, and the best settings of related studies.
 
 Both are stored with the study, so that a sampler without them goes on in the same way. The format
-is described in docs/sharing.md.
+is described in docs/reference/formats.md.
 """
 
 from __future__ import annotations

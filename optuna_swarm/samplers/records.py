@@ -1,6 +1,6 @@
 """What is stored with a trial, and how earlier formats are upgraded on reading.
 
-The format is described in docs/sharing.md.
+The format is described in docs/reference/formats.md.
 """
 
 from __future__ import annotations

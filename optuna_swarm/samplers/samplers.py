@@ -46,9 +46,10 @@ _PUBLISHED_CLPSO: dict[str, Any] = {
 
 
 class CLPSOBFGSSampler(SwarmSampler):
-    """Gives each trial to whatever is gaining: a model, the best particle or a local search.
+    """The sampler to start with, which combines a model, a particle swarm and local searches.
 
-    It takes mixed and conditional spaces, pruners and several objectives, with no setting.
+    It gives each trial to whichever of them is making progress. It needs no options, and takes
+    mixed and conditional spaces, pruners and several objectives.
     BFGS uses the gradient from :func:`report_gradient`, or finite differences, each of which is a
     trial. With constraints, SQP descends in its place; with :func:`report_residuals`,
     Levenberg-Marquardt does. :func:`local_optima` lists where the searches ended. It runs one
@@ -60,11 +61,13 @@ class CLPSOBFGSSampler(SwarmSampler):
     seed : int, optional
         With one worker, a seed fixes every trial, however often the study is stopped and resumed.
     population_size : int, optional
-        The number of particles. By default it grows slowly with the number of parameters.
+        The number of particles. By default it is 5 + √D, for D parameters.
     budget : int, optional
-        The expected number of trials, a hint for schedules. It is never a limit.
+        The expected number of trials, which is never a limit. It matters only with
+        ``adaptive=False`` or several objectives, where the schedules follow it.
     search_space : mapping of str to distribution, optional
-        Not needed: the space is learnt from finished trials.
+        The ranges of some or all parameters, which it pins. Only ``mixtures`` and
+        ``known_constraints`` need it, since the space is learnt from the trials.
     constraints_func : callable, optional
         Returns the constraints of a finished trial, as for ``TPESampler``. At most 0 is feasible.
     mixtures : list of Mixture, optional
@@ -73,9 +76,12 @@ class CLPSOBFGSSampler(SwarmSampler):
         Takes a dict of parameters, and returns numbers that must be at most 0. No trial breaks
         them. It must be cheap, and it needs ``search_space``.
     guess : mapping of str to value, optional
-        Where you expect the optimum, for some or all parameters. A wrong guess fades.
+        Where you expect the optimum, for some or all parameters. It is tried first, and then
+        favoured with a weight that fades as one over the number of trials.
     related : list of Study, optional
-        Studies of the same model on other data. Their best settings are tried first.
+        Studies of the same model on other data, whose best settings (up to 8) are tried first. They
+        may come from any sampler, and their spaces need only overlap with this one. They must have
+        the same directions, and are only read.
     cost_aware : bool
         Whether to seek the best result for the cost spent: that of :func:`report_cost`, or else
         the trials' durations. With durations, a seed no longer fixes the trials.
@@ -89,7 +95,7 @@ class CLPSOBFGSSampler(SwarmSampler):
         With ``adaptive=False``, a local search starts when the local diversity index falls below
         this (the paper's L0).
     adaptive : bool
-        Whether trials go to whatever is gaining. Otherwise the paper's schedule is followed.
+        Whether trials go to whatever is making progress. Otherwise the paper's schedule holds.
     inertia, acceleration, refresh_gap, max_velocity, fly_outside
         The constants of the swarm that flies with ``adaptive=False``, or in a long study of
         several objectives: see :class:`CLPSOSampler`.
@@ -152,7 +158,11 @@ class CLPSOBFGSSampler(SwarmSampler):
 
     @classmethod
     def paper(cls, seed: int | None = None, **overrides: Any) -> Self:
-        """Return Li and Tan's method: 5 particles, L0 = 0.05, tolerance 1e-4 and 150 trials."""
+        """Return Li and Tan's published method. Any argument can be overridden.
+
+        It has ``adaptive=False``, ``population_size=5``, ``budget=150`` and ``tolerance=1e-4``.
+        The swarm's other constants are those of :meth:`CLPSOSampler.paper`.
+        """
         published: dict[str, Any] = _PUBLISHED_CLPSO | {
             "population_size": 5,
             "budget": 150,
@@ -190,17 +200,11 @@ class CLPSOSampler(SwarmSampler):
 
     Parameters
     ----------
-    seed : int, optional
-        With one worker, a seed fixes every trial, however often the study is stopped and resumed.
     population_size : int, optional
-        The number of particles. By default it grows slowly with the number of parameters.
+        The number of particles. By default it is 5 + √D, for D parameters.
     budget : int, optional
         The expected number of trials, over which the inertia falls. It is never a limit.
-    search_space : mapping of str to distribution, optional
-        Not needed: the space is learnt from finished trials.
-    constraints_func : callable, optional
-        Returns the constraints of a finished trial, as for ``TPESampler``. At most 0 is feasible.
-    mixtures, known_constraints, guess, related
+    seed, search_space, mixtures, constraints_func, known_constraints, guess, related
         See :class:`CLPSOBFGSSampler`. Here a guess is only tried first.
     inertia : (float, float)
         The share of its velocity that a particle keeps, at first and in the end.
@@ -255,7 +259,11 @@ class CLPSOSampler(SwarmSampler):
 
     @classmethod
     def paper(cls, seed: int | None = None, **overrides: Any) -> Self:
-        """Return the sampler with the paper's constants for 10-D: 10 particles, 30,000 trials."""
+        """Return the sampler with the paper's constants for 10 parameters, or your overrides.
+
+        They are ``population_size=10``, ``budget=30_000``, ``inertia=(0.9, 0.4)``,
+        ``refresh_gap=7``, ``max_velocity=0.2`` and ``fly_outside=True``.
+        """
         return cls(seed=seed, **_PUBLISHED_CLPSO | overrides)
 
     def _start(self, cube: Cube) -> Algorithm:
@@ -290,17 +298,11 @@ class PSOSampler(SwarmSampler):
 
     Parameters
     ----------
-    seed : int, optional
-        With one worker, a seed fixes every trial, however often the study is stopped and resumed.
     population_size : int, optional
-        The number of particles. By default it grows slowly with the number of parameters.
+        The number of particles. By default it is 6 + √D, for D parameters.
     budget : int, optional
         The expected number of trials. This sampler has no schedule, and ignores it.
-    search_space : mapping of str to distribution, optional
-        Not needed: the space is learnt from finished trials.
-    constraints_func : callable, optional
-        Returns the constraints of a finished trial, as for ``TPESampler``. At most 0 is feasible.
-    mixtures, known_constraints, guess, related
+    seed, search_space, mixtures, constraints_func, known_constraints, guess, related
         See :class:`CLPSOBFGSSampler`. Here a guess is only tried first.
     inertia : float
         The share of its velocity that a particle keeps.
@@ -357,7 +359,11 @@ class PSOSampler(SwarmSampler):
 
     @classmethod
     def paper(cls, seed: int | None = None, **overrides: Any) -> Self:
-        """Return the sampler with Blondin and Saad's constants."""
+        """Return the sampler with Blondin and Saad's constants, or your overrides.
+
+        They are ``population_size=8``, ``inertia=0.75``, ``cognitive=1.8``, ``social=2``,
+        ``max_velocity=0.5`` and ``turbulence=0``.
+        """
         published: dict[str, Any] = {
             "population_size": 8,
             "inertia": 0.75,
@@ -377,17 +383,11 @@ class APSSampler(SwarmSampler):
 
     Parameters
     ----------
-    seed : int, optional
-        With one worker, a seed fixes every trial, however often the study is stopped and resumed.
     population_size : int, optional
-        The number of ants per cycle. By default it grows slowly with the number of parameters.
+        The number of ants per cycle. By default it is 6 + 2√D, for D parameters.
     budget : int, optional
         The expected number of trials. This sampler has no schedule, and ignores it.
-    search_space : mapping of str to distribution, optional
-        Not needed: the space is learnt from finished trials.
-    constraints_func : callable, optional
-        Returns the constraints of a finished trial, as for ``TPESampler``. At most 0 is feasible.
-    mixtures, known_constraints, guess, related
+    seed, search_space, mixtures, constraints_func, known_constraints, guess, related
         See :class:`CLPSOBFGSSampler`. Here a guess is only tried first.
     alpha : float
         How strongly an ant's rank weights its pheromone.
@@ -443,7 +443,11 @@ class APSSampler(SwarmSampler):
 
     @classmethod
     def paper(cls, seed: int | None = None, **overrides: Any) -> Self:
-        """Return the sampler with Blondin and Saad's constants."""
+        """Return the sampler with Blondin and Saad's constants, or your overrides.
+
+        They are ``population_size=8``, ``alpha=4``, ``beta=0.6``, ``rho=0.9`` and
+        ``elitist=False``.
+        """
         published: dict[str, Any] = {
             "population_size": 8,
             "alpha": 4.0,
@@ -472,7 +476,17 @@ SAMPLER_NAMES = (*_OURS, *_PEERS)
 
 
 def make_sampler(name: str, *, seed: int | None = None, budget: int | None = None) -> BaseSampler:
-    """Return the sampler of one of ``SAMPLER_NAMES``, with its default settings."""
+    """Return a sampler by its name, with its default options.
+
+    Parameters
+    ----------
+    name : {"clpso-bfgs", "clpso", "pso", "aps", "tpe", "cmaes", "random"}
+        The last three are Optuna's own.
+    seed : int, optional
+        The sampler's seed.
+    budget : int, optional
+        The expected number of trials, for the samplers that take it.
+    """
     if name in _OURS:
         return _OURS[name](seed=seed, budget=budget)
     if name in _PEERS:

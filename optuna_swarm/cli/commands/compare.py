@@ -51,8 +51,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"any of {', '.join(SAMPLERS)} (default: all)",
     )
     for flag, kind, default, summary in (
-        ("--seeds", options.whole_number(1, MAX_SEEDS), 5, "runs of each sampler"),
-        ("--trials", options.whole_number(1, MAX_TRIALS), 50, "the budget of each run"),
+        (
+            "--seeds",
+            options.whole_number(1, MAX_SEEDS),
+            5,
+            f"runs of each sampler, up to {MAX_SEEDS:,}",
+        ),
+        (
+            "--trials",
+            options.whole_number(1, MAX_TRIALS),
+            50,
+            f"the budget of each run, up to {MAX_TRIALS:,}",
+        ),
         ("--seed", options.whole_number(0), 0, "for the hold-out, the sample and the folds"),
     ):
         summary += " (default: %(default)s)"

@@ -74,9 +74,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="the value, for all trials, of a parameter with given = true; may be repeated",
     )
-    add("--seed", metavar="N", type=options.whole_number(0), default=0, help="default: 0")
+    add(
+        "--seed",
+        metavar="N",
+        type=options.whole_number(0),
+        default=0,
+        help="for the sampler (default: 0)",
+    )
     options.add_storage_argument(parser)
-    add("--study-name", metavar="NAME", help="default: made from the problem, program and seed")
+    add(
+        "--study-name",
+        metavar="NAME",
+        help="the study's name (default: made from the problem, the program and the seed)",
+    )
     add("--json", action="store_true", help="print one JSON object; the rest goes to stderr")
 
 

@@ -38,7 +38,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="?",
         const=options.FOLDS,
         type=options.whole_number(2, MAX_FOLDS),
-        help="for small data: test on every row, by a whole search in each of N folds (default: 5)",
+        help="for small data: test on every row, by a whole search in each of N folds "
+        f"(default: 5; at most {MAX_FOLDS})",
     )
     tuned = parser.add_argument_group("what is tuned")
     options.add_objective_arguments(tuned)
@@ -72,20 +73,30 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     search = parser.add_argument_group("the search")
     add = search.add_argument
-    add("--sampler", choices=SAMPLER_NAMES, default="clpso-bfgs", help="default: clpso-bfgs")
+    add(
+        "--sampler",
+        choices=SAMPLER_NAMES,
+        default="clpso-bfgs",
+        help="what chooses the trials (default: clpso-bfgs)",
+    )
     add(
         "--trials",
         metavar="N",
         type=options.whole_number(1),
-        help="finished trials in all, earlier runs included (default: until more no longer pay)",
+        help="complete trials in all, earlier runs included (default: until more no longer pay)",
     )
-    add("--timeout", metavar="SECONDS", type=options.between(0), help="start no trial after this")
+    add(
+        "--timeout",
+        metavar="SECONDS",
+        type=options.between(0),
+        help="start no trial after this, except the first; the final fit comes on top",
+    )
     add(
         "--workers",
         metavar="N",
         type=options.whole_number(1, MAX_WORKERS),
         default=1,
-        help="processes that share the study (default: 1)",
+        help=f"processes that share the study (default: 1; at most {MAX_WORKERS})",
     )
     add(
         "--seed",
@@ -95,10 +106,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="for the hold-out, the folds and the sampler (default: 0)",
     )
     options.add_storage_argument(search)
-    add("--study-name", metavar="NAME", help="default: made from the data and the settings")
+    add(
+        "--study-name",
+        metavar="NAME",
+        help="the first study's name (default: made from the data and the settings)",
+    )
 
     add = parser.add_argument_group("output").add_argument
-    add("--model", metavar="FILE", help="save the model, for predict")
+    add("--model", metavar="FILE", help="save the model for predict, fitted on all rows of DATA")
     add("--json", action="store_true", help="print one JSON object; the rest goes to stderr")
     add("--verbose", action="store_true", help="also show the search's values and the kernels")
 

@@ -154,6 +154,22 @@ def compare(
     Comparison
         The runs, with methods that summarise them as text and as a page.
 
+    Notes
+    -----
+    Each cell of the summary is the median over seeds, with the lowest and the highest. The trials
+    and seconds "to best" are small for a run that stalls early, so read them with the best value. A
+    difference to the leader is "beyond the spread" if a two-sided Mann-Whitney test gives p < 0.05,
+    which takes at least four seeds. There is no correction for the number of samplers, and a real
+    difference may be too small to matter.
+
+    The grid is the finest that fits in the budget, with points at the centres of equal cells and
+    every choice. If two values of each number do not fit, it is left out with a note.
+
+    You can add samplers, seeds or trials to a stored comparison, from one process at a time.
+    Optuna's samplers cannot resume their random sequence, so they continue with a new seed. The
+    swarm samplers take the budget as a hint, so a run that you extend can differ from one that had
+    the larger budget from the start.
+
     Examples
     --------
     >>> def objective(trial):

@@ -119,6 +119,13 @@ def plot_hypervolume(study: Study) -> go.Figure:
     -------
     plotly.graph_objects.Figure
 
+    Notes
+    -----
+    The hypervolume is the size of the region that a front beats. Each objective is scaled so that
+    the front runs from 0 to 1, and the region ends at 1.1. Only complete, feasible trials with
+    finite values count. Past four objectives it is estimated, to about 1%. It is measured at no
+    more than 100 places along the trials.
+
     Examples
     --------
     >>> plot_hypervolume(study).show()  # doctest: +SKIP

@@ -53,6 +53,14 @@ def plot_search(
     -------
     plotly.graph_objects.Figure
 
+    Notes
+    -----
+    Trials are shaded by rank, and failed, pruned and infeasible ones are crosses. Smaller stars are
+    the other :func:`~optuna_swarm.local_optima`, up to 20 in all. A thick line joins the improving
+    steps of one local search. Thin lines are the particles' first 150 moves, of which the default
+    sampler has none. With more than two parameters the picture is a projection, so points that look
+    close may not be.
+
     Examples
     --------
     >>> plot_search(study, ["C", "gamma"]).show()  # doctest: +SKIP

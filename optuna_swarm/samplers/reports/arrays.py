@@ -1,6 +1,6 @@
 """Stores reported arrays, as their bytes in base64: residuals, and the gradients of constraints.
 
-The format is described in docs/sharing.md.
+The format is described in docs/reference/formats.md.
 """
 
 from __future__ import annotations

@@ -58,6 +58,16 @@ def report_gradient(
         If a name is not a numeric parameter of the trial, a derivative is NaN, or the trial of a
         given study is not running.
 
+    Notes
+    -----
+    Derivatives of integers and stepped floats are accepted and not used. Arrays may be on any
+    device, and may require gradients. With ``study``, give the derivatives by name, since a storage
+    does not keep the parameters' order.
+
+    If you give ``value``, give it in every trial. The swarm still ranks trials by their own values.
+    If each of several objectives has a gradient, local searches need no probes and start much
+    earlier.
+
     Examples
     --------
     >>> def objective(trial):

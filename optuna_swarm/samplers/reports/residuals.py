@@ -68,6 +68,12 @@ def report_residuals(
         Jacobian; if a column or ``sigma`` does not fit; if a deviation is not positive; or if the
         trial of a given study is not running.
 
+    Notes
+    -----
+    A complex residual counts as two numbers toward the limits, and a NaN in either part leaves out
+    both. If a model is complex only in places, as with ``numpy.roots``, cast its residuals with
+    ``.astype(complex)``, so that their size is the same in every trial.
+
     Examples
     --------
     >>> t, data = np.array([0.0, 1.0, 2.0]), np.array([1.0, 0.6, 0.4])

@@ -1,7 +1,7 @@
 """Learning curves of any number of objectives.
 
 The curve of one objective is Optuna's own intermediate values. Optuna has no place for several, so
-they go in system attributes, whose format is described in docs/sharing.md.
+they go in system attributes, whose format is described in docs/reference/formats.md.
 """
 
 from __future__ import annotations

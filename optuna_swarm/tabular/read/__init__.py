@@ -66,9 +66,11 @@ def read_table(
     path : str or path
         A file, or "breast_cancer", "digits", "iris" or "wine". Text may be compressed.
     encoding : str, default="utf-8"
+        The text's encoding, such as "cp1252" or "utf-16".
     separator : str, optional
-        One character.
+        The one character between cells. By default it is found.
     decimal : {".", ","}, optional
+        The decimal mark, if the numbers are all like 1,234 and could have decimals or thousands.
     date_order : {"dmy", "mdy", "ymd"}, optional
         How to read dates such as 01/02/03.
     first_year : int, optional
@@ -80,11 +82,13 @@ def read_table(
     skip_lines : int or list of int
         The numbers, from 1, of lines or spreadsheet rows to ignore.
     sheet : str, optional
-        By default the first visible one that holds a table.
+        The name of a workbook's sheet. By default it is the first visible one that holds a table.
     hidden : bool, default=False
         Whether to read a sheet's hidden rows and columns.
-    missing, not_missing : list of str, optional
-        Further marks of a missing value; words such as "null" that are none.
+    missing : list of str, optional
+        Further marks of a missing value, such as "unknown" or "-1".
+    not_missing : list of str, optional
+        Words such as "null" that are labels or categories in this file.
     numeric, categorical, drop : list of str, optional
         Columns to read as numbers, to read as text, and to leave out.
     keep_case, keep_wild : bool, default=False
