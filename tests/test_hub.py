@@ -13,8 +13,11 @@ PACKAGE = REGISTRY / "samplers" / "swarm"
 
 def test_optunahub_loads_the_library_itself():
     module = optunahub.load_local_module("samplers/swarm", registry_root=str(REGISTRY))
-    assert {"CLPSOBFGSSampler", "CLPSOSampler", "PSOSampler", "APSSampler"} < set(module.__all__)
+    results = {"Advice", "Effect", "LocalOptimum", "Recommendation"}
+    assert set(module.__all__) == set(optuna_swarm.__all__) - results
+    readme = (PACKAGE / "README.md").read_text(encoding="utf-8")
     for name in module.__all__:
+        assert f"`{name}`" in readme
         assert getattr(module, name) is getattr(optuna_swarm, name)
 
 

@@ -1,21 +1,41 @@
-"""The samplers of optuna-swarm, as an OptunaHub package."""
+"""The samplers of optuna-swarm, and what goes with them, as an OptunaHub package."""
 
 from optuna_swarm import (
     APSSampler,
     CLPSOBFGSSampler,
     CLPSOSampler,
+    Mixture,
     PSOSampler,
+    StopWhenDone,
+    StudyModel,
+    SwarmPruner,
+    advise,
     local_optima,
+    recommend,
+    report_cost,
     report_gradient,
     report_residuals,
+    report_standard_error,
+    report_step,
+    should_prune,
 )
 
 __all__ = [
     "APSSampler",
     "CLPSOBFGSSampler",
     "CLPSOSampler",
+    "Mixture",
     "PSOSampler",
+    "StopWhenDone",
+    "StudyModel",
+    "SwarmPruner",
+    "advise",
     "local_optima",
+    "recommend",
+    "report_cost",
     "report_gradient",
     "report_residuals",
+    "report_standard_error",
+    "report_step",
+    "should_prune",
 ]
