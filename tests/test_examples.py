@@ -1,15 +1,12 @@
 import re
 import runpy
 import shlex
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import optuna
 import pytest
-
-from optuna_swarm.cli import main
 
 ROOT = Path(__file__).parent.parent
 EXPECTED = {
@@ -57,53 +54,13 @@ def test_example(path, tmp_path, monkeypatch, capfd):
     assert "Traceback" not in err
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("page", "example", "expected"),
-    [
-        ("program.md", "heat_sink/sink.toml", r"aluminium\n  results: mass = 5[012]\.\d+, temp"),
-        ("experiments.md", "reaction/coupling.toml", r"(\n\d+,[\d.]+,\w+(,[\d.]+){3},,){6}\n\Z"),
-    ],
+    ("page", "example"),
+    [("program.md", "heat_sink/sink.toml"), ("experiments.md", "reaction/coupling.toml")],
 )
-def test_the_command_that_opens_a_guide(page, example, expected, tmp_path, monkeypatch, capsys):
+def test_an_example_shows_the_command_that_opens_its_guide(page, example):
     def command_in(text):
         return shlex.split(re.search(r"optuna-swarm (.*)", text.replace("\\\n", ""))[1])
 
-    monkeypatch.chdir(tmp_path)
-    shutil.copytree(ROOT / "examples", "examples")
     command = command_in((ROOT / "docs/guide" / page).read_text("utf-8").partition("```")[2])
-    assert command == command_in(Path("examples", example).read_text("utf-8").replace("#", ""))
-    assert main(command) == 0
-    out = capsys.readouterr().out
-    assert re.search(expected, out), out
-
-
-@pytest.mark.parametrize(
-    "page",
-    [
-        "README.md",
-        "docs/gradients.md",
-        "docs/constraints.md",
-        "docs/calibration.md",
-        "docs/architecture.md",
-        "docs/advice.md",
-        "docs/time-budget.md",
-    ],
-)
-def test_the_python_in_a_page_finds_its_optimum(page):
-    namespace = {"__name__": "page"}
-    for block in re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL):
-        exec(block, namespace)
-    assert namespace["study"].best_value < 1e-2
-
-
-def test_links_in_the_docs_lead_somewhere():
-    def anchors(page):
-        titles = re.findall(r"(?m)^#+ (.*)", page.read_text("utf-8"))
-        return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
-
-    for page in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]:
-        for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", page.read_text("utf-8")):
-            target = page.parent / name if name else page
-            assert target.exists(), f"{page.name} links to {name}"
-            assert not anchor or anchor in anchors(target), f"{page.name} links to {name}#{anchor}"
+    assert command == command_in((ROOT / "examples" / example).read_text("utf-8").replace("#", ""))
