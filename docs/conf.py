@@ -19,7 +19,6 @@ extensions = [
     "sphinx.ext.napoleon",
 ]
 myst_heading_anchors = 3
-smartquotes = False  # They would turn the two hyphens of a flag into a dash.
 
 default_role = "py:obj"
 add_module_names = False

@@ -27,7 +27,8 @@ class CommandHelp(SphinxDirective):
             if group._group_actions:
                 result.append(nodes.rubric(text=group.title))
                 result.append(nodes.definition_list("", *map(describe, group._group_actions)))
-        return result
+        # Sphinx would turn the two hyphens of a flag into a dash.
+        return [nodes.container("", *result, support_smartquotes=False)]
 
 
 def describe(action):

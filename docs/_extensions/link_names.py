@@ -10,10 +10,10 @@ def link_names(app, doctree, page):
         for entry_name, entry in app.env.domains["py"].objects.items()
         if entry.objtype in ("class", "function", "exception") and not entry.aliased
     }
+    del targets["compare"]  # It is also a command and an extra.
     for literal in list(doctree.findall(nodes.literal)):
         name = literal.astext().partition("(")[0]
-        is_command = name == "compare" and "optuna-swarm compare" in doctree.astext()
-        if name in targets and isinstance(literal.parent, nodes.paragraph) and not is_command:
+        if name in targets and isinstance(literal.parent, nodes.paragraph):
             entry = targets[name]
             link = make_refnode(app.builder, page, entry.docname, entry.node_id, literal.deepcopy())
             literal.replace_self(link)
