@@ -19,6 +19,7 @@ extensions = [
     "sphinx.ext.napoleon",
 ]
 myst_heading_anchors = 3
+smartquotes_action = "D"  # Dashes only: quoted option values must stay fit to copy.
 
 default_role = "py:obj"
 add_module_names = False

@@ -61,10 +61,13 @@ class Member:
     Attributes
     ----------
     kernel : {"rbf", "matern", "laplace", "additive"}
+        The kernel.
     inputs : {"values", "ranks"}
         With "ranks", each feature is replaced by its quantile, scaled to variance 1.
     C : float
+        The weight of the errors against that of smoothness.
     gamma : float or array of shape (n_features,)
+        The kernel's width, or one for each feature.
     weight : float, optional
         Its share of the average. By default, ``fit`` finds it from leave-one-out residuals.
     loss : str, default="squared_error"

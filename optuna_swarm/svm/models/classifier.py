@@ -104,10 +104,12 @@ class KernelSVC(ClassifierMixin, KernelModel):  # type: ignore[misc]
     Parameters
     ----------
     C : float, default=1.0
-        The objective is |w|^2 / 2 + C sum(xi) for the hinge loss, and |w|^2 / 2 + C sum(xi^2) / 2
+        The objective is ‖w‖^2 / 2 + C sum(xi) for the hinge loss, and ‖w‖^2 / 2 + C sum(xi^2) / 2
         for the squared hinge loss.
     gamma : float or array of shape (n_features,), default=1.0
+        The kernel's width, or one for each feature.
     loss : {"squared_hinge", "hinge"}, default="squared_hinge"
+        The penalty on a row that is inside the margin. ``SVC`` has the hinge loss.
     class_weight : dict or "balanced", optional
         Positive factors on C.
     break_ties : bool, default=True
@@ -121,15 +123,18 @@ class KernelSVC(ClassifierMixin, KernelModel):  # type: ignore[misc]
     n_jobs : int, optional
         Threads for the members on more than 4,096 rows. By default as many as BLAS uses.
     show_progress_bar : bool, default=False
+        Whether to show the progress of a fit on many rows.
 
     Attributes
     ----------
     classes_ : array of shape (n_classes,)
+        The labels, sorted.
     support_vectors_ : array of shape (n_support, n_features)
         Equal rows of one class appear once. Without an SVM, all rows as the first member sees them.
     members_ : list of Member
         With their weights: the SVM first, and then the heaviest.
     trees_weight_ : float
+        The boosted trees' share of the model.
     threshold_ : float or None
         After `choose_threshold`, the probability from which the second of two classes is predicted.
     validation_score_ : float

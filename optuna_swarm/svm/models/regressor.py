@@ -36,10 +36,13 @@ class KernelSVR(RegressorMixin, KernelModel):  # type: ignore[misc]
     Parameters
     ----------
     C : float, default=1.0
-        The objective is |w|^2 / 2 + C sum(residual^2) / 2.
+        The objective is ‖w‖^2 / 2 + C sum(residual^2) / 2.
     gamma : float or array of shape (n_features,), default=1.0
+        The kernel's width, or one for each feature.
     kernel : {"rbf", "matern", "laplace", "additive"}, default="rbf"
+        The kernel.
     inputs : {"values", "ranks"}, default="values"
+        With "ranks", each feature is replaced by its quantile, scaled to variance 1.
     members : list of Member, optional
         Machines to average, in place of the one that the four options above describe.
     interval_factor : float, default=1.0
@@ -51,12 +54,14 @@ class KernelSVR(RegressorMixin, KernelModel):  # type: ignore[misc]
     n_jobs : int, optional
         Threads for more than 4,096 rows. By default as many as BLAS uses.
     show_progress_bar : bool, default=False
+        Whether to show the progress of a fit on many rows.
 
     Attributes
     ----------
     members_ : list of Member
         With their weights, the heaviest first.
     trees_weight_ : float
+        The boosted trees' share of the model.
     validation_score_ : float
         R² on rows that were left out: one at a time, by group, or after their past.
 

@@ -178,6 +178,7 @@ class CVResult:
     value : float
         The mean over the folds.
     scores : array of shape (n_folds,)
+        Each fold's score.
     """
 
     value: float
@@ -207,15 +208,18 @@ class CVAccuracy(SVMObjective):
     X : array of shape (n_samples, n_features)
         Used as given, so scale it first.
     y : array of shape (n_samples,)
+        The labels.
     cv : int, splitter or list of (train, test) indices, default=10
         A number means ``StratifiedKFold(cv, shuffle=True, random_state=seed)`` or, with equal
         rows or ``groups``, stratified folds that keep those together. Others are used as given.
     scoring : str or callable, default="accuracy"
         Any scikit-learn scorer.
     seed : int, default=0
+        For a number of folds.
     groups : array of shape (n_samples,), optional
         For a number of folds, or for a splitter that needs them.
     loss : {"hinge", "squared_hinge"}, default="hinge"
+        The penalty on a row that is inside the margin. ``SVC`` has the hinge loss.
     widths : {"shared", "per_feature"}, default="shared"
         Whether a trial suggests ``"gamma"``, or ``"gamma_0"``, ``"gamma_1"``, ...
     class_weight : dict or "balanced", optional
@@ -225,8 +229,15 @@ class CVAccuracy(SVMObjective):
     equal_rows : {"together", "apart"}, default="together"
         Whether a number of folds keeps equal rows together.
     C_range : (float, float), default=(2**-5, 2**15)
+        The range in which a trial suggests C.
     gamma_range : (float, float), optional
         By default 2**-12 to 2**8 times the reciprocal of the summed variances of X's columns.
+
+    Notes
+    -----
+    A class with fewer rows than there are folds gets a warning. If a fold tests only one class, as
+    in leave-one-out, ``class_weight="balanced"`` is computed on all rows, since a fold's own
+    weights would give that class away.
 
     References
     ----------

@@ -158,27 +158,7 @@ class BlockError:
 
 
 class LeastSquaresObjective(Criterion):
-    """The options of `LeaveOneOutError` and `Evidence`.
-
-    Parameters
-    ----------
-    X : array of shape (n_samples, n_features)
-        It is used as given, so scale it first. Equal rows are merged.
-    y : array of shape (n_samples,) or, for quantities, (n_samples, n_outputs)
-    task : {"auto", "classify", "regress"}, default="auto"
-        "auto" classifies text, booleans, and integers with at most 20 values. Classes are fitted
-        as a column of 0 and 1 each.
-    kernel : {"matern", "rbf", "laplace", "additive"}, default="matern"
-    inputs : {"values", "ranks"}, default="values"
-    widths : {"shared", "per_feature"}, default="shared"
-    groups, sample_weight : arrays of shape (n_samples,), optional
-    pull : float, default=1.5
-        A trial's value is multiplied by exp(pull / n * sum_k (ln gamma_k - mean)^2).
-    block_size : int, optional
-        Deal the rows into blocks of at least this size and less than twice it, which are solved
-        apart. The time is then linear in the rows.
-    C_range, gamma_range : pairs (low, high), optional
-    """
+    """What `LeaveOneOutError` and `Evidence` share. The former describes the options."""
 
     direction = "minimize"
 
@@ -303,8 +283,37 @@ class LeastSquaresObjective(Criterion):
 class LeaveOneOutError(LeastSquaresObjective):
     """A least-squares SVM's root mean squared error on rows, or groups, left out one at a time.
 
-    It comes in closed form from one fit, with an exact gradient for C and all widths. The options
-    are those of `LeastSquaresObjective`.
+    It comes in closed form from one fit, with an exact gradient for C and all widths.
+
+    Parameters
+    ----------
+    X : array of shape (n_samples, n_features)
+        It is used as given, so scale it first. Equal rows are merged.
+    y : array of shape (n_samples,) or (n_samples, n_outputs)
+        The labels, or one or more quantities.
+    task : {"auto", "classify", "regress"}, default="auto"
+        "auto" classifies text, booleans, and integers with at most 20 values. Classes are fitted as
+        a column of 0 and 1 each.
+    kernel : {"matern", "rbf", "laplace", "additive"}, default="matern"
+        The kernel.
+    inputs : {"values", "ranks"}, default="values"
+        With "ranks", each feature is replaced by its quantile, scaled to variance 1.
+    widths : {"shared", "per_feature"}, default="shared"
+        Whether a trial suggests ``"gamma"``, or ``"gamma_0"``, ``"gamma_1"``, ...
+    groups : array of shape (n_samples,), optional
+        Rows of one group are left out together.
+    sample_weight : array of shape (n_samples,), optional
+        Positive factors on C.
+    pull : float, default=1.5
+        How strongly per-feature widths are held together. A trial's value is multiplied by
+        exp(pull / n_samples * sum_k (ln gamma_k - mean ln gamma)^2).
+    block_size : int, optional
+        Deal the rows into blocks of at least this size and less than twice it, which are solved
+        apart. The time is then linear in the rows. One block holds at most 10,000.
+    C_range : (float, float), default=(2**-8, 2**28)
+        The range in which a trial suggests C.
+    gamma_range : (float, float), optional
+        By default 2**-20 to 2**10 times the reciprocal of the summed variances of X's columns.
 
     Examples
     --------

@@ -158,7 +158,9 @@ class RadiusMarginBound(SVMObjective):
     X : array of shape (n_samples, n_features)
         Used as given, so scale it first. At most 10,000 distinct rows.
     y : array of shape (n_samples,)
+        The labels.
     loss : {"squared_hinge", "hinge"}, default="squared_hinge"
+        The penalty on a row that is inside the margin. ``SVC`` has the hinge loss.
     widths : {"shared", "per_feature"}, default="shared"
         Whether a trial suggests ``"gamma"``, or ``"gamma_0"``, ``"gamma_1"``, ...
     pull : float, default=1.5
@@ -172,6 +174,7 @@ class RadiusMarginBound(SVMObjective):
         Whether equal rows count as one heavier row, or as independent rows, as in the reference.
         Apart, they vouch for each other and the bound favours a kernel that memorises them.
     C_range : (float, float), default=(2**-10, 2**15)
+        The range in which a trial suggests C.
     gamma_range : (float, float), optional
         By default 2**-12 to 2**8 times the reciprocal of the summed variances of X's columns.
 

@@ -132,6 +132,7 @@ class TunedEstimator(BaseEstimator, abc.ABC):  # type: ignore[misc]
         X : array, sparse matrix, or pandas or polars frame
             Cells may be missing. A frame may have text, categories, dates and durations.
         y : array of shape (n_samples,)
+            What to predict, without gaps or a mask.
         groups : array of shape (n_samples,) or str, optional
             Rows of one patient, device or site. The model is tuned to predict new groups.
             Text names a column of X, which is then no feature.

@@ -58,13 +58,18 @@ class SwarmSVC(ClassifierMixin, TunedEstimator):  # type: ignore[misc]
     kernel : {"auto", "rbf", "matern", "laplace", "additive"}, default="auto"
         "rbf" gives one plain SVM. "auto" averages that with least-squares machines, which replace
         it on more than 2,000 rows, beside trees, and with groups or times. The others give such
-        machines of one kernel. With the hinge loss or ``objective="cv"``, and on up to 2,000 rows
-        with ``cv`` or ``scoring``, "auto" means "rbf".
+        machines of one kernel. With the hinge loss or ``objective="cv"``, "auto" means "rbf". It
+        also does on up to 2,000 rows without trees, if you give ``cv`` or ``scoring``, or if the
+        rows are independent and ``n_trials`` is below 20.
     objective : {"bound", "cv"}, default="bound"
-        `RadiusMarginBound` or `CVAccuracy`.
+        What the search optimises: `RadiusMarginBound`, or `CVAccuracy`, which has no gradients and
+        is slower.
     loss : {"squared_hinge", "hinge"}, default="squared_hinge"
+        The penalty on a row that is inside the margin. ``SVC`` has the hinge loss. Its bound is
+        looser.
     widths : {"auto", "shared", "per_feature"}, default="auto"
-        With ``objective="cv"``, "auto" means "shared". More than 499 features are screened first.
+        Whether the kernel has one width, or one for each feature. "auto" tries both, or with
+        ``objective="cv"`` only the first. More than 499 features are screened first.
     trees : "auto" or bool, default="auto"
         Whether boosted trees may join the average. By default they may with ``kernel="auto"``, on
         a table of 500 rows or more that has categories, dates or durations.
@@ -85,7 +90,8 @@ class SwarmSVC(ClassifierMixin, TunedEstimator):  # type: ignore[misc]
         The first study's name, and the start of the others' names. By default it is made from
         the data and the settings.
     class_weight : dict or "balanced", optional
-        Positive factors on C.
+        Positive factors on C, by class. They also weigh the leave-one-out estimate. For folds,
+        choose a scorer such as "balanced_accuracy".
     standardize : bool, default=True
         Whether to replace wild cells, and to scale each feature to mean 0 and variance 1. A frame
         with text or missing cells always is.
@@ -98,15 +104,22 @@ class SwarmSVC(ClassifierMixin, TunedEstimator):  # type: ignore[misc]
         The share of one class's rows that `predict` is to find, as ``{"ill": 0.9}``. A number is
         for the second of two classes. Like ``costs``, it turns ``probability`` on.
     max_samples : int, default=2000
-        With more rows, the search uses a stratified subsample of this size. At most 10,000.
+        With more rows, the search uses a stratified subsample of this size, and the model is then
+        fitted on all. It is at most 10,000. The time of an SVM's trial grows with its cube, and the
+        search holds several square matrices of that order, each 0.8 GB at 10,000.
     n_jobs : int, optional
         Threads for the search; -1 means one for each core. They share each trial's linear algebra
-        while gradients are followed, and otherwise run a trial each.
+        while gradients are followed, and otherwise run a trial each. By default, a least-squares
+        fit on more than 4,096 rows has as many as BLAS uses.
     callbacks : list of callable, optional
-        As for ``Study.optimize``. One that calls ``study.stop()`` ends the whole search.
+        As for ``Study.optimize``. One that calls ``study.stop()`` ends the whole search. One with a
+        method ``update(study)``, such as `~optuna_swarm.report.DashboardPanels`, gets that call at
+        the end of each stage, on Ctrl-C, and once the result is stored.
     show_progress_bar : bool, default=False
+        Whether to show the progress of the search, and of a fit on many rows.
     verbose : bool, default=False
-        Whether Optuna logs each trial.
+        Whether Optuna logs each trial. Otherwise its level is raised from INFO to WARNING while
+        `fit` runs, and then restored.
     random_state : int or RandomState, optional
         For the sampler, the subsample and the folds. Without it, the last two use seed 0, so
         that a fit can resume.
@@ -128,8 +141,10 @@ class SwarmSVC(ClassifierMixin, TunedEstimator):  # type: ignore[misc]
     best_estimator_ : KernelSVC
         Fitted on all rows, as ``scaler_`` or ``encoder_`` transforms them.
     scaler_ : StandardScaler or None
+        What scales an array, or a frame of numbers.
     encoder_ : TableEncoder or None
-        In place of ``scaler_``, for a frame with text or missing cells.
+        In place of ``scaler_``, for a frame with text, dates or missing cells, or from
+        ``read_table``.
     result_study_ : optuna.Study
         The study whose trial gave ``best_params_``. Its user attributes describe the model.
     study_ : optuna.Study
@@ -141,17 +156,33 @@ class SwarmSVC(ClassifierMixin, TunedEstimator):  # type: ignore[misc]
     studies_ : list of optuna.Study
         All studies, in the order in which they began.
     best_score_, validation_score_ : float
-        The score that chose ``best_params_``, and so an optimistic one.
+        The score that chose ``best_params_``, which is optimistic: estimate the error on rows that
+        `fit` did not see. A leave-one-out accuracy is never less than the rarest class's share.
     feature_relevances_ : dict
-        Each column's gamma times its variance, by name, scaled to sum to 1. With categories, dates
-        or trees: its share of the squared change in the margins when it is shuffled.
+        Each column's gamma times its variance, by name, scaled to sum to 1, so one shared width
+        makes all equal. With categories, dates or trees, it is the column's share of the squared
+        change in the margins when it is shuffled, on 256 training rows. Correlated columns split
+        their share.
     feature_importances_ : array of shape (n_features,)
         The same, in the order of the columns.
     n_samples_tuned_ : int
+        The number of rows that the search used.
     classes_ : array of shape (n_classes,)
+        The labels, sorted.
     n_features_in_ : int
+        The number of columns of X.
     feature_names_in_ : array of shape (n_features,)
         If X had text as column names.
+
+    Notes
+    -----
+    The methods that predict also take a list of dicts, or one dict, which is the quickest way for a
+    single row. scikit-learn's ``TunedThresholdClassifierCV`` and ``FixedThresholdClassifier`` work
+    too.
+
+    A fitted estimator's pickle holds copies of its studies, so it loads and predicts where the
+    database is absent. Like every option, the ``storage`` URL is in it, with any password. The file
+    that `save` writes holds neither.
 
     Examples
     --------

@@ -44,6 +44,8 @@ class SwarmSVR(RegressorMixin, TunedEstimator):  # type: ignore[misc]
     feature. The members' weights, and the prediction intervals, come from the residuals of rows
     that were left out: one at a time, by group, or after their past.
 
+    It has the methods ``fit``, ``explain``, ``save``, ``refit`` and ``search`` of `SwarmSVC`.
+
     Parameters
     ----------
     kernel : {"auto", "rbf", "matern", "laplace", "additive"}, default="auto"
@@ -53,14 +55,16 @@ class SwarmSVR(RegressorMixin, TunedEstimator):  # type: ignore[misc]
         `Evidence` or `LeaveOneOutError`. "auto" takes the latter for groups, times and uneven
         weights.
     widths : {"auto", "shared", "per_feature"}, default="auto"
-        More than 499 features are screened first.
+        Whether a kernel has one width or, as by default, one for each feature. More than 499
+        features are screened first.
     trees : "auto" or bool, default="auto"
         Whether boosted trees may join the average. By default they may with ``kernel="auto"``, on
         a table of 500 rows or more that has categories, dates or durations.
     cv : int, splitter or list of (train, test) indices, optional
+        The folds for ``scoring``.
     scoring : str or callable, optional
-        With either, a last study moves all members' C and widths by that score on those folds:
-        by default R² and 5 folds.
+        With this or ``cv``, a last study moves all members' C and widths by that score on those
+        folds: by default R² and 5 folds.
     max_samples : int, default=2000
         With more rows, the widths are tuned on a subsample of this size, and then corrected.
     n_jobs : int, optional
