@@ -107,7 +107,9 @@ def main() -> None:
         "--peers", action="store_true", help="add Optuna's GP and Nevergrad, and run no batches"
     )
     args = parser.parse_args()
-    methods = peers.installed([*studies.METHODS, "gp", "ngopt"]) if args.peers else studies.METHODS
+    methods = (
+        peers.installed([*studies.METHODS, "gp", "oneplusone"]) if args.peers else studies.METHODS
+    )
     batches = BATCHES[:1] if args.peers else BATCHES
     tasks = hpo_tasks.for_tuning() if args.tuning else hpo_tasks.reported()
     tasks, noises = (real_models.SETS, ["folds"]) if args.real else (tasks, args.noise)

@@ -12,7 +12,7 @@ import numpy as np
 import optuna
 
 from benchmarks.advice import studies
-from benchmarks.common import Results, print_table
+from benchmarks.common import Results, mean_cell, print_table
 from benchmarks.samplers import hpo_tasks
 from optuna_swarm import CLPSOBFGSSampler
 
@@ -57,12 +57,12 @@ def main() -> None:
     low = best.min(axis=(0, 1, 3))[:, None]
     high = np.array([np.median(hpo_tasks.random_values(task)) for task in tasks])[:, None]
     can_gain = (high > low)[:, 0]  # on some instances, most random trials are perfect
-    means = ((best - low)[:, :, can_gain] / (high - low)[can_gain]).mean(axis=(1, 2))
-    cells = (
-        [f"{m:.3f} ({m / c:.2f})" for m, c in zip(row, means[0], strict=True)] for row in means
-    )
-    rows = ([start, *row] for start, row in zip(starts, cells, strict=True))
-    print_table(["mean regret (over a cold start's)", *(f"{n} trials" for n in TRIALS)], rows)
+    by_task = ((best - low)[:, :, can_gain] / (high - low)[can_gain]).mean(axis=1)
+    rows = [["cold", *(f"{mean:.3f}" for mean in by_task[0].mean(axis=0))]]
+    for start, own in zip(starts[1:], by_task[1:], strict=True):
+        columns = zip(own.T, by_task[0].T, strict=True)
+        rows.append([start, *(f"{r.mean():.3f} ({mean_cell(r - c, '+')})" for r, c in columns)])
+    print_table(["mean regret (less a cold start's)", *(f"{n} trials" for n in TRIALS)], rows)
 
 
 if __name__ == "__main__":

@@ -27,10 +27,11 @@ FUNCTIONS = range(1, 25)
 GROUPS = {"all 24 functions": slice(0, 24), "f15-f24, with many optima": slice(14, 24)}
 METHODS = [peers.OURS, "slsqp", "ngopt", "ngiohtuned", "cmaes", "tpe", "gp", "random"]
 METHODS += ["pso", "aps", "clpso"]
-DRAWN = (peers.OURS, "slsqp", "ngopt", "ngiohtuned", "cmaes", "tpe", "random")
+DRAWN = (peers.OURS, "slsqp", "ngiohtuned", "cmaes", "tpe", "random")
 DRAWN_DIMENSION = 5
 # The slowest peers run on the first few instances only.
 MOST_INSTANCES = {("tpe", 10): 3, ("gp", 2): 1, ("gp", 5): 0, ("gp", 10): 0}
+MOST_INSTANCES |= {("ngopt", 2): 0, ("ngopt", 5): 1, ("ngopt", 10): 0}
 
 Function = Callable[[np.ndarray], float]
 
@@ -144,7 +145,7 @@ def draw(curves: dict[tuple[str, int], np.ndarray]) -> None:
         axis.set(title=f"{DRAWN_DIMENSION}-D, {group}", xlabel="trials", ylim=(0, None))
         axis.grid(visible=True, alpha=0.3)
     axes[0].set_ylabel("share of targets reached (higher is better)")
-    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
     figure.savefig(IMAGES / "bbob.png", dpi=100)
 
 

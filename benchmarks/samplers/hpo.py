@@ -18,7 +18,7 @@ from benchmarks.samplers import hpo_tasks, peers
 from benchmarks.samplers.peers import OURS
 
 METHODS = [OURS, "gp", "tpe", "tpe-group", "ngopt", "oneplusone", "random"]
-DRAWN = (OURS, "gp", "tpe", "ngopt", "random")
+DRAWN = (OURS, "gp", "tpe", "oneplusone", "random")
 IN_EVERY_SETTING = (OURS, "tpe")
 # The slowest peers have fewer runs on each task. One seed of the GP takes eight minutes, and
 # NGOpt gives the same trials for every seed.
