@@ -107,6 +107,8 @@ def main() -> None:
         "--peers", action="store_true", help="add Optuna's GP and Nevergrad, and run no batches"
     )
     args = parser.parse_args()
+    if args.peers and args.real:
+        parser.error("--peers runs on the tuning tasks only, so it does not go with --real")
     methods = (
         peers.installed([*studies.METHODS, "gp", "oneplusone"]) if args.peers else studies.METHODS
     )
