@@ -20,7 +20,7 @@ from optuna_swarm.samplers.reports.cost import report_cost
 from optuna_swarm.samplers.reports.error import report_standard_error
 from optuna_swarm.samplers.reports.steps import report_step
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "APSSampler",
