@@ -76,8 +76,8 @@ class CLPSOBFGSSampler(SwarmSampler):
         Takes a dict of parameters, and returns numbers that must be at most 0. No trial breaks
         them. It must be cheap, and it needs ``search_space``.
     guess : mapping of str to value, optional
-        Where you expect the optimum, for some or all parameters. It is tried first, and then
-        favoured with a weight that fades as one over the number of trials.
+        Where you expect the optimum, for some or all parameters. It is tried first, and the first
+        random trials are drawn toward it. After that, only the trials' values count.
     related : list of Study, optional
         Studies of the same model on other data, whose best settings (up to 8) are tried first. They
         may come from any sampler, and their spaces need only overlap with this one. They must have

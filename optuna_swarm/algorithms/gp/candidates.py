@@ -33,10 +33,6 @@ _DISCRETE_REACH = 0.15
 # A changed choice is a long step, so it is this much rarer than a changed number.
 _CHOICE_ODDS = 0.5
 
-# A guess is a normal prior with this share of a range as its width. Another choice than the guessed
-# one is this many widths off. At this many trials it counts as a density does, and then ever less.
-_GUESS_WIDTH, _OTHER_CHOICE, _GUESS_WEIGHT = 0.25, 1.5, 10.0
-
 # At most this share of the model steps goes to other branches than the best trial's.
 _BRANCH_SHARE = 0.3
 # What a branch may yet gain when it has had one trial for each parameter, in deviations of y.
@@ -79,8 +75,6 @@ def optimize_acquisition(
         used = surrogate.conditions.active(whole, candidates.active)
         predictions = surrogate.predict(points := np.where(used, whole, np.nan))
         scores = acquisition.score(predictions, among[0]) + _log_weights(surrogate, predictions)
-        if context.guess is not None:
-            scores += _log_guess(surrogate, points - context.guess) / max(context.since(0), 1)
         scores[_is_visited(points, x, resolution)] = -np.inf
         if cube.mixtures:
             scores[~cube.is_balanced(whole)] = -np.inf
@@ -106,13 +100,6 @@ def _log_weights(surrogate: Surrogate, predictions: Predictions) -> Array | floa
         log_cost = column.scale * (predictions["cost"].mean - column.limit)
         weights = weights - log_price(log_cost, targets.trials)
     return weights
-
-
-def _log_guess(surrogate: Surrogate, offsets: Array) -> Array:
-    """Return the prior of Hvarfner et al. (ICLR 2022), which fades as one over the trials."""
-    offsets = np.abs(np.nan_to_num(offsets))
-    z = np.where(surrogate.cube.ordered, offsets / _GUESS_WIDTH, _OTHER_CHOICE * (offsets > 1e-9))
-    return np.asarray(-_GUESS_WEIGHT * (z * z).sum(axis=1) / 2)
 
 
 def _is_visited(points: Array, visited: Array, resolution: Array | None) -> Mask:
