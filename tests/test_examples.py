@@ -3,6 +3,7 @@ import runpy
 import shlex
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import optuna
@@ -43,6 +44,8 @@ def test_example(path, tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", [str(path)])
     if path.stem == "ray_tune":
+        if not find_spec("ray"):
+            pytest.skip("needs the examples extra")
         keep_ray_on_loopback(tmp_path, monkeypatch)
     if path.stem in WITH_PROCESSES:
         subprocess.run([sys.executable, path], check=True)
