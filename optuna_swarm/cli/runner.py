@@ -46,6 +46,8 @@ _FAILURES_IN_A_ROW = 30
 # Whether more trials would gain is judged again when the study has grown by this factor.
 _GROWTH_BETWEEN_LOOKS = 1.1
 _POLL_SECONDS = 0.25
+# A larger file would delay the start too much, so changes to it go unnoticed.
+_MOST_BYTES_OF_A_FILE = 2**28
 
 
 def open_study(
@@ -96,6 +98,22 @@ def identity_of(problem: Problem, command: Sequence[str]) -> dict[str, Any]:
         "mixtures": [[sorted(m.names), m.total, m.at_most] for m in problem.mixtures],
         "given values": problem.given,
     }
+
+
+def record_files(study: Study, command: Sequence[str]) -> list[str]:
+    """Store a digest of each file that the command names. Return those that have changed.
+
+    Whether an edited program or input gives the same results is not for us to know.
+    """
+    earlier = study.user_attrs.get("files", {})
+    files = {}
+    for argument in filter(os.path.isfile, command):
+        with suppress(OSError), open(argument, "rb") as file:
+            if os.path.getsize(argument) <= _MOST_BYTES_OF_A_FILE:
+                files[argument] = hashlib.file_digest(file, "sha256").hexdigest()[:10]
+    if files != earlier:
+        study.set_user_attr("files", files)
+    return [name for name in files if earlier.get(name, files[name]) != files[name]]
 
 
 def digest(value: Any) -> str:

@@ -187,6 +187,16 @@ def test_a_changed_range_goes_on_and_other_changes_start_anew(run, attempt):
     assert "have changed" in run(GRID, ["echo", " {x}"], "--study-name", name)["told"]
 
 
+def test_an_edited_program_is_named_and_its_own_log_is_not(run):
+    Path("log").touch()
+    Path("f.sh").write_text('echo "$1" | tee -a "$2"')
+    program = ["sh", "f.sh", "{x}", "log"]
+    for trials in 2, 3:
+        assert "Warning" not in run(X, program, "--trials", trials)["told"]
+    Path("f.sh").write_text('echo "-$1" | tee -a "$2"')
+    assert "changed since the last run: f.sh." in run(X, program, "--trials", 4)["told"]
+
+
 def test_a_study_of_another_program_is_left_alone(attempt):
     with open_storage("s.log") as storage:
         optuna.create_study(storage=storage, study_name="mine").optimize(lambda trial: 1, 1)

@@ -30,7 +30,7 @@ from optuna_swarm.cli.pools import DaskPool, LocalPool, Pool
 from optuna_swarm.cli.problem_file import Problem, load_problem
 from optuna_swarm.cli.program import INTERRUPTED, Call, Outcome
 from optuna_swarm.report import DashboardPanels
-from optuna_swarm.tabular.messages import count
+from optuna_swarm.tabular.messages import count, listing
 
 _MOST_WORKERS = 1000
 _SECONDS_BETWEEN_LINES = 2.0
@@ -112,6 +112,7 @@ def run(args: argparse.Namespace) -> None:
                 progress = _Progress(problem, args.trials)
                 loop = runner.Runner(study, problem, pool, call, args.trials, [progress, panels])
                 loop.run(args.timeout, is_stopped)
+        runner.record_files(study, args.program)  # The program itself may write to some.
         lines, summary = _conclude(study, problem)
         say("", *lines, "", *storage.dashboard_hint(args.storage), file=out)
         panels.update(study)
@@ -152,6 +153,12 @@ def _open_study(
         else f"Starting study {name}"
     )
     lines = [f"{state}, stored in {storage.shown(args.storage)}"]
+    changed = runner.record_files(study, args.program)
+    if changed and earlier:
+        lines.append(
+            f"Warning: these files have changed since the last run: {listing(changed)}. Its trials "
+            "still count. If their results no longer hold, choose another --study-name."
+        )
     others = [other for other in names if other.rpartition("-")[0] == stem]
     if others and name not in names and not args.study_name:
         lines.append(
