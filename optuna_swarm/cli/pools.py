@@ -63,7 +63,9 @@ class DaskPool:
             raise UserError(
                 '--dask needs Dask: run pip install ".[dask]" in the optuna-swarm clone'
             ) from None
-        logging.getLogger("distributed").setLevel(logging.CRITICAL)  # it logs tracebacks
+        # Dask logs tracebacks for a lost connection, and gives its client's logger its own level.
+        for name in ("distributed", "distributed.client", "tornado.application"):
+            logging.getLogger(name).setLevel(logging.CRITICAL)
         self._address = address
         self._workers = workers
         self._was_empty = False

@@ -338,7 +338,7 @@ def test_a_dask_cluster_with_a_worker_that_dies(start):
     err = process.communicate(timeout=120)[1]
     assert process.returncode == 1
     assert err.splitlines()[-1].startswith("optuna-swarm: error: cannot use the Dask cluster")
-    assert "Traceback" not in err
+    assert "Traceback" not in err, err
     assert all(trial.state.is_finished() for trial in the_study().trials)
     assert_ended(pids)
 
