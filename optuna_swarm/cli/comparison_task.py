@@ -165,7 +165,7 @@ def _least_squares(rows: _Rows, args: argparse.Namespace, task: Any) -> _Choice:
     if args.objective in FOR_CLASSES:
         raise UserError(f"--objective {args.objective} needs the Gaussian kernel")
     dependence = Dependence.of(rows.X, rows.groups, rows.times)
-    units = dependence.units if dependence.has_groups or dependence.is_ordered else None
+    units = dependence.units if dependence.has_groups_or_times else None
     kind = Evidence if args.objective == "evidence" else LeaveOneOutError
     kernel: Any = "matern" if args.kernel == "auto" else args.kernel
     objective = kind(rows.X, rows.y, task=task, kernel=kernel, widths=args.widths, groups=units)

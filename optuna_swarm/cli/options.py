@@ -185,6 +185,13 @@ def add_objective_arguments(parser: argparse._ActionsContainer) -> None:
     )
 
 
+def add_seed_argument(parser: argparse._ActionsContainer, purpose: str) -> None:
+    """Add ``--seed``. ``purpose`` names what it seeds."""
+    parser.add_argument(
+        "--seed", metavar="N", type=whole_number(0), default=0, help=f"for {purpose} (default: 0)"
+    )
+
+
 def add_storage_argument(parser: argparse._ActionsContainer) -> None:
     """Add ``--storage``, for ``storage.open_storage``."""
     parser.add_argument(

@@ -15,7 +15,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import optuna
@@ -265,10 +265,16 @@ class Runner:
         return params.keys() == self.problem.space.keys() and not self.problem.outside(params)
 
 
-def failure_in_words(failure: str, stdout: str, stderr: str) -> str:
+def stored_failure(trial: FrozenTrial) -> Outcome:
+    """Return the outcome that a failed trial has stored."""
+    attrs = trial.user_attrs
+    return Outcome({}, attrs.get("failure", ""), attrs.get("stdout", ""), attrs.get("stderr", ""))
+
+
+def failure_in_words(outcome: Outcome) -> str:
     """Return why a trial failed, with the program's last words."""
-    lines = (stderr or stdout).splitlines()
-    return f"{failure}: {lines[-1].strip()[-200:]}" if lines else failure
+    lines = (outcome.stderr or outcome.stdout).splitlines()
+    return f"{outcome.failure}: {lines[-1].strip()[-200:]}" if lines else outcome.failure
 
 
 def failure_of(summary: str, outcome: Outcome) -> UserError:
@@ -276,11 +282,10 @@ def failure_of(summary: str, outcome: Outcome) -> UserError:
     for stream, text in ("standard output", outcome.stdout), ("standard error", outcome.stderr):
         if text:
             say(f"The end of its {stream}:", *(f"  {line}" for line in text.splitlines()[-10:]))
-    words = failure_in_words(outcome.failure, outcome.stdout, outcome.stderr)
-    return UserError(f"{summary}; {words}")
+    return UserError(f"{summary}; {failure_in_words(outcome)}")
 
 
 def _kind_of_failure(outcome: Outcome) -> str:
     """Messages that differ only in their numbers are alike."""
-    message = failure_in_words(outcome.failure, "", outcome.stderr)
+    message = failure_in_words(replace(outcome, stdout=""))
     return re.sub(r"[-+]?\d[\d.]*(?:[eE][-+]?\d+)?", "0", message)

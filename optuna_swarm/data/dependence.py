@@ -159,7 +159,7 @@ class Dependence:
     @property
     def is_plain(self) -> bool:
         """Whether all rows are independent."""
-        return not (self.has_copies or self.has_groups or self.is_ordered)
+        return not (self.has_copies or self.has_groups_or_times)
 
     @cached_property
     def units(self) -> Indices:

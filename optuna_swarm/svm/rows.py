@@ -113,7 +113,7 @@ class MergedRows:
         along = np.einsum("ij,j->i", X, np.sqrt(np.pi + np.arange(X.shape[1])))
         order = np.argsort(along[kept], kind="stable")
         kept = kept[order]
-        units = dependence.units[kept] if dependence.has_groups or dependence.is_ordered else None
+        units = dependence.units[kept] if dependence.has_groups_or_times else None
         return cls(X[kept], means[order], totals[order], units), np.argsort(order)[copies]
 
     def __getitem__(self, rows: Indices) -> Self:

@@ -74,13 +74,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="the value, for all trials, of a parameter with given = true; may be repeated",
     )
-    add(
-        "--seed",
-        metavar="N",
-        type=options.whole_number(0),
-        default=0,
-        help="for the sampler (default: 0)",
-    )
+    options.add_seed_argument(parser, "the sampler")
     options.add_storage_argument(parser)
     add(
         "--study-name",
@@ -175,9 +169,8 @@ def _conclude(study: Study, problem: Problem) -> tuple[list[str], dict[str, Any]
     model = StudyModel(study)
     result = find_result(model)
     if result is None:
-        attrs = failed[-1].user_attrs if failed else {}
-        texts = (attrs.get(key, "") for key in ("failure", "stdout", "stderr"))
-        raise runner.failure_of("no trial has worked", Outcome({}, *texts))
+        last = runner.stored_failure(failed[-1]) if failed else Outcome({})
+        raise runner.failure_of("no trial has worked", last)
     if problem.outside(result.params):  # no trial has yet told the study of a narrowed range
         study = problem.study_of(study.get_trials(deepcopy=False))
         model = StudyModel(study)
@@ -216,8 +209,8 @@ class _Progress:
     def __call__(self, study: Study, trial: FrozenTrial) -> None:
         attrs = trial.user_attrs
         if attrs.get("failure", INTERRUPTED) != INTERRUPTED:
-            texts = (attrs.get(key, "") for key in ("failure", "stdout", "stderr"))
-            say(f"Trial {trial.number} failed; {runner.failure_in_words(*texts)}")
+            reason = runner.failure_in_words(runner.stored_failure(trial))
+            say(f"Trial {trial.number} failed; {reason}")
         elif trial.state == TrialState.COMPLETE and time.monotonic() >= self.due:
             self.due = time.monotonic() + _SECONDS_BETWEEN_LINES
             complete = runner.trials_in(study, TrialState.COMPLETE)

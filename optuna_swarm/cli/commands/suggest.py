@@ -51,13 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--append", action="store_true", help="also add the rows to the sheet, unless a workbook")
     add("--report", metavar="FILE", help="write an HTML page of the progress and the effects")
-    add(
-        "--seed",
-        metavar="N",
-        type=options.whole_number(0),
-        default=0,
-        help="for the sampler (default: 0)",
-    )
+    options.add_seed_argument(parser, "the sampler")
     options.add_reading_arguments(parser)
 
 

@@ -98,13 +98,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=1,
         help=f"processes that share the study (default: 1; at most {MAX_WORKERS})",
     )
-    add(
-        "--seed",
-        metavar="N",
-        type=options.whole_number(0),
-        default=0,
-        help="for the hold-out, the folds and the sampler (default: 0)",
-    )
+    options.add_seed_argument(search, "the hold-out, the folds and the sampler")
     options.add_storage_argument(search)
     add(
         "--study-name",

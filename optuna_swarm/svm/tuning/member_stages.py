@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -207,8 +207,10 @@ def _worth_fitting(
 
 def _members_score(data: TuningData) -> MembersScore:
     training = data.training
+    model: Callable[..., Any]
     if data.codes is None:
-        model, scoring = partial(KernelSVR), data.scoring or "r2"
+        model = KernelSVR
+        scoring = data.scoring or "r2"
     else:
         model = partial(KernelSVC, class_weight=data.class_weight)
         scoring = data.scoring or "accuracy"
